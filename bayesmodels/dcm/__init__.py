@@ -1,0 +1,1 @@
+"""Dynamic causal models for fMRI."""

@@ -1,0 +1,1 @@
+"""Results in, verdicts out: posteriors, models, studies, groups, reduction and averaging."""

@@ -1,0 +1,1 @@
+"""One model in, one posterior or evidence out: the compiled density, then one method per file."""

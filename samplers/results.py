@@ -1,0 +1,119 @@
+"""What the methods return."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import pymc as pm
+    from xarray import DataTree
+
+type Array = NDArray[Any]
+type Seed = int | np.random.Generator | None
+type Kind = Literal["exact", "estimate", "lower bound", "approximation"]
+
+
+def with_warnings(text: str, doubts: tuple[str, ...]) -> str:
+    """A printed result, followed by its doubts."""
+    return "\n".join([text, *(f"Warning: {doubt}" for doubt in doubts)])
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Evidence:
+    """A log evidence, ``log p(data | model)``, in nats.
+
+    Attributes
+    ----------
+    log_z, mcse
+        The value and its Monte Carlo standard error. The error of a bound or an approximation
+        describes its sampling noise alone, not its distance from the true evidence.
+    method, kind
+        How it was found, and whether it is exact, an estimate, a lower bound or an approximation.
+    warnings
+        Why it should not be trusted. Empty when nothing was found.
+    """
+
+    log_z: float
+    mcse: float
+    method: str
+    kind: Kind
+    warnings: tuple[str, ...] = ()
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    data: str = ""
+    """A digest of the observations, to tell whether two evidences explain the same data."""
+
+    def __repr__(self) -> str:
+        error = f" ± {self.mcse:.2g}" if self.mcse else ""
+        return with_warnings(f"log evidence {self.log_z:.4f}{error} ({self.kind}, {self.method})", self.warnings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gaussian:
+    """A normal distribution over the unconstrained parameters, with one label for each."""
+
+    mean: Array
+    covariance: Array
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClosedForm:
+    """A distribution by name: ``family`` is its name in ``scipy.stats``."""
+
+    family: str
+    parameters: dict[str, Array]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What a method knows besides its draws."""
+
+    evidence: Evidence | None = None
+    gaussian: Gaussian | None = None
+    """The posterior, where the method takes it to be normal on the unconstrained scale."""
+    prior: Gaussian | None = None
+    """The prior, where the method has found it to be normal on that scale."""
+    closed_forms: dict[str, ClosedForm] = field(default_factory=dict)
+    """Each variable's marginal, where the method gives it in closed form."""
+    path: pd.DataFrame | None = None
+    """One row for each iteration of an iterative method."""
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solution(Findings):
+    """A method's answer, before ``fit`` labels it. Draws have leading axes ``(chain, draw)``."""
+
+    points: Array | None = None
+    """Draws on the flat unconstrained scale."""
+    values: dict[str, Array] | None = None
+    """Draws of the free variables by name, from a method that does not work on the flat scale."""
+    log_q: Array | None = None
+    """The approximation's own log density at each of ``points``."""
+    stats: dict[str, Array] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Fit(Findings):
+    """A posterior, by one method.
+
+    Attributes
+    ----------
+    idata
+        Its draws, as a DataTree that ArviZ and PyMC take as it is.
+    evidence
+        The evidence or free energy, where the method gives one.
+    warnings
+        Why it should not be trusted. Empty when nothing was found.
+    """
+
+    method: str
+    idata: DataTree
+    seconds: float
+    model: pm.Model | None = field(default=None, compare=False, metadata={"saved": False})
