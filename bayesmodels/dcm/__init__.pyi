@@ -1,0 +1,10 @@
+from .generative import model as model
+from .generative import predict as predict
+from .generative import simulate as simulate
+from .matlab import read as read
+from .matlab import read_estimates as read_estimates
+from .matlab import read_session as read_session
+from .plots import plot_bold as plot_bold
+from .plots import plot_network as plot_network
+from .specification import Specification as Specification
+from .specification import specify as specify

@@ -1,0 +1,185 @@
+"""From a GCM file and a design table to the group's result and its report."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot as plt
+from rich.console import Console
+from rich.progress import track
+
+from bayesmodels.comparisons.beliefs import choose
+from bayesmodels.comparisons.peb import peb
+from bayesmodels.comparisons.peb_design import aligned, design_matrix
+from bayesmodels.comparisons.reduction_plots import CONVINCING
+from bayesmodels.comparisons.report import Section, write_report
+from bayesmodels.comparisons.tables import SUBJECT_NAMES, find_column, read_table, require_column
+from bayesmodels.dcm.generative import Like, model, predict
+from bayesmodels.dcm.matlab import read
+from bayesmodels.dcm.plots import plot_bold, plot_network
+from bayesmodels.dcm.specification import Specification
+from bayesmodels.samplers.errors import TrustWarning
+from bayesmodels.samplers.results import Evidence, Findings
+
+
+def read_design(path: Path | None, covariates: Sequence[str], count: int) -> pd.DataFrame:
+    if path is None:
+        if covariates:
+            raise ValueError("--covariate needs a DESIGN table.")
+        return pd.DataFrame(index=pd.RangeIndex(1, count + 1, name="subject"))
+    table = read_table(path, labels=SUBJECT_NAMES)
+    if numbers := [name for name in table if re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", name)]:
+        raise ValueError(
+            f"{path} has a column named {numbers[0]}. Give it a first row that names the covariates."
+        )
+    if find_column(table, *SUBJECT_NAMES) is None:
+        table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
+        if (
+            "column 1" in table and table.columns[-1] != f"column {table.shape[1]}"
+        ):  # the row names of R or pandas
+            table = table.rename(columns={"column 1": "subject"})
+    table = aligned(table, None, count)
+    return table[[require_column(table, name, str(path)) for name in covariates]] if covariates else table
+
+
+def order_doubts(subjects: pd.Index) -> tuple[str, ...]:
+    """A GCM does not name its subjects, so a table that was sorted by some column would pair them wrongly."""
+    names = [str(name) for name in subjects]
+    padded = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in names]
+    if names == sorted(names) or padded == sorted(padded):
+        return ()
+    return (
+        f"The design's subjects are not in sorted order. Its rows ({', '.join(names[:3])}, "
+        "...) were paired with "
+        "the GCM's rows 1, 2, 3, ...: check that this is right.",
+    )
+
+
+def labelled(spec: Specification, patterns: Sequence[str]) -> list[str]:
+    """The labels that patterns choose, which may be SPM's names."""
+    table = spec.parameters
+    by_spm = dict(zip(table["spm"], table.index, strict=True))
+    patterns = [by_spm.get(pattern.replace(" ", "").upper(), pattern) for pattern in patterns]
+    return list(table.index[choose(list(table.index), patterns)])
+
+
+def templates_of(row: list[Specification], labels: list[str]) -> dict[int, list[str]]:
+    """What each column of a GCM leaves out of the first. Repeats are dropped."""
+    templates: dict[tuple[str, ...], int] = {}
+    for number, spec in enumerate(row, 1):
+        own = spec.parameters.index
+        if len(extra := own.difference(row[0].parameters.index)):
+            raise ValueError(
+                f"Model {number} of the GCM has {extra[0]}, and model 1 has not. Put the full model first."
+            )
+        templates.setdefault(tuple(label for label in labels if label not in own), number)
+    return {number: list(off) for off, number in templates.items()}
+
+
+def analyse(
+    gcm: Path,
+    design: Path | None,
+    out: Path,
+    *,
+    parameters: Sequence[str],
+    covariates: Sequence[str],
+    like: Like,
+    target: str | None,
+    predict_from: Sequence[str],
+) -> str:
+    """Run the analysis, write its report, and return a summary to print."""
+    specs = read(gcm)
+    if isinstance(specs, Specification):
+        raise ValueError(f"{gcm} holds one DCM. Give a GCM: a cell array of subjects by models.")
+    # All that can be wrong with the arguments comes to light before any fitting.
+    first, table = specs[0][0], read_design(design, covariates, len(specs))
+    matrix = design_matrix(table)
+    labels = labelled(first, parameters or [field for field in "BD" if first.entries(field)] or ["A"])
+    templates, predictors = templates_of(specs[0], labels), labelled(first, predict_from) or labels
+    choose(labels, predictors)
+    if target is not None:
+        target = require_column(matrix, target, "The design")
+    elif 1 < matrix.shape[1] <= len(matrix) - 2:
+        target = matrix.columns[1]
+
+    from bayesmodels.samplers.fit import fit
+
+    with warnings.catch_warnings(action="ignore", category=TrustWarning):  # they are gathered below
+        fits, rows, console = {}, {}, Console(stderr=True)
+        pairs = list(zip(table.index, specs, strict=True))
+        for name, row in track(
+            pairs, "Fitting", console=console, transient=True, disable=not console.is_terminal
+        ):
+            try:
+                fits[name] = fit(model(row[0], like), "variational_laplace", draws=100, random_seed=0)
+            except ValueError as error:
+                raise ValueError(f"Subject {name}: {error}") from error
+            predicted, observed = predict(fits[name])
+            explained = 1 - (observed - predicted).var().sum() / observed.var().sum()
+            rows[name] = cast(Evidence, fits[name].evidence).log_z, explained
+        group = peb(fits, table, labels, like=like)
+        search = group.search()
+    quality = pd.DataFrame.from_dict(rows, orient="index", columns=["free_energy", "explained"]).rename_axis(
+        "subject"
+    )
+    typical = quality["explained"].sort_values().index[len(quality) // 2]
+    effects = search.parameters.assign(spm=np.tile(first.parameters.loc[labels, "spm"], matrix.shape[1]))
+    found = effects[effects["probability"] > CONVINCING].drop(columns="kept")
+    lines = [
+        f"{len(fits)} subjects, {len(labels)} parameters. Effects with a probability above {CONVINCING}:"
+    ]
+    lines.append(found.to_string(float_format="{:.3g}".format) if len(found) else "none")
+
+    slim = {
+        name: Findings(**{f.name: getattr(each, f.name) for f in fields(Findings)})
+        for name, each in fits.items()
+    }
+    results: dict[str, object] = {"fits": slim, "peb": group, "search": search}
+    sections = [
+        Section(
+            title="Group effects",
+            text="Averaged over the models that switch effects on and off. Covariates are centred.",
+            tables={"effects": effects},
+            figures={"effects": search.plot(), "search": search.plot_models()},
+        )
+    ]
+    if any(label[0] in "ABCD" for label in labels):
+        sections.append(Section(title="The group's mean network", figures={"network": plot_network(search)}))
+    if len(templates) > 1:
+        results["templates"] = compared = group.compare(templates)
+        best = {name: compared.marginal(name) for name in compared.table.index.names}
+        lines += [
+            f"Best template for {name}: {p.idxmax()} (probability {p.max():.2f})" for name, p in best.items()
+        ]
+        tables = {"templates": pd.DataFrame(best).rename_axis("template"), "template_pairs": compared.table}
+        sections.append(
+            Section(title="Templates", tables=tables, figures={"templates": compared.plot_models()})
+        )
+    if target is not None:
+        results["leave_one_out"] = check = group.leave_one_out(target, predictors)
+        lines.append(repr(check).splitlines()[0])
+        tables, figures = {"leave_one_out": check.table}, {"leave_one_out": check.plot()}
+        sections.append(Section(title="Prediction", text=lines[-1], tables=tables, figures=figures))
+    sections.append(
+        Section(
+            title="Subjects",
+            text=f"Means are under the group's prior. The figure shows the median fit: subject {typical}.",
+            tables={
+                "subjects": quality,
+                "subject_means": group.subject_means,
+                "full_model_effects": group.effects,
+            },
+            figures={"bold": plot_bold(fits[typical])},
+        )
+    )
+    doubts = search.warnings + order_doubts(table.index)
+    page = write_report(out, f"Dynamic causal models: {gcm.name}", sections, warnings=doubts, results=results)
+    for section in sections:
+        for figure in section.figures.values():
+            plt.close(figure)
+    return "\n".join([*lines, *(f"Warning: {doubt}" for doubt in doubts), f"Report: {page}"])

@@ -1,0 +1,133 @@
+"""Pictures of a fitted DCM."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot as plt
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, FancyArrowPatch
+
+from bayesmodels.comparisons.beliefs import beliefs_of, summary
+from bayesmodels.comparisons.peb import PEB
+from bayesmodels.comparisons.reduction import Reduction
+from bayesmodels.comparisons.reduction_plots import STRONG, WEAK, plain
+from bayesmodels.dcm.generative import predict
+from bayesmodels.samplers.results import Array, Fit
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+POSITIVE, NEGATIVE = "#b8432f", STRONG
+RADIUS, BEND = 0.2, 0.13
+ARROW = re.compile(r"([ABCD])\[(?:(.*): )?(.*) -> (.*)\]")
+
+
+def plot_bold(fit: Fit, model: pm.Model | None = None) -> Figure:
+    """Predicted against observed BOLD in each region, with the confounds removed."""
+    predicted, observed = predict(fit, model)
+    n = predicted.shape[1]
+    figure, axes = plt.subplots(
+        n, figsize=(9, 0.8 + 1.4 * n), sharex=True, squeeze=False, layout="constrained"
+    )
+    for ax, region in zip(axes[:, 0], predicted, strict=True):
+        ax.plot(observed[region], color=WEAK, linewidth=0.8, label="observed")
+        ax.plot(predicted[region], color=STRONG, label="predicted")
+        explained = 1 - (observed[region] - predicted[region]).var() / observed[region].var()
+        ax.set_title(f"{plain(region)}: {explained:.0%} of the variance explained", loc="left", fontsize=10)
+        ax.spines[["top", "right"]].set_visible(False)
+    axes[-1, 0].set_xlabel("scan")
+    figure.supylabel("BOLD (%)", fontsize=10)
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False)
+    return figure
+
+
+def strengths(result: Any, covariate: str) -> pd.DataFrame:
+    if not isinstance(result, PEB | Reduction):
+        return summary(beliefs_of(result).posterior)
+    table = result.effects if isinstance(result, PEB) else result.parameters
+    if table.index.nlevels > 1 and covariate not in table.index.unique(0):
+        raise ValueError(
+            f"There is no covariate {covariate!r}. There are: {', '.join(table.index.unique(0))}."
+        )
+    return table.loc[covariate] if table.index.nlevels > 1 else table
+
+
+def draw_arrow(ax: Any, start: Array, end: Array, bend: float, row: Any, largest: float) -> dict[str, Any]:
+    """An arrow, solid if its interval excludes zero. Returns the style for its number."""
+    clear = row["lower"] > 0 or row["upper"] < 0
+    colour = (POSITIVE if row["mean"] > 0 else NEGATIVE) if clear else WEAK
+    arrow = FancyArrowPatch(
+        tuple(start), tuple(end), connectionstyle=f"arc3,rad={bend}", arrowstyle="-|>", mutation_scale=12,
+        color=colour, linewidth=0.7 + 2.3 * abs(row["mean"]) / largest, shrinkA=0, shrinkB=0,
+    )  # fmt: skip
+    ax.add_patch(arrow)
+    box = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
+    return {
+        "color": colour if clear else "#66717d",
+        "ha": "center",
+        "va": "center",
+        "fontsize": 8,
+        "bbox": box,
+    }
+
+
+def plot_network(result: Fit | PEB | Reduction, covariate: str = "mean") -> Figure:
+    """The network with its strengths: a panel for the connections and drives, and one for each modulator.
+
+    An arrow is red (positive) or blue (negative) where its 95% interval excludes zero, and grey elsewhere.
+    A region's loop is the log of a factor on its self-inhibition. For a PEB, the effects of ``covariate`` are
+    drawn.
+    """
+    panels: dict[str, list[tuple[str, str, str, Any]]] = defaultdict(list)
+    regions: dict[str, None] = {}
+    for label, row in strengths(result, covariate).iterrows():
+        if found := ARROW.fullmatch(str(label)):
+            field, modulator, source, target = found.groups()
+            panels[f"change with {modulator}" if modulator else "connections"].append(
+                (field, source, target, row)
+            )
+            regions |= dict.fromkeys([target] if field == "C" else [source, target])
+    if not panels:
+        raise ValueError("This result has no connections of a DCM.")
+    turn = np.exp(1j * np.pi * (0.75 - 2 * np.arange(len(regions)) / len(regions)))
+    place, ring = dict(zip(regions, turn, strict=True)), max(1.0, len(regions) / 5)
+
+    def xy(z: complex) -> Array:
+        return np.array([z.real, z.imag])
+
+    columns = min(len(panels), 3)
+    rows, side = -(-len(panels) // columns), 2.1 * (ring + 1)
+    figure, axes = plt.subplots(
+        rows, columns, figsize=(side * columns, side * rows), squeeze=False, layout="constrained"
+    )
+    for ax in axes.flat:
+        ax.set(xlim=(-ring - 0.9, ring + 0.9), ylim=(-ring - 0.9, ring + 0.9), aspect=1)
+        ax.set_axis_off()
+    for ax, (title, arrows) in zip(axes.flat, panels.items(), strict=False):
+        ax.set_title(plain(title))
+        for region, z in place.items():
+            ax.add_patch(Circle(tuple(xy(ring * z)), RADIUS, facecolor="#f2f5f8", edgecolor="#55616e"))
+            ax.text(*xy(ring * z), plain(region), ha="center", va="center", fontsize=9)
+        largest, drives = max(abs(row["mean"]) for *_, row in arrows) or 1.0, dict.fromkeys(regions, 0)
+        for field, source, target, row in arrows:
+            out, text = place[target], f"{row['mean']:.2g}"
+            if field == "C":  # from outside the ring, fanning away from the loop
+                drives[target] += 1
+                ray = out * np.exp(1j * (-1) ** drives[target] * (0.85 + 0.35 * ((drives[target] + 1) // 2)))
+                start, end, bend = ring * out + 0.55 * ray, ring * out + RADIUS * ray, 0.0
+                spot, text = ring * out + 0.72 * ray, f"{plain(source)}\n{text}"
+            elif source == target:
+                start, end = (out * (ring + RADIUS * np.exp(1j * angle)) for angle in (-0.6, 0.6))
+                bend, spot = 2.0, out * (ring + 0.56)
+            else:
+                along = (out - place[source]) / abs(out - place[source])
+                start = ring * place[source] + RADIUS * along * np.exp(-0.4j)
+                end, bend = ring * out - RADIUS * along * np.exp(0.4j), BEND
+                spot = start + (end - start) * (0.35 - 0.46j * BEND)
+            ax.text(*xy(spot), text, **draw_arrow(ax, xy(start), xy(end), bend, row, largest))
+    return figure

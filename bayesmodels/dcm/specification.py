@@ -1,0 +1,298 @@
+"""What a DCM is made of: time series, inputs, and a prior that says which connections exist."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayesmodels.comparisons.tables import read_table
+from bayesmodels.dcm.events import sample_events, tidy_events
+from bayesmodels.samplers.results import Array
+
+FIELDS = ("A", "B", "C", "D", "transit", "decay", "epsilon")
+ABSENT = -32.0  # the log strength of a missing connection in a two-state model
+BINS_PER_SCAN = 16
+MAX_REGIONS, MAX_BINS = 64, 2_000_000
+
+type Table = pd.DataFrame | str | PathLike[str]
+type Arrows = Sequence[str] | ArrayLike
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Specification:
+    """The data and wiring of one dynamic causal model. Make one with ``specify`` or ``read``.
+
+    Attributes
+    ----------
+    bold
+        Scans by regions, in percent signal change.
+    inputs, dt
+        Time bins by inputs, as they enter the equations, and the length of a bin in seconds.
+    delays
+        When each region is read within a scan, in seconds.
+    confounds
+        Scans by nuisance regressors.
+    prior_mean, prior_variance
+        Arrays in SPM's layout: ``A[to, from]``, ``B[to, from, input]``, ``C[region, input]``,
+        ``D[to, from, gate]``, ``transit``, ``decay`` and ``epsilon``. A variance of 0 fixes an entry.
+    spm_noise, spm_max_regions
+        Used by ``like="spm"`` alone: the prior mean and variance of the noise's log precision, and the
+        number of regions above which SPM constrains A.
+    """
+
+    bold: pd.DataFrame
+    inputs: pd.DataFrame
+    dt: float
+    repetition_time: float
+    echo_time: float
+    delays: Array
+    confounds: Array
+    two_state: bool
+    prior_mean: dict[str, Array]
+    prior_variance: dict[str, Array]
+    spm_noise: tuple[Any, Any] = (6.0, 1 / 128)
+    spm_max_regions: int = 8
+
+    def __post_init__(self) -> None:
+        scans, n = self.bold.shape
+        for names in (self.regions, list(self.inputs)):
+            if bad := [name for name in names if names.count(name) > 1 or re.search("->|: ", name)]:
+                raise ValueError(f"The name {bad[0]!r} is used twice, or contains '->' or ': '. Rename it.")
+        for what in ("bold", "inputs", "confounds", "delays"):
+            if len(holes := np.argwhere(~np.isfinite(np.asarray(getattr(self, what), float)))):
+                raise ValueError(f"{what} has a missing or infinite value in row {holes[0, 0] + 1}.")
+        if not 0 < self.echo_time < 0.2:
+            raise ValueError(f"echo_time is {self.echo_time:g}. Give it in seconds, such as 0.03.")
+        if len(self.confounds) != scans or self.confounds.shape[1] >= scans:
+            raise ValueError(
+                f"confounds has shape {self.confounds.shape}: it needs {scans} rows and fewer columns."
+            )
+        if abs(len(self.inputs) * self.dt - scans * self.repetition_time) > self.repetition_time / 2:
+            raise ValueError(
+                f"The inputs last {len(self.inputs) * self.dt:g} s, but the {scans} scans last "
+                f"{scans * self.repetition_time:g} s. They must cover the same time."
+            )
+        if self.delays.shape != (n,) or not all(
+            0 <= d <= self.repetition_time + self.dt for d in self.delays
+        ):
+            raise ValueError(f"delays needs one time for each region, from 0 to {self.repetition_time:g} s.")
+
+    @property
+    def regions(self) -> list[str]:
+        return list(self.bold.columns)
+
+    def entries(self, field: str) -> dict[str, tuple[int, ...]]:
+        """The name and array index of each free entry of a field, in SPM's order."""
+        regions, inputs = self.regions, list(self.inputs)
+
+        def name(index: tuple[int, ...]) -> str:
+            if field in ("transit", "decay", "epsilon"):
+                return regions[index[0]] if index else ""
+            arrow = f"{(inputs if field == 'C' else regions)[index[1]]} -> {regions[index[0]]}"
+            return f"{(inputs if field == 'B' else regions)[index[2]]}: {arrow}" if field in "BD" else arrow
+
+        indices = [tuple(index[::-1].tolist()) for index in np.argwhere(self.prior_variance[field].T > 0)]
+        return {name(index): index for index in indices}
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """The free parameters: each one's label here, its name in SPM, and its prior."""
+        rows = {
+            f"{field}[{name}]" if index else field: (
+                f"{field}({','.join(str(i + 1) for i in index)})" if index else field,
+                float(self.prior_mean[field][index]),
+                float(self.prior_variance[field][index]) ** 0.5,
+            )
+            for field in FIELDS
+            for name, index in self.entries(field).items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index", columns=["spm", "prior_mean", "prior_sd"])
+
+    def with_bold(self, bold: pd.DataFrame) -> Specification:
+        """The same model of other time series, such as simulated ones."""
+        return replace(self, bold=bold[self.regions].astype(float))
+
+    def __repr__(self) -> str:
+        return (
+            f"DCM of {', '.join(self.regions)}; inputs {', '.join(self.inputs)}; "
+            f"{len(self.bold)} scans of {self.repetition_time:g} s\n{self.parameters.to_string()}"
+        )
+
+
+def default_priors(masks: Mapping[str, Array], two_state: bool) -> tuple[dict[str, Array], dict[str, Array]]:
+    """SPM's prior means and variances, given which entries of A, B, C and D exist."""
+    spreads = (1 / 16, 1 / 4, 4.0, 1 / 4) if two_state else (1 / 64, 1.0, 1.0, 1.0)
+    variance = {field: (masks[field] != 0) * spread for field, spread in zip("ABCD", spreads, strict=True)}
+    variance["transit"] = np.full(len(masks["A"]), 1 / 256)
+    variance["decay"], variance["epsilon"] = np.array(1 / 256), np.array(1 / 256)
+    mean = {field: np.zeros(np.shape(values)) for field, values in variance.items()}
+    mean["A"] = np.where(masks["A"], 0.0, ABSENT) if two_state else np.where(masks["A"], 1 / 128, 0.0)
+    return mean, variance
+
+
+def is_named(arrows: Any) -> bool:
+    return all(isinstance(arrow, str) for arrow in arrows)
+
+
+def ends(arrow: str) -> tuple[str, str, bool]:
+    """The source and target of ``"a -> b"`` or ``"a <-> b"``, and whether it runs both ways."""
+    parts = [part.strip() for part in re.split("(<?->)", arrow)]
+    if len(parts) != 3:
+        raise ValueError(f"Write {arrow!r} as 'source -> target' or 'one <-> other'.")
+    return parts[0], parts[2], parts[1] == "<->"
+
+
+def mask(arrows: Any, sources: list[str], regions: list[str]) -> Array:
+    """Targets by sources, from arrows or from such a matrix."""
+    arrows = [arrows] if isinstance(arrows, str) else arrows
+    if not is_named(arrows):
+        if np.shape(arrows) != (len(regions), len(sources)):
+            raise ValueError(f"A mask of shape {np.shape(arrows)} should be {regions} by {sources}.")
+        return np.asarray(arrows) != 0
+    present = np.zeros((len(regions), len(sources)), bool)
+    for arrow in arrows:
+        one, other, both = ends(arrow)
+        for source, target in [(one, other), (other, one)][: 1 + both]:
+            for name, known in ((source, sources), (target, regions)):
+                if name not in known:
+                    raise ValueError(f"In {arrow!r}, {name!r} should be one of: {', '.join(known)}.")
+            present[regions.index(target), sources.index(source)] = True
+    return present
+
+
+def table(source: Any, prefix: str) -> pd.DataFrame:
+    """A DataFrame with text labels, from a file, a DataFrame or an array."""
+    if isinstance(source, str | PathLike):
+        return read_table(source, text=["trial_type"]).rename(index=lambda row: row - 1)
+    if not isinstance(source, pd.DataFrame):
+        source = pd.DataFrame(source).rename(
+            columns=lambda k: f"{prefix}{k + 1}" if isinstance(k, int) else k
+        )
+    return source.rename(columns=str).reset_index(drop=True)
+
+
+def numeric(frame: pd.DataFrame, what: str) -> pd.DataFrame:
+    if text := [name for name, kind in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)]:
+        raise ValueError(f"The column {text[0]!r} of {what} is not numeric.")
+    return frame.astype(float)
+
+
+def specify(
+    bold: Table | ArrayLike | Sequence[str],
+    events: Table | ArrayLike,
+    *,
+    repetition_time: float,
+    echo_time: float,
+    drives: Arrows,
+    connections: Arrows = (),
+    modulations: Mapping[str, Arrows] | None = None,
+    inputs: Mapping[str, str | Sequence[str]] | None = None,
+    confounds: Table | ArrayLike | None = None,
+    delays: float | Sequence[float] | None = None,
+    centre: bool = False,
+    two_state: bool = False,
+    scans: int | None = None,
+    dt: float | None = None,
+) -> Specification:
+    """Specify a dynamic causal model for fMRI.
+
+    Parameters
+    ----------
+    bold
+        One column for each region, in percent signal change. To simulate, give the regions' names and
+        ``scans``.
+    events
+        A BIDS table: ``onset`` and ``duration`` in seconds, ``trial_type``, and optionally ``modulation``.
+        With ``dt``, it holds the inputs themselves instead: one column each, and a row every ``dt`` seconds.
+    repetition_time, echo_time
+        In seconds.
+    drives
+        Where inputs enter (C), as in ``["photic -> V1"]``, or a mask of regions by inputs.
+    connections
+        As in ``["V1 <-> V5", "V5 -> PPC"]``, or a mask of targets by sources (A). Each region also inhibits
+        itself.
+    modulations
+        The connections that each input (B) or region (D) changes, as in ``{"motion": ["V1 -> V5"]}``.
+    inputs
+        Inputs that join trial types, as in ``{"photic": ["still", "moving"]}``. A trial type is an input as
+        it is.
+    confounds
+        Nuisance regressors, scans by columns. A constant is always among them.
+    delays
+        When each region is read within a scan, in seconds. The default is halfway.
+    centre
+        Subtract each input's mean, so that A is the average connectivity and not that at rest.
+    two_state
+        Give each region an excitatory and an inhibitory population.
+    """
+    modulations = modulations or {}
+    drives = [drives] if isinstance(drives, str) else drives
+    if not 0 < repetition_time < 60:
+        raise ValueError(f"repetition_time is {repetition_time:g}. Give it in seconds, such as 2.0.")
+    if isinstance(bold, list | tuple) and is_named(bold):
+        if scans is None:
+            raise ValueError(
+                "With the regions' names in place of their time series, give the number of scans."
+            )
+        bold = pd.DataFrame(0.0, index=range(scans), columns=list(bold))
+    series, timing = numeric(table(bold, "R"), "bold"), table(events, "U")
+    regions, n = list(series), series.shape[1]
+    if not 0 < n <= MAX_REGIONS or not 1 < len(series) <= MAX_BINS // BINS_PER_SCAN:
+        raise ValueError(
+            f"bold has {len(series)} scans (rows) of {n} regions (columns). "
+            f"The limits are 2 to {MAX_BINS // BINS_PER_SCAN} scans and 1 to {MAX_REGIONS} regions."
+        )
+    if dt is None:
+        dt, timing = repetition_time / BINS_PER_SCAN, tidy_events(timing)
+        driving = [ends(arrow)[0] for arrow in np.ravel(drives).tolist() if isinstance(arrow, str)]
+        used = [*driving, *(name for name in modulations if name not in regions)]
+        named = dict(inputs or {}) | {name: name for name in used if name not in (inputs or {})}
+        timing = sample_events(timing, named, dt, len(series) * BINS_PER_SCAN)
+        timing = timing.drop(columns=[name for name in timing if driving and name not in used])
+    timing = numeric(timing, "the inputs")
+    names = list(timing)
+    for name in modulations:
+        if (name in regions) == (name in names):
+            raise ValueError(f"The modulator {name!r} must be either an input {names} or a region {regions}.")
+    masks = {
+        "A": mask(connections, regions, regions) | np.eye(n, dtype=bool),
+        "C": mask(drives, names, regions),
+    }
+    if not masks["C"].any():
+        raise ValueError(
+            "No input drives the network, so it stays at rest. Add one, as in drives=['task -> V1']."
+        )
+    for field, modulators in (("B", names), ("D", regions)):
+        masks[field] = np.stack(
+            [mask(modulations.get(name, ()), regions, regions) for name in modulators], axis=-1
+        )
+        if two_state and (masks[field].any(axis=-1) & ~masks["A"]).any():
+            raise ValueError(
+                "A two-state model scales its connections, so each modulated one must be in connections."
+            )
+    nuisance = np.ones((len(series), 1))
+    if confounds is not None:
+        given = numeric(table(confounds, "X"), "confounds").to_numpy()
+        constant = ((given == given[:1]) & (given != 0)).all(axis=0).any()
+        nuisance = given if constant else np.column_stack([np.ones(len(given)), given])
+    delay = np.asarray(repetition_time / 2 if delays is None else delays, float)
+    mean, variance = default_priors(masks, two_state)
+    return Specification(
+        bold=series,
+        inputs=timing - timing.mean() if centre else timing,
+        dt=dt,
+        repetition_time=repetition_time,
+        echo_time=echo_time,
+        delays=delay if delay.ndim else np.full(n, delay),
+        confounds=nuisance,
+        two_state=two_state,
+        prior_mean=mean,
+        prior_variance=variance,
+    )
