@@ -2,10 +2,10 @@ from . import dcm as dcm
 from . import models as models
 from .comparisons import plots as plots
 from .comparisons.averaging import average_models as average_models
-from .comparisons.averaging import average_parameters as average_parameters
+from .comparisons.pooling import average_parameters as average_parameters
 from .comparisons.between import between_conditions as between_conditions
 from .comparisons.between import between_groups as between_groups
-from .comparisons.between import model_regression as model_regression
+from .comparisons.regression import model_regression as model_regression
 from .comparisons.fixed_effects import fixed_effects as fixed_effects
 from .comparisons.group import group_bms as group_bms
 from .comparisons.models import compare_models as compare_models
@@ -26,4 +26,6 @@ from .samplers.errors import TrustWarning as TrustWarning
 from .samplers.evidence import evidence as evidence
 from .samplers.fit import fit as fit
 from .samplers.results import Evidence as Evidence
+from .samplers.results import Findings as Findings
 from .samplers.results import Fit as Fit
+from .samplers.results import Gaussian as Gaussian

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
+import scipy  # which loads scipy.stats on first use
 from numpy.typing import NDArray
+
+from bayesmodels.samplers import summaries
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -68,6 +72,11 @@ class ClosedForm:
     family: str
     parameters: dict[str, Array]
 
+    @property
+    def distribution(self) -> Any:
+        """The frozen SciPy distribution."""
+        return getattr(scipy.stats, self.family)(**self.parameters)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
@@ -94,8 +103,6 @@ class Solution(Findings):
     """Draws on the flat unconstrained scale."""
     values: dict[str, Array] | None = None
     """Draws of the free variables by name, from a method that does not work on the flat scale."""
-    log_q: Array | None = None
-    """The approximation's own log density at each of ``points``."""
     stats: dict[str, Array] = field(default_factory=dict)
 
 
@@ -116,4 +123,21 @@ class Fit(Findings):
     method: str
     idata: DataTree
     seconds: float
+    refusal: str = ""
+    """Why the model has no evidence, where the method would have given one."""
     model: pm.Model | None = field(default=None, compare=False, metadata={"saved": False})
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """The mean, SD and central credible interval of each scalar in the posterior."""
+        return summaries.table(self, level)
+
+    def probability(self, statement: Callable[..., Any]) -> summaries.Probability:
+        """The posterior probability of a statement, such as ``lambda a, b: b - a > 3``.
+
+        Its arguments are named after the model's variables, and each is given one draw at a time.
+        The result is a float with its Monte Carlo error in ``.mcse``.
+        """
+        return summaries.probability(self, statement)
+
+    def __repr__(self) -> str:
+        return with_warnings(summaries.describe(self), self.warnings)

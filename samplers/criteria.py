@@ -1,0 +1,33 @@
+"""Information criteria, on the scale of a log evidence. They ignore the prior, and so only approximate it.
+
+    -BIC / 2 = log p(y | best fit) - k/2 log n        -AIC / 2 = log p(y | best fit) - k
+"""
+
+import numpy as np
+
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.optimise import peaks, require_small
+from bayesmodels.samplers.results import Array, Evidence, Solution
+
+
+def criterion(density: Density, rng: np.random.Generator, method: str) -> Solution:
+    """``method`` is ``"bic"`` or ``"aic"``. Every free scalar counts towards k, and every likelihood term towards n."""
+    density.require_continuous(method)
+    require_small(density.size, method)
+    likelihood = density.only((), density.likelihood)
+
+    def surface(points: Array) -> tuple[Array, Array]:
+        return likelihood.gradient(points)[1:]
+
+    point = np.empty(0)
+    if density.size:  # a maximum on a boundary is approached and never reached, so the highest point counts
+        point = max(peaks(surface, density.starts(64, rng), count=8), key=lambda peak: peak.height).point
+    terms = likelihood.factors(point[None])
+    best, count = sum(term.sum() for term in terms.values()), sum(term.size for term in terms.values())
+    if method == "bic" and not density.model.observed_RVs and count == len(terms):
+        raise ModelError(f"BIC needs the number of observations, which the Potential {density.likelihood[0]!r} hides. Leave it unsummed.")
+    log_z = best - density.size * (np.log(count) / 2 if method == "bic" else 1)
+    diagnostics = {"log_likelihood": float(best), "parameters": density.size, "observations": count}
+    evidence = Evidence(log_z=float(log_z), mcse=0.0, method=method, kind="approximation", diagnostics=diagnostics)
+    return Solution(points=point[None, None], evidence=evidence)

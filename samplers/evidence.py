@@ -1,0 +1,146 @@
+"""``evidence``: the probability of the data under a model, with an error bar, or the reason why there is none."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bayesmodels.samplers.budget import Budget
+from bayesmodels.samplers.criteria import criterion
+from bayesmodels.samplers.density import Density, Roles
+from bayesmodels.samplers.errors import ModelError, warn
+from bayesmodels.samplers.fit import METHODS, one_thread, solve
+from bayesmodels.samplers.given_draws import given_draws
+from bayesmodels.samplers.integrand import Integrand
+from bayesmodels.samplers.integrate import integrate
+from bayesmodels.samplers.normalisation import normalise, prior_mass
+from bayesmodels.samplers.results import Evidence, Seed, Solution
+
+ESTIMATORS = ("auto", "importance", "bridge", "smc")
+CRITERIA = ("bic", "aic")
+WITHOUT_EVIDENCE = ("nuts", "metropolis", "gibbs", "map")
+TOLERANCE = 0.002
+STUDY_TOLERANCE = 0.003
+IMPRECISE = 0.1  # an error that is reported even if no tolerance was asked for
+MOST_PARAMETERS = 20_000
+
+
+def evidence(
+    model: pm.Model,
+    method: str = "auto",
+    *,
+    idata: Any = None,
+    tolerance: float | None = None,
+    budget: float | None = None,
+    potentials: Roles = None,
+    progressbar: bool = True,
+    random_seed: Seed = None,
+    **options: Any,
+) -> Evidence:
+    """Estimate ``log p(data | model)``, the integral of the likelihood over the prior.
+
+    Parameters
+    ----------
+    model
+        Any PyMC model with proper priors. It is not changed.
+    method
+        ``"auto"`` chooses among the estimators ``"importance"``, ``"bridge"`` and ``"smc"`` (which
+        takes ``start="prior"`` or ``"reference"``). ``"bic"``, ``"aic"`` and any method of ``fit`` that
+        has an evidence, such as ``"laplace"`` or ``"exact"``, are labelled by ``kind``.
+    idata
+        Posterior draws from any sampler, to which the bridge's first proposal is fitted.
+    tolerance
+        The Monte Carlo error to aim for, in nats. The default is 0.002.
+    budget
+        About how many CPU seconds to allow. The default is 30, or a tenth of the number of parameters
+        if that is more. One full round is always run.
+    potentials
+        ``"prior"`` or ``"likelihood"``, for all Potentials or by name. A model with no observed
+        variable needs none: its Potentials are its likelihood.
+    progressbar
+        Whether a run that lasts over two seconds shows its progress.
+    random_seed
+        One seed gives one result.
+
+    Raises
+    ------
+    ModelError
+        If the model has no evidence or does not determine it, or if the draws are not its own.
+
+    Warns
+    -----
+    TrustWarning
+        If the checks could not vouch for the number. Its error bar is then widened.
+
+    Examples
+    --------
+    >>> import bayesmodels as bm, pymc as pm
+    >>> with pm.Model() as model:
+    ...     _ = pm.Binomial("heads", 10, pm.Beta("rate", 1, 1), observed=7)
+    >>> round(bm.evidence(model, random_seed=1).log_z, 2)  # log(1 / 11)
+    -2.4
+    """
+    given = {"idata": idata, "tolerance": tolerance, "budget": budget}
+    options |= {name: value for name, value in given.items() if value is not None}
+    density, rng = Density(model, potentials), np.random.default_rng(random_seed)
+    with one_thread():
+        result = estimate(density, rng, method, progressbar=progressbar, **options).evidence
+    assert result is not None
+    warn(result.warnings)
+    return result
+
+
+def estimate(
+    density: Density,
+    rng: np.random.Generator,
+    method: str = "auto",
+    *,
+    quick: bool = False,
+    progressbar: bool = False,
+    potentials: Roles = None,
+    **options: Any,
+) -> Solution:
+    """The evidence, with posterior points. ``quick`` is for the many small fits of a study."""
+    known = (*ESTIMATORS, *CRITERIA, *[name for name in METHODS if name not in (*WITHOUT_EVIDENCE, "smc")])
+    if method not in known:
+        raise ValueError(f"{method!r} gives no evidence. The methods that do are {', '.join(known)}.")
+    density = density if potentials is None else Density(density.model, potentials)
+    if method in CRITERIA:  # which owe nothing to the prior
+        return normalise(criterion(density, rng, method, **options), density, (0.0, 0.0), rng)
+    mass = prior_mass(density, rng)
+    if method in ESTIMATORS or not density.size:
+        solution = _by_sampling(density, rng, method, quick, progressbar, **options)
+    else:
+        solution = solve(density, rng, method, **options)
+    if solution.evidence is None:
+        raise ModelError(f"{method} gave no evidence for {', '.join(map(repr, density.names))}. Use 'auto'.")
+    return normalise(solution, density, mass, rng)
+
+
+def _by_sampling(
+    density: Density,
+    rng: np.random.Generator,
+    method: str,
+    quick: bool,
+    progressbar: bool,
+    *,
+    idata: Any = None,
+    tolerance: float | None = None,
+    budget: float | None = None,
+    start: str = "reference",
+    draws: int = 1000,
+) -> Solution:
+    if density.is_continuous.sum() > MOST_PARAMETERS:
+        raise ModelError(f"The model has {density.size} parameters, and the limit is {MOST_PARAMETERS}. Integrate some out.")
+    aim = tolerance if tolerance is not None else STUDY_TOLERANCE if quick else TOLERANCE
+    with Budget.for_model(density.size, budget, progressbar) as allowed:
+        integrand = Integrand(density, allowed)
+        given = None if idata is None or not integrand.size else given_draws(integrand, idata)
+        solution = integrate(integrand, rng, method, aim, given=given, start=start, draws=draws, quick=quick)
+    found = solution.evidence
+    assert found is not None
+    if not found.warnings and not found.mcse <= (IMPRECISE if tolerance is None else tolerance):
+        doubt = f"The budget ran out at an error of {found.mcse:.2g}, above the tolerance of {aim:g}. Raise the budget."
+        return replace(solution, evidence=replace(found, warnings=(doubt,)), warnings=(doubt,))
+    return solution

@@ -1,0 +1,135 @@
+"""``fit``: run a method on a model, and label what it returns."""
+
+import inspect
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import fields
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from arviz_base import dict_to_dataset
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants
+from threadpoolctl import ThreadpoolController
+from xarray import DataTree
+
+from bayesmodels.samplers.density import Density, Roles
+from bayesmodels.samplers.errors import ModelError, warn
+from bayesmodels.samplers.normalisation import normalise, prior_mass
+from bayesmodels.samplers.results import Array, Findings, Fit, Seed, Solution
+
+# Each is the function of that name in the file of that name.
+METHODS = (
+    "nuts", "smc", "metropolis", "gibbs", "rejection", "exact", "grid", "map", "em", "laplace",
+    "variational_laplace", "mean_field", "full_rank", "coordinate_ascent", "expectation_propagation",
+    "belief_propagation",
+)  # fmt: skip
+
+
+def fit(
+    model: pm.Model, method: str = "nuts", *, potentials: Roles = None, random_seed: Seed = None, **options: Any
+) -> Fit:
+    """Find a model's posterior.
+
+    Parameters
+    ----------
+    model
+        Any PyMC model. It is not changed.
+    method
+        A sampler (``"nuts"``, ``"smc"``, ``"metropolis"``, ``"gibbs"``, ``"rejection"``), an exact
+        route (``"exact"``, ``"grid"``, ``"belief_propagation"``), a point estimate (``"map"``, ``"em"``)
+        or an approximation (``"laplace"``, ``"variational_laplace"``, ``"mean_field"``,
+        ``"full_rank"``, ``"coordinate_ascent"``, ``"expectation_propagation"``).
+    potentials
+        ``"prior"`` or ``"likelihood"``, for all Potentials or by name. Only the evidence needs it.
+    random_seed
+        One seed gives one result.
+    **options
+        The method's own, such as ``draws``.
+
+    Raises
+    ------
+    ModelError
+        If the method cannot serve this model.
+
+    Examples
+    --------
+    >>> import bayesmodels as bm, pymc as pm
+    >>> with pm.Model() as model:
+    ...     _ = pm.Binomial("heads", 10, pm.Beta("rate", 1, 1), observed=7)
+    >>> round(bm.fit(model, "grid").evidence.log_z, 4)  # log(1 / 11)
+    -2.3979
+    """
+    started = time.perf_counter()
+    density, rng = Density(model, potentials), np.random.default_rng(random_seed)
+    refusal = ""
+    with one_thread():
+        solution = solve(density, rng, method, **options)
+        if solution.evidence is not None:
+            try:
+                solution = normalise(solution, density, prior_mass(density, rng), rng)
+            except ModelError as error:  # the posterior stands where only the evidence is undefined
+                solution, refusal = normalise(solution, density, None, rng), str(error)
+        idata = _label(density, solution)
+    findings = {field.name: getattr(solution, field.name) for field in fields(Findings)}
+    warn(solution.warnings)
+    seconds = time.perf_counter() - started
+    return Fit(method=method, idata=idata, seconds=seconds, refusal=refusal, model=model, **findings)
+
+
+def solve(density: Density, rng: np.random.Generator, method: str, **options: Any) -> Solution:
+    """Run a method by name. Its evidence is the integral of the density as written, before ``normalise``."""
+    if method not in METHODS:
+        raise ValueError(f"Unknown method {method!r}. The methods are {', '.join(METHODS)}.")
+    if not density.names:
+        raise ModelError("The model has no free variable, so it has no posterior. bm.evidence gives its evidence.")
+    function = getattr(import_module(f"bayesmodels.samplers.{method}"), method)
+    check_options(function, method, options)
+    return function(density, rng, **options)
+
+
+def check_options(function: Callable[..., Any], method: str, options: dict[str, Any]) -> None:
+    known = [p.name for p in inspect.signature(function).parameters.values() if p.kind is p.KEYWORD_ONLY]
+    for name, value in options.items():
+        if name not in known:
+            raise TypeError(f"{method} has no option {name!r}. It takes {', '.join(known) or 'none'}.")
+        if name in ("draws", "chains") and not (isinstance(value, int | np.integer) and value > 0):
+            raise ValueError(f"{name} must be a positive whole number, not {value!r}.")
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    """Our matrices are too small to repay BLAS's threads, and a result must not depend on their number."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+_thread_pools = cache(ThreadpoolController)
+
+
+def _label(density: Density, solution: Solution) -> DataTree:
+    model = density.model
+    if solution.points is not None:
+        layout, points = solution.points.shape[:2], solution.points.reshape(-1, density.size)
+        values = density.constrain(points)
+    else:
+        assert solution.values is not None
+        layout = solution.values[density.names[0]].shape[:2]
+        values = {name: x.reshape(-1, *x.shape[2:]) for name, x in solution.values.items()}
+        points = density.unconstrain(values) if model.deterministics else np.empty(0)
+    if model.deterministics:
+        derived = density.evaluate(model.deterministics, points)
+        values |= {variable.name: x for variable, x in zip(model.deterministics, derived, strict=True)}
+    coords, dims = coords_and_dims_for_inferencedata(model)
+
+    def dataset(arrays: dict[str, Array], sample_dims: list[str]) -> Any:
+        return dict_to_dataset(arrays, coords=coords, dims=dims, sample_dims=sample_dims, check_conventions=False)
+
+    groups = {
+        "posterior": dataset({name: x.reshape(*layout, *x.shape[1:]) for name, x in values.items()}, ["chain", "draw"]),
+        "sample_stats": dataset(solution.stats, ["chain", "draw"]),
+        "observed_data": dataset(density.observations, []),
+        "constant_data": dataset(find_constants(model), []),
+    }
+    return DataTree.from_dict({name: group for name, group in groups.items() if group.data_vars})

@@ -1,0 +1,165 @@
+"""Turn a PyTensor graph into a function of many points, doing the work once per structure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from cachetools import LRUCache
+from pymc.pytensorf import pregrad_inner_graphs
+from pytensor.graph import rewrite_graph
+from pytensor.graph.basic import Variable
+
+from bayesmodels.samplers import batch_indexing, batch_rules  # noqa: F401  (they register the rules)
+from bayesmodels.samplers.batching import Program, Ragged, Stream, for_all_points, widest
+from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.structure import structure_of
+
+CALL = 2_000  # a NumPy call's overhead, in operations on one element
+LARGEST_ARRAY = 2**19  # elements
+
+# glibc hands large blocks back to the system at once, and each temporary array then pays for fresh
+# pages. Freeing one block of this size raises that threshold, which makes long batches 3 times faster.
+np.empty(31 << 20, np.uint8)
+
+_PROGRAMS: LRUCache[Any, tuple[Program, dict[Any, "Cost"]]] = LRUCache(512)
+
+
+def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
+    """Simplify a graph, and replace what would overflow, such as the log of a sigmoid."""
+    return rewrite_graph(
+        list(outputs),
+        include=("lower_xtensor", "canonicalize", "stabilize"),
+        exclude=("local_view_op",),  # views can carry instructions for the gradient
+        custom_rewrite=pregrad_inner_graphs,
+        clone=True,
+    )
+
+
+def derivatives(scalar: Variable, variables: Sequence[Variable]) -> list[Variable]:
+    return pt.grad(scalar, list(variables), disconnected_inputs="ignore")
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a function takes, counted from its arrays so that it is the same on every run."""
+
+    work: float
+    """Operations on single elements for one point. Each takes under a nanosecond."""
+    overhead: float
+    """What a call costs however few points it holds, in the same unit."""
+    batch: int
+    """How many points to take at once: enough to repay the overhead, few enough to stay in the cache."""
+
+
+class Function:
+    """A graph that is ready to be given its data.
+
+    ``inputs`` vary from point to point and ``fixed`` do not. With ``gradient=k``, the last output is
+    replaced by its derivatives with respect to the first ``k`` inputs. A ``random`` graph is run as written.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        fixed: Sequence[Variable] = (),
+        *,
+        gradient: int | None = None,
+        random: bool = False,
+    ):
+        structure = structure_of([*inputs, *fixed], outputs)
+        key = (structure.key, len(inputs), gradient, random)
+        if key not in _PROGRAMS:
+            sources, slots, results = structure.rebuild()
+            results = results if random else stabilise(results)
+            if gradient is not None:
+                results = stabilise([*results[:-1], *derivatives(results[-1], sources[:gradient])])
+            _PROGRAMS[key] = Program(sources[: len(inputs)], [*sources[len(inputs) :], *slots], results), {}
+        self.program, self.costs = _PROGRAMS[key]
+        self.numbers = structure.numbers
+        self.dtypes = [widest(variable.dtype) for variable in inputs]
+
+    def bind(self, *fixed: Array) -> "BoundFunction":
+        return BoundFunction(self, [*fixed, *self.numbers])
+
+
+class BoundFunction:
+    """A function with its data. Its inputs and outputs have one row per point."""
+
+    def __init__(self, function: Function, numbers: list[Array]):
+        self._function, self._program, self._numbers = function, function.program, numbers
+
+    @cached_property
+    def _bound(self) -> list[Any]:
+        return self._program.bind([for_all_points(number) for number in self._numbers])
+
+    def __call__(self, *inputs: Array, count: int = 1, rng: np.random.Generator | None = None) -> list[Array]:
+        """Evaluate at each row of the inputs, or ``count`` times if there are none."""
+        count = len(inputs[0]) if inputs else count
+        batch = self.cost(*inputs).batch if count > 2 and rng is None else max(count, 1)
+        with np.errstate(all="ignore"):  # a point with no density is ordinary, and shows in the result
+            try:
+                return self._in_batches(inputs, count, batch, rng)
+            except Ragged:
+                return self._in_batches(inputs, count, 1, rng)
+
+    def overflows(self, *inputs: Array) -> bool:
+        """Whether the arithmetic leaves the range of a double at any of these points."""
+        try:
+            with np.errstate(all="ignore", over="raise", divide="raise"):
+                self._in_batches(inputs, len(inputs[0]), 1, None)
+        except FloatingPointError:
+            return True
+        return False
+
+    def cost(self, *inputs: Array) -> Cost:
+        shapes = (*[x.shape[1:] for x in inputs], *[number.shape for number in self._numbers])
+        if shapes not in self._function.costs:
+            with np.errstate(all="ignore"):
+                self._function.costs[shapes] = self._measure(self._columns([x[:1] for x in inputs]))
+        return self._function.costs[shapes]
+
+    def _measure(self, point: list[Array]) -> Cost:
+        work, calls, largest = 1.0, 1, 1
+        for step, inputs, outputs in self._program.trace(self._bound, [*point, _stream(None, 1)]):
+            size = max((y.size for y in outputs if isinstance(y, np.ndarray)), default=0)
+            repeats = step.kernel.calls(*inputs) if hasattr(step.kernel, "calls") else 1
+            calls, largest = calls + repeats, max(largest, size)
+            if hasattr(step.op, "work"):
+                work += step.op.work(*inputs)
+            elif type(step.op).__name__ == "Dot":
+                work += size * (1 + inputs[0].shape[1] / 16)
+            elif "linalg" in type(getattr(step.op, "core_op", step.op)).__module__:
+                work += 500 + max(x.size for x in inputs) * (4 + size**0.5 / 8)
+            else:
+                work += max(size, repeats * size / max(len(outputs[0]), 1)) if repeats > 1 else size
+        batch = min(16 * CALL * calls / work, LARGEST_ARRAY / largest)
+        return Cost(work, CALL * calls, max(int(batch), min(32, 8 * LARGEST_ARRAY // largest), 1))
+
+    def _columns(self, inputs: Sequence[Array]) -> list[Array]:
+        pairs = zip(inputs, self._function.dtypes, strict=True)
+        return [np.ascontiguousarray(x.transpose(*range(1, x.ndim), 0), dtype) for x, dtype in pairs]
+
+    def _in_batches(
+        self, inputs: Sequence[Array], count: int, batch: int, rng: np.random.Generator | None
+    ) -> list[Array]:
+        results: list[Array] = []
+        batch = -(-count // max(round(count / batch), 1)) if batch > 1 else 1  # equal parts, no small remainder
+        for start in range(0, count, batch):
+            rows = slice(start, min(start + batch, count))
+            columns = self._columns([x[rows] for x in inputs])
+            outputs = self._program.run(self._bound, [*columns, _stream(rng, rows.stop - start)])
+            results = results or [np.empty((count, *y.shape[:-1]), y.dtype) for y in outputs]
+            for result, y in zip(results, outputs, strict=True):
+                result[rows] = y.transpose(-1, *range(y.ndim - 1))
+        return results
+
+
+_FOR_SHAPES = np.random.default_rng(0)  # a graph that is not random may still ask a draw for its shape
+
+
+def _stream(rng: np.random.Generator | None, count: int) -> Stream:
+    return Stream(_FOR_SHAPES, 1) if rng is None else Stream(rng, count)

@@ -1,0 +1,138 @@
+"""Adaptive importance sampling, for models with few parameters.
+
+The evidence is the mean of p(y, x) / q(x) over draws of any q with tails as heavy as the posterior's.
+A sweep of the prior shows where the posterior lies. A Student t is fitted to the weighted draws, drawn
+from and fitted again, and Sobol points from the last one give the estimate. It needs no gradient and
+only a few thousand evaluations, but it suits one mode only: it gives up when it finds signs of more.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmodels.samplers.integrand import Integrand
+from bayesmodels.samplers.results import Array, Evidence, Solution
+from bayesmodels.samplers.weights import (
+    REPLICATES,
+    Sobol,
+    effective_size,
+    largest_power,
+    log_mean_exp,
+    normalised,
+    pooled,
+    resample,
+)
+
+MOST_PARAMETERS = 8
+MOST_ROUNDS = 30
+MOST_DRAWS = 2**18
+WIDTH = 0.86  # of a t with 4 degrees of freedom, in standard deviations of what it is fitted to
+
+
+@dataclass(frozen=True)
+class Student:
+    """Independent t variables with 4 degrees of freedom, whose quantiles have a closed form, then a linear map."""
+
+    centre: Array
+    root: Array
+
+    @classmethod
+    def fit(cls, x: Array, weights: Array) -> "Student":
+        centre = weights @ x
+        covariance = ((x - centre).T * weights) @ (x - centre)
+        return cls(centre, WIDTH * np.linalg.cholesky(covariance + np.diag(1e-10 * covariance.diagonal() + 1e-300)))
+
+    def draw(self, cube: Array) -> tuple[Array, Array]:
+        root = 2 * np.sqrt(cube * (1 - cube))
+        t = np.copysign(2 * np.sqrt(np.maximum(np.cos(np.arccos(root) / 3) / root - 1, 0)), cube - 0.5)
+        return (self.root @ t.T).T + self.centre, self._log_density(t)
+
+    def log_density(self, x: Array) -> Array:
+        return self._log_density((np.linalg.inv(self.root) @ (x - self.centre).T).T)
+
+    def _log_density(self, t: Array) -> Array:
+        return -2.5 * np.log1p(t * t / 4).sum(1) + np.log(0.375 / self.root.diagonal()).sum()
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Array
+    log_joint: Array
+    log_weights: Array
+
+
+def importance(integrand: Integrand, rng: np.random.Generator, tolerance: float, sweep: int, draws: int) -> Solution | str:
+    """The evidence and ``draws`` posterior points, or the reason why this method cannot vouch for them."""
+    integrand.budget.activity = "Importance sampling"
+    seen = [_sweep(integrand, sweep, rng)]
+    if np.isfinite(seen[0].log_weights).sum() < 8 * integrand.size:
+        return "too little of the prior has any likelihood"
+
+    def sample(q: Student, sobol: Sobol, count: int) -> Batch:
+        x, log_q = q.draw(sobol.take(count))
+        log_joint = np.add(*integrand.terms(x))
+        return Batch(x, log_joint, log_joint - log_q)
+
+    # Until the weights are even enough, flatten them: q then closes in on the posterior by stages.
+    needed, each = 12 + 6 * integrand.size, 2 ** int(np.log2(np.clip(sweep // 32, 16 + 8 * integrand.size, 256)))
+    for _ in range(MOST_ROUNDS):
+        last = seen[-1]
+        power = largest_power(last.log_weights, needed)
+        q = Student.fit(last.x, normalised(power * last.log_weights))
+        if len(seen) > 1 and power == 1 and (len(seen) > 3 or effective_size(last.log_weights) > 0.25 * len(last.x)):
+            break
+        seen.append(sample(q, Sobol(integrand.size, rng), each))
+    else:
+        return "the proposal did not settle"
+
+    sobol = Sobol(integrand.size, rng)
+    final = [sample(q, sobol, 2 ** int(np.log2(max(sweep // 16, 128))))]
+    while True:
+        log_weights = np.hstack([batch.log_weights.reshape(REPLICATES, -1) for batch in final])
+        log_z, mcse = pooled(log_mean_exp(log_weights))
+        effective = effective_size(log_weights)
+        if not effective > 0.05 * log_weights.size or log_weights.max() - log_z > np.log(log_weights.size / 40):
+            return "a few draws carry too much of the weight"
+        if mcse <= tolerance:
+            break
+        if log_weights.size >= MOST_DRAWS or integrand.budget.left < 0:
+            return "it did not reach the tolerance"
+        final.append(sample(q, sobol, sobol.used))
+
+    # An earlier draw to which q would give a huge weight marks mass that q's own draws will not have found.
+    for batch in seen:
+        is_missed = batch.log_joint - q.log_density(batch.x) - log_z > np.log(log_weights.size / 4)
+        if np.exp(batch.log_weights[is_missed] - log_z).sum() / len(batch.x) > max(mcse, 0.2 * tolerance):
+            return "part of the posterior lies outside the proposal"
+    x = np.vstack([batch.x for batch in final])
+    if _may_hide_a_peak(integrand, seen[0], x[np.concatenate([batch.log_joint for batch in final]).argmax()]):
+        return "the posterior is rugged, and may have narrow peaks elsewhere"
+
+    rows = resample(np.concatenate([batch.log_weights for batch in final]), draws, rng)
+    evidence = Evidence(log_z=log_z, mcse=mcse, method="importance", kind="estimate", diagnostics={"ess": effective})
+    return Solution(points=x[rng.permutation(rows)][None], evidence=evidence)
+
+
+def _sweep(integrand: Integrand, count: int, rng: np.random.Generator) -> Batch:
+    x = integrand.prior_draws(count, rng)
+    if x is not None:
+        log_prior, log_likelihood = integrand.terms(x)
+        return Batch(x, log_prior + log_likelihood, np.where(np.isfinite(log_prior), log_likelihood, -np.inf))
+    low, middle, high = np.percentile(integrand.starts(256, rng), [16, 50, 84], axis=0)
+    x, log_q = Student(middle, np.diag(np.maximum(high - low, 1e-6) / 2)).draw(rng.uniform(1e-12, 1, (count, integrand.size)))
+    log_joint = np.add(*integrand.terms(x))
+    return Batch(x, log_joint, log_joint - log_q)
+
+
+def _may_hide_a_peak(integrand: Integrand, sweep: Batch, peak: Array) -> bool:
+    """Whether a second peak as wide as the one found could have slipped between the sweep's points.
+
+    It could not if many of them fell on this one's slopes, or if the density rises towards it from everywhere.
+    """
+    if effective_size(sweep.log_weights / 4) > 10:
+        return False
+    best = np.argsort(-sweep.log_joint)[: min(len(sweep.x) // 8, 256)]
+    steps = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9])[:, None, None]
+    heights = np.add(*integrand.terms((sweep.x[best] + steps * (peak - sweep.x[best])).reshape(-1, integrand.size)))
+    path = np.vstack([sweep.log_joint[best], heights.reshape(len(steps), -1)])
+    return bool((np.diff(path, axis=0) < -2).any(0).mean() > 0.02)

@@ -1,0 +1,17 @@
+"""Mean-field variational Bayes: the best Gaussian under which all parameters are independent.
+
+It finds the means well, but cannot lie along a correlation, and so it is too narrow. For a Gaussian
+posterior with precision Λ its variances are 1 / Λ_ii, and its free energy falls short of the log
+evidence by (Σ log Λ_ii - log det Λ) / 2. The optimiser is in ``variational.py``.
+"""
+
+import numpy as np
+
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.results import Solution
+from bayesmodels.samplers.variational import variational
+
+
+def mean_field(density: Density, rng: np.random.Generator, *, draws: int = 4000) -> Solution:
+    """Maximise the free energy over a mean and a standard deviation for each parameter."""
+    return variational(density, rng, "mean_field", draws)

@@ -1,0 +1,152 @@
+"""The evidence is the integral of prior times likelihood, divided by the mass of the prior.
+
+That mass is 1 for ordinary priors. For the suspects of ``hazards.py`` it is measured, by the same
+machinery as the evidence itself. A mass that depends on another variable cannot be divided out,
+because normalising for each of its values and normalising overall are two different models.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from pymc.distributions.transforms import SimplexTransform
+
+from bayesmodels.samplers.budget import Budget
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.hazards import atom_refusal, refuse_hazards, suspects
+from bayesmodels.samplers.integrand import Integrand
+from bayesmodels.samplers.integrate import integrate
+from bayesmodels.samplers.results import Array, Solution
+
+type Mass = tuple[float, float]
+"""A log mass and its standard error."""
+
+NEGLIGIBLE = 0.002  # a share of the prior that can be lost without moving the evidence
+DRAWS = 4000
+
+
+def prior_mass(density: Density, rng: np.random.Generator, tolerance: float = 0.002) -> Mass:
+    """The prior's log mass, or a ``ModelError`` that says why the model has no evidence."""
+    refuse_hazards(density)
+    if not suspects(density) and _depends_on_others(density):
+        _refuse_undefined_prior(density, rng)
+    shaped = set().union(*[density.blueprint.parents[name] for name in density.prior if name not in density.names])
+    masses = [_mass_of(density, name, rng, tolerance) for name in suspects(density) if name not in shaped]
+    if density.prior != density.names:
+        names = ", ".join(repr(name) for name in density.prior if name not in density.names)
+        masses = [_measure(Integrand(density.only(density.prior), Budget(10)), names, rng, tolerance)]
+    return sum(mass for mass, _ in masses), float(np.hypot.reduce([0, *[error for _, error in masses]]))
+
+
+def normalise(solution: Solution, density: Density, mass: Mass | None, rng: np.random.Generator) -> Solution:
+    """Divide a solution's evidence by the prior's mass. Without a mass, withhold all that depends on it."""
+    shifts = {"free_energy": -1, "complexity": 1}
+    if mass is None or solution.evidence is None:
+        diagnostics = {name: x for name, x in solution.diagnostics.items() if not name.startswith(tuple(shifts))}
+        return replace(solution, evidence=None, diagnostics=diagnostics)
+    if density.met_nan:
+        _refuse_undefined_likelihood(density, rng)
+    (log_mass, error), evidence, path = mass, solution.evidence, solution.path
+    evidence = replace(evidence, data=density.data_digest)
+    if not error:
+        return replace(solution, evidence=evidence)
+    evidence = replace(
+        evidence,
+        log_z=evidence.log_z - log_mass,
+        mcse=float(np.hypot(evidence.mcse, error)),
+        kind="estimate" if evidence.kind == "exact" else evidence.kind,
+        diagnostics=evidence.diagnostics | {"log_prior_mass": log_mass},
+    )
+    diagnostics = {name: x + shifts.get(name, 0) * log_mass for name, x in solution.diagnostics.items()}
+    if path is not None:
+        path = path.assign(**{name: path[name] + sign * log_mass for name, sign in shifts.items() if name in path})
+    return replace(solution, evidence=evidence, diagnostics=diagnostics, path=path)
+
+
+def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: float) -> Mass:
+    """One variable's mass, at several values of whatever its prior depends on."""
+    if name in density.discrete:
+        mass = _measure(Integrand(density.only(density.names), Budget(10)), repr(name), rng, tolerance)
+        if len(suspects(density)) > 1 or abs(mass[0]) > 4 * mass[1] + 1e-9:
+            raise ModelError(f"The probabilities of {name!r} cannot be shown to sum to 1. Use a Categorical.")
+        return 0.0, 0.0
+    _refuse_atoms(density, name, rng)
+    parents = [other for other in density.names if other != name and other in density.blueprint.parents[name]]
+    starts = density.starts(64, rng)
+    rows = [0]
+    for parent in parents:  # a low and a high value of each
+        rows += list(starts[:, density.slices[parent]].sum(1).argsort()[[6, -7]])
+    alone = density.only((name,))
+    masses, errors = np.transpose(
+        [_measure(Integrand(alone, Budget(10), name, starts[row]), repr(name), rng, tolerance) for row in dict.fromkeys(rows)]
+    )
+    if (np.abs(masses - masses.mean()) > 4 * errors.max() + NEGLIGIBLE).any():
+        raise ModelError(
+            f"The prior of {name!r} has a mass that changes with {', '.join(map(repr, parents))}, so the model does not "
+            "determine its evidence. Write a normalised prior: for ordered values, a first one plus positive gaps."
+        )
+    return float(masses.mean()), float(max(np.hypot.reduce(errors) / len(errors), 1e-12))
+
+
+def _measure(integrand: Integrand, names: str, rng: np.random.Generator, tolerance: float) -> Mass:
+    with suppress(ModelError, np.linalg.LinAlgError), np.errstate(all="ignore"):
+        solution = integrate(integrand, rng, "auto", tolerance)
+        assert solution.evidence is not None
+        assert solution.points is not None
+        # An improper prior runs on to the limits of a double, where it only seems to end.
+        values = np.abs(np.hstack([x.ravel() for x in integrand.density.constrain(solution.points[0]).values()]))
+        is_extreme = (values > 1e30) | ((values < 1e-100) & (values > 0))
+        if not solution.warnings and solution.evidence.mcse < 0.05 and is_extreme.mean() < 0.001:
+            return solution.evidence.log_z, solution.evidence.mcse
+    raise ModelError(f"The prior set by {names} is improper, or its mass could not be measured. Give it a proper prior.")
+
+
+def _refuse_atoms(density: Density, name: str, rng: np.random.Generator) -> None:
+    draws = np.empty((0, 1))
+    with suppress(Exception):  # a prior given by its log density alone has no draws, and no atoms
+        draws = density.prior_draws(DRAWS, rng)[:, density.slices[name]]
+    ordered = np.sort(draws, axis=0)
+    if ((ordered[1:] == ordered[:-1]) & np.isfinite(ordered[1:])).sum(0).max() > NEGLIGIBLE * DRAWS:
+        raise ModelError(atom_refusal(name))
+
+
+def _depends_on_others(density: Density) -> bool:
+    is_nested = any(len(density.blueprint.parents[name]) > 1 for name in density.names)
+    return is_nested or any(hasattr(rv.owner.op, "inner_inputs") for rv in density.model.free_RVs)
+
+
+def _refuse_undefined_prior(density: Density, rng: np.random.Generator) -> None:
+    """A draw that is NaN though all before it are finite came from invalid parameters, not from an overflow."""
+    draws = np.empty((0, density.size))
+    with suppress(Exception):
+        draws = density.prior_draws(DRAWS // 4, rng)
+    is_finite = np.ones(len(draws), bool)
+    for rv in density.model.free_RVs:
+        own = draws[:, density.slices[rv.name]]
+        can_underflow = isinstance(density.model.rvs_to_transforms[rv], SimplexTransform)
+        share = (is_finite & np.isnan(own).any(1) & ~np.isinf(own).any(1)).sum() / (DRAWS // 4)
+        if share > 2 * NEGLIGIBLE and not can_underflow:
+            raise ModelError(_undefined(rv.name, share))
+        is_finite &= (np.abs(own) < 500).all(1) if density.model.rvs_to_transforms[rv] else np.isfinite(own).all(1)
+
+
+def _refuse_undefined_likelihood(density: Density, rng: np.random.Generator) -> None:
+    """Where a likelihood is NaN without any overflow, the prior allows values for which there is no model."""
+    count = int(np.clip(1e9 / density.cost(density.starts(1, rng)[0]).work, 250, DRAWS))
+    points: Array = density.starts(count, rng)
+    for name in density.likelihood:
+        undefined = points[np.isnan(density.factors(points, (name,))[name]).reshape(count, -1).any(1)]
+        term = density.function("factors", (name,))
+        is_real = [not term.overflows(*density.split(point[None])) for point in undefined[:32]]
+        share = len(undefined) / count * np.mean(is_real or [0])
+        if share > NEGLIGIBLE:
+            parents = [parent for parent in density.names if parent in density.blueprint.parents[name]]
+            raise ModelError(_undefined(name, share) + f" They depend on {', '.join(map(repr, parents))}.")
+
+
+def _undefined(name: str, share: float) -> str:
+    return (
+        f"On {share:.1%} of the prior, {name!r} has invalid parameters, such as a negative scale, so there is no model. "
+        "Give them priors with the right support, such as HalfNormal for a scale."
+    )
