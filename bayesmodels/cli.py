@@ -1,0 +1,268 @@
+"""The ``bayesmodels`` command. Libraries are imported inside each command, so that help is instant."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import inspect
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from bayesmodels.comparisons.study import Study
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, writable=True, path_type=Path)
+
+
+class Commands(click.Group):
+    """Loads ``dcm`` only when it is called, and turns bad input into one message."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted([*self.commands, "dcm"])
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name == "dcm":
+            return importlib.import_module("bayesmodels.dcm.command").dcm
+        return self.commands.get(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        summaries = {name: command.get_short_help_str(70) for name, command in self.commands.items()}
+        summaries["dcm"] = "Fit a group's dynamic causal models, and test effects on them."
+        with formatter.section("Commands"):
+            formatter.write_dl(sorted(summaries.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on it
+        except (ValueError, OSError, ImportError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="bayesmodels")
+def main() -> None:
+    """Posteriors, model evidence and group model selection for PyMC models."""
+
+
+def _families(
+    ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, list[str]] | None:
+    families: dict[str, list[str]] = {}
+    for text in texts:
+        name, _, models = text.partition("=")
+        if not models:
+            raise click.BadParameter(f"write it as NAME=MODEL,MODEL, not {text!r}.")
+        families.setdefault(name.strip(), []).extend(model.strip() for model in models.split(","))
+    return families or None
+
+
+def group_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that ``study`` and ``bms`` share."""
+    positive = click.FloatRange(0, 1e6, min_open=True, max_open=True)
+    options = [
+        click.option(
+            "--out",
+            type=FOLDER,
+            help="Folder for the results; earlier ones are kept.  [default: named after the table]",
+        ),
+        click.option(
+            "--method",
+            type=click.Choice(["auto", "nuts", "exact", "vb"]),
+            default="auto",
+            help="Of the group selection. auto is the true posterior: exact if quick, else nuts.",
+        ),
+        click.option(
+            "--prior",
+            type=positive,
+            default=1.0,
+            show_default=True,
+            help="Dirichlet count of each model, or family.",
+        ),
+        click.option(
+            "--family",
+            "families",
+            multiple=True,
+            callback=_families,
+            metavar="NAME=MODEL,MODEL",
+            help="Repeat it for each family.",
+        ),
+        click.option(
+            "--model",
+            "chosen",
+            multiple=True,
+            metavar="NAME",
+            help="Use only this model. Repeat it for each.",
+        ),
+        click.option("--sheet", help="The worksheet or MATLAB variable."),
+        click.option("--drop-failed", is_flag=True, help="Leave out subjects for whom a fit failed."),
+        click.option("--seed", type=click.IntRange(0), default=0, show_default=True),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@main.command()
+@click.argument("models", type=FILE)
+@click.argument("data", type=FILE)
+@click.option("--by", default="subject", show_default=True, help="The column that names the subject.")
+@click.option("--evidence", "route", default="auto", metavar="METHOD", help="How to estimate each evidence.")
+@click.option("--cores", type=click.IntRange(1), help="Processes to use.  [default: all cores]")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler.")
+@click.option("--text", multiple=True, metavar="COLUMN", help="Keep this column as text.")
+@click.option("--allow-missing", is_flag=True, help="The model functions deal with missing values.")
+@click.option("--allow-different-data", is_flag=True, help="Compare models whose observed values differ.")
+@group_options
+def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) -> None:
+    """Fit every subject under every model, then compare the models.
+
+    MODELS is a Python file of functions that take one subject's rows and return a pm.Model. It may
+    list them in a dict named MODELS. DATA is a CSV, TSV, Excel or MATLAB table with a row per trial.
+
+    Each fit is saved as it ends. Run the command again to resume, or after adding subjects or models.
+    """
+    import pandas as pd
+
+    import bayesmodels as bm
+    from bayesmodels.comparisons.evidences import describe_failures, membership
+    from bayesmodels.comparisons.group_report import study_sections
+    from bayesmodels.comparisons.report import Section, write_report
+
+    warnings.simplefilter("ignore", bm.TrustWarning)  # results print their own
+    out = out or Path(f"{data.stem}-study")
+    trials = bm.read_trials(data, options["by"], text=options["text"], sheet=options["sheet"])
+    functions = _load_models(models, chosen)
+    if options["families"]:
+        membership(options["families"], pd.Index(functions))  # a slip should not wait for the fits
+    result = bm.study(
+        functions,
+        trials,
+        options["by"],
+        method=options["route"],
+        cores=options["cores"],
+        scheduler=options["scheduler"],
+        checkpoint=out / "fits.jsonl",
+        same_data=not options["allow_different_data"],
+        allow_missing=options["allow_missing"],
+        random_seed=options["seed"],
+    )
+    click.echo(f"{result}\n")
+    blocked = len(result.failures) and not options["drop_failed"]
+    if not blocked and len(functions) > 1:
+        return _compare(result, result, out, options)
+    sections = [Section(title="Log evidences", tables={"log_z": result.log_z}), *study_sections(result)]
+    page = write_report(out, "Study", sections, warnings=result.warnings, results={"study": result})
+    click.echo(f"Wrote {page}")
+    if blocked:
+        raise click.ClickException(
+            f"There is no group result, because of {describe_failures(result.failures)}. "
+            "The other fits are saved. Mend that and run this again, or leave those subjects out with "
+            "--drop-failed."
+        )
+
+
+@main.command()
+@click.argument("table", type=FILE)
+@click.option(
+    "--subject", metavar="COLUMN", help="The column that names the subject, if its name does not show it."
+)
+@group_options
+def bms(table: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) -> None:
+    """Compare models in a group, from a table of log evidences.
+
+    TABLE is a CSV, TSV, Excel or MATLAB file, wide (a row per subject, a column per model) or long
+    (columns subject, model, log_evidence and optionally mcse), or a saved study (.nc).
+    """
+    import bayesmodels as bm
+    from bayesmodels.comparisons.evidences import as_evidences
+
+    warnings.simplefilter("ignore", bm.TrustWarning)  # results print their own
+    out = out or Path(f"{table.stem}-bms")
+    if table.suffix.lower() != ".nc":
+        evidences = as_evidences(table, subject=options["subject"], models=chosen, sheet=options["sheet"])
+        return _compare(evidences, None, out, options)
+    saved = bm.load(table)
+    if not isinstance(saved, bm.Study):
+        raise ValueError(f"{table} holds a {type(saved).__name__}, not a study.")
+    if chosen:
+        raise click.UsageError(
+            "--model cannot be used with a saved study. Use it with the study's evidences.csv."
+        )
+    _compare(saved, saved, out, options)
+
+
+@main.command()
+@click.option(
+    "--out", type=FOLDER, default="bayesmodels-demo", show_default=True, help="Folder for the figures."
+)
+def demo(out: Path) -> None:
+    """Compare posteriors of one model, then run a simulated study."""
+    importlib.import_module("bayesmodels.demo").run(out)
+
+
+def _compare(evidences: Any, fitted: Study | None, out: Path, options: dict[str, Any]) -> None:
+    """Select among the models, print the result and write the report."""
+    import bayesmodels as bm
+    from bayesmodels.comparisons.group_report import closing_sections, group_sections, study_sections
+    from bayesmodels.comparisons.report import write_report
+
+    if fitted is not None and options["drop_failed"]:
+        evidences = fitted.without_failures()
+    families = options["families"]
+    group = bm.group_bms(
+        evidences, options["method"], prior=options["prior"], families=families, random_seed=options["seed"]
+    )
+    click.echo(group)
+    one_fits_all = group.log_z.sum().max() > -float("inf")
+    fixed = bm.fixed_effects(evidences, families=families) if one_fits_all else None
+    sections = group_sections(group, fixed) + (study_sections(fitted) if fitted else [])
+    page = write_report(
+        out,
+        "Bayesian model selection",
+        sections + closing_sections(group, fitted),
+        warnings=group.warnings,
+        results={"group": group} | ({"study": fitted} if fitted else {}),
+    )
+    click.echo(f"Wrote {page}")
+
+
+def _load_models(path: Path, chosen: tuple[str, ...]) -> dict[Any, Any]:
+    """The file's ``MODELS``, or else its public functions of one argument."""
+    from bayesmodels.comparisons.trials import named
+
+    spec = importlib.util.spec_from_file_location("user_models", path.resolve())
+    if spec is None or spec.loader is None:
+        raise ValueError(f"{path} is not a Python file. The order is: bayesmodels study MODELS.py DATA.csv")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.resolve().parent))  # so that it can import the files beside it
+    try:
+        exec(compile(path.read_bytes(), path.resolve(), "exec"), vars(module))  # never from a stale .pyc
+        models = named(module.MODELS) if hasattr(module, "MODELS") else _functions(module)
+    except Exception as error:
+        raise ValueError(f"Cannot load {path}: {type(error).__name__}: {error}") from error
+    if not models:
+        raise ValueError(f"{path} defines no model: no dict MODELS, and no function of one argument.")
+    for name in set(chosen) - set(models):
+        raise ValueError(f"{path} has no model {name!r}. It has: {', '.join(map(str, models))}.")
+    return {name: models[name] for name in chosen or models}
+
+
+def _functions(module: Any) -> dict[Any, Any]:
+    def is_model(name: str, value: Any) -> bool:
+        if name.startswith("_") or not inspect.isfunction(value) or value.__module__ != module.__name__:
+            return False
+        return sum(each.default is each.empty for each in inspect.signature(value).parameters.values()) == 1
+
+    return {name: value for name, value in vars(module).items() if is_model(name, value)}
+
+
+if __name__ == "__main__":
+    main()

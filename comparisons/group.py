@@ -1,0 +1,302 @@
+"""Random-effects Bayesian model selection: how common is each model in the population?
+
+Frequencies ``r ~ Dirichlet(prior)``; each subject uses one model, drawn from ``r``, and the
+likelihood of that choice is the subject's evidence for it (Stephan et al., 2009). The omnibus risk
+is the probability that all frequencies are equal instead (Rigoux et al., 2014).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, softmax
+
+from bayesmodels.comparisons import group_exact
+from bayesmodels.comparisons.dirichlet import DirichletMixture, GroupSolution
+from bayesmodels.comparisons.evidences import Evidences, Families, as_evidences, membership
+from bayesmodels.comparisons.group_errors import inherited_errors
+from bayesmodels.comparisons.group_vb import variational
+from bayesmodels.samplers.errors import warn
+from bayesmodels.samplers.results import Array, Evidence, Kind, Seed, with_warnings
+
+if TYPE_CHECKING:
+    import pymc as pm
+    from matplotlib.figure import Figure
+
+KINDS: dict[str, Kind] = {"nuts": "estimate", "exact": "exact", "vb": "lower bound"}
+QUICK_EXACT = 0.05  # of the exact method's limit: about a second
+NOISY = 0.05  # a standard error of a probability that could change a conclusion
+
+type Prior = float | Sequence[float] | Mapping[Any, float] | pd.Series
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class GroupSelection:
+    """The result of :func:`group_bms`, by any of its methods.
+
+    Attributes
+    ----------
+    table
+        A row per model: the expected ``frequency`` with its 95% interval (``lower``, ``upper``),
+        the probability of being the most frequent (``exceedance``), the same allowing for the
+        omnibus risk (``protected_exceedance``), and Monte Carlo errors, the subjects' included.
+        With ``method="vb"``, ``alpha`` holds the posterior Dirichlet's counts.
+    families, family_omnibus_risk
+        The same for families, if any were given.
+    attributions
+        The probability that each subject uses each model.
+    omnibus_risk
+        The probability that the models are all equally frequent (with families: at their prior shares).
+    evidence
+        The evidence of the group model, for all subjects' data.
+    prior
+        Each model's count in the Dirichlet prior.
+    """
+
+    method: str
+    table: pd.DataFrame
+    omnibus_risk: float
+    omnibus_risk_mcse: float
+    attributions: pd.DataFrame
+    evidence: Evidence
+    prior: pd.Series
+    log_z: pd.DataFrame
+    posterior: DirichletMixture
+    families: pd.DataFrame | None = None
+    family_omnibus_risk: float | None = None
+    membership: pd.DataFrame | None = None
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def model(self) -> pm.Model:
+        """The hierarchical model in PyMC, with the subjects' assignments summed out."""
+        from bayesmodels.comparisons.group_nuts import group_model
+
+        return group_model(self.log_z, self.prior.to_numpy())
+
+    def draws(self, count: int = 4000, random_seed: Seed = None) -> pd.DataFrame:
+        """Independent draws of the frequencies."""
+        return pd.DataFrame(
+            self.posterior.draws(count, np.random.default_rng(random_seed)), columns=self.table.index
+        )
+
+    def pairwise(self) -> pd.DataFrame:
+        """The probability that the row's model is more frequent than the column's."""
+        return pd.DataFrame(self.posterior.pairwise(), self.table.index, self.table.index)
+
+    def diagnose(self, evidences: Any) -> pd.DataFrame:
+        """New subjects' model probabilities, with the group's frequencies as their prior.
+
+        ``evidences`` is a study or table of subjects who were not in the group, or one subject's
+        log evidences by model.
+        """
+        if isinstance(evidences, Mapping | pd.Series):
+            evidences = pd.DataFrame([evidences])
+        new = as_evidences(evidences)
+        if set(new.log_z.columns) != set(self.table.index):
+            raise ValueError(f"The evidences must be of the group's models: {list(self.table.index)}.")
+        warn(self.warnings + new.warnings)
+        log_joint = new.log_z[self.table.index] + np.log(self.table["frequency"])
+        return pd.DataFrame(softmax(log_joint.to_numpy(), axis=1), log_joint.index, log_joint.columns)
+
+    def plot(self) -> Figure:
+        """Log Bayes factors by subject, frequencies, exceedance and attributions, in one figure."""
+        from bayesmodels.comparisons.group_plots import overview
+
+        return overview(self)
+
+    def describe_prior(self) -> str:
+        if self.prior.nunique() == 1:
+            return f"Dirichlet prior with a count of {self.prior.iloc[0]:.3g} for each model"
+        if self.membership is not None and np.ptp(totals := self.prior @ self.membership) < 1e-9:
+            return (
+                f"Dirichlet prior with a count of {totals.iloc[0]:.3g} for each family, shared by its models"
+            )
+        return f"Dirichlet prior with counts {', '.join(f'{count:.3g}' for count in self.prior)}"
+
+    def __repr__(self) -> str:
+        error = f" ± {self.omnibus_risk_mcse:.1g}" if self.omnibus_risk_mcse >= 5e-4 else ""
+        lines = [
+            f"Random-effects model selection ({self.method}), {len(self.log_z)} subjects",
+            self.describe_prior(),
+            printed(self.table),
+            f"Omnibus risk {self.omnibus_risk:.3g}{error}",
+        ]
+        if self.families is not None:
+            lines += ["", printed(self.families), f"Omnibus risk of families {self.family_omnibus_risk:.3g}"]
+        return with_warnings("\n".join(lines), self.warnings)
+
+
+def printed(table: pd.DataFrame) -> str:
+    """A table to three decimals, with errors too small to show left out."""
+    hidden = [name for name in table if str(name).endswith("mcse") and not (table[name] >= 5e-4).any()]
+    shown = table.drop(columns=hidden).rename_axis(columns=None)
+    return shown.to_string(float_format="{:.3f}".format, max_rows=120, index_names=False)
+
+
+def group_bms(
+    evidences: Any,
+    method: str = "nuts",
+    *,
+    prior: Prior = 1.0,
+    families: Families | None = None,
+    mcse: Any = None,
+    draws: int | None = None,
+    random_seed: Seed = None,
+) -> GroupSelection:
+    """Infer how frequent each model is in the population, when subjects may differ.
+
+    Parameters
+    ----------
+    evidences
+        A study, a table of log evidences (subjects by models), or the path of either.
+    method
+        ``"nuts"`` samples the true posterior. ``"exact"`` sums it, where the table is small enough.
+        ``"auto"`` is exact when that is quick, and otherwise samples. ``"vb"`` is SPM's variational
+        scheme, which is overconfident when subjects are not decisive.
+    prior
+        The Dirichlet count of each model (SPM uses 1, VBA one over their number), or one count per
+        model. With families, a single number is each family's count, shared among its models.
+    families
+        ``{family: [model, ...]}``, or the family of each model.
+    mcse
+        Monte Carlo errors of the log evidences. A study brings its own.
+    draws
+        Draws per chain for ``"nuts"``. The default falls from 2,500 as the table grows.
+
+    Examples
+    --------
+    >>> log_z = pd.DataFrame({"a": [0.0] * 4 + [-50] * 2, "b": [-50.0] * 4 + [0] * 2})
+    >>> group_bms(log_z, "exact").table["exceedance"].round(3).tolist()
+    [0.773, 0.227]
+    """
+    result = select(
+        as_evidences(evidences, mcse), method, prior, families, draws, np.random.default_rng(random_seed)
+    )
+    warn(result.warnings)
+    return result
+
+
+def select(
+    data: Evidences,
+    method: str,
+    prior: Prior,
+    families: Families | None,
+    draws: int | None,
+    rng: np.random.Generator,
+) -> GroupSelection:
+    """:func:`group_bms` on checked evidences, raising no warning itself."""
+    subjects, models = data.log_z.axes
+    members = None if families is None else membership(families, models)
+    counts, likelihood = prior_counts(prior, models, members), data.likelihood()
+    if method == "auto":
+        method = "exact" if group_exact.cost(*likelihood.shape) < QUICK_EXACT else "nuts"
+    solution = _solve(method, likelihood, counts, draws, rng)
+
+    # The null hypothesis: every model equally frequent, or every family and each model within it.
+    null = np.full(len(models), 1 / len(models))
+    if members is not None:
+        null = (members / members.sum()).mean(axis=1).to_numpy()
+    log_odds = np.log(likelihood @ null).sum() - solution.log_z
+    risk = float(expit(log_odds))
+    # An error in one log evidence moves a group's evidence by that subject's attribution.
+    shifts = (solution.attributions - likelihood * null / (likelihood @ null)[:, None]) * data.mcse
+    odds_error = np.hypot(solution.log_z_error, np.linalg.norm(shifts))
+    risk_error = float(expit(log_odds + odds_error) - expit(log_odds - odds_error)) / 2
+
+    table = _table(solution, None, data, method, risk).set_axis(models)
+    family_table = family_risk = None
+    if members is not None:
+        merged = solution.posterior.merge(members.to_numpy())
+        even = np.full(members.shape[1], 1 / members.shape[1])
+        # Families may be equally frequent though their models are not. VBA's risk ignores that.
+        odds = merged.weights @ merged.density_ratios(even)
+        family_risk = risk if method == "vb" else float(odds / (1 + odds))
+        family_table = _table(solution, members.to_numpy(), data, method, family_risk).set_axis(
+            members.columns
+        )
+
+    doubts = data.warnings + solution.warnings
+    worst = max(
+        risk_error, *(each["exceedance_mcse"].max() for each in (table, family_table) if each is not None)
+    )
+    if worst > NOISY:
+        doubts += (
+            f"Monte Carlo error leaves the exceedance or omnibus risk uncertain by {worst:.2f}. "
+            "Estimate the subjects' evidences more precisely, or raise `draws`.",
+        )
+    return GroupSelection(
+        method=method,
+        table=table,
+        omnibus_risk=risk,
+        omnibus_risk_mcse=risk_error,
+        attributions=pd.DataFrame(solution.attributions, subjects, models),
+        evidence=Evidence(
+            log_z=float(solution.log_z + data.log_z.to_numpy().max(axis=1).sum()),
+            mcse=float(np.hypot(solution.log_z_error, np.linalg.norm(solution.attributions * data.mcse))),
+            method=method,
+            kind="estimate" if method == "exact" and data.mcse.any() else KINDS[method],
+            warnings=doubts,
+            diagnostics={"sampling_error": solution.log_z_error},
+        ),
+        prior=pd.Series(counts, models, name="prior"),
+        log_z=data.log_z,
+        posterior=solution.posterior,
+        families=family_table,
+        family_omnibus_risk=family_risk,
+        membership=members,
+        diagnostics=solution.diagnostics,
+        warnings=doubts,
+    )
+
+
+def _solve(
+    method: str, likelihood: Array, prior: Array, draws: int | None, rng: np.random.Generator
+) -> GroupSolution:
+    if method == "nuts":
+        from bayesmodels.comparisons.group_nuts import sample  # only this method pays for importing PyMC
+
+        return sample(likelihood, prior, draws, rng)
+    if method not in KINDS:
+        raise ValueError(f"The method must be 'nuts', 'exact', 'vb' or 'auto', not {method!r}.")
+    return group_exact.exact(likelihood, prior) if method == "exact" else variational(likelihood, prior)
+
+
+def prior_counts(prior: Prior, models: pd.Index, members: pd.DataFrame | None) -> Array:
+    if isinstance(prior, Mapping | pd.Series):
+        prior = pd.Series(prior).reindex(models).to_numpy() if len(prior) == len(models) else []
+    counts = np.asarray(prior, float)
+    if counts.shape not in ((), (len(models),)) or not np.all((counts > 0) & (counts < 1e6)):
+        raise ValueError(
+            f"The prior must be one positive count below 1e6, or one for each of {len(models)} models."
+        )
+    if counts.ndim == 0 and members is not None:
+        return counts / (members @ members.sum()).to_numpy(float)
+    return np.broadcast_to(counts, len(models)).copy()
+
+
+def _table(
+    solution: GroupSolution, members: Array | None, data: Evidences, method: str, risk: float
+) -> pd.DataFrame:
+    posterior = solution.posterior if members is None else solution.posterior.merge(members)
+    means, exceedances = posterior.means(), posterior.exceedances()
+    inherited = inherited_errors(solution.posterior, members, data, method)
+    exceedance = posterior.weights @ exceedances
+    columns = {
+        "frequency": posterior.weights @ means,
+        "lower": posterior.quantile(0.025),
+        "upper": posterior.quantile(0.975),
+        "exceedance": exceedance,
+        "protected_exceedance": (1 - risk) * exceedance + risk / len(exceedance),
+        "frequency_mcse": np.hypot(solution.sampling_error(means), inherited[0]),
+        "exceedance_mcse": np.hypot(solution.sampling_error(exceedances), inherited[1]),
+    }
+    if method == "vb":
+        columns["alpha"] = posterior.prior + posterior.counts[0]
+    return pd.DataFrame(np.column_stack(list(columns.values())), columns=list(columns))

@@ -1,0 +1,161 @@
+"""Figures of a group's results. Each function draws on the axes that it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+if TYPE_CHECKING:
+    from bayesmodels.comparisons.group import GroupSelection
+    from bayesmodels.comparisons.recovery import Recovery
+
+BLUE, ORANGE, GREY = "#2b6ca3", "#e08a1e", "#6b7480"
+MOST_LABELS = 30
+MOST_RIVALS = 5
+
+
+def figure_of(draw: Callable[[Axes, Any], None], result: Any, *, pyplot: bool = True) -> Figure:
+    """One panel as a figure. Without ``pyplot`` it is only for saving, and needs no closing."""
+    figure = _figure((7, 4), pyplot)
+    draw(figure.subplots(), result)
+    return figure
+
+
+def overview(group: GroupSelection) -> Figure:
+    figure = _figure((12, 7.5), pyplot=True)
+    panels = figure.subplots(2, 2).ravel()
+    table = group.table if group.families is None else group.families
+    bayes_factors(panels[0], group)
+    attributions(panels[1], group.attributions)
+    frequencies(panels[2], table)
+    exceedance(panels[3], table)
+    return figure
+
+
+def bayes_factors(axes: Axes, result: Any) -> None:
+    """Each subject's log Bayes factors for the model that wins most often, over its nearest rivals."""
+    log_z = result.log_z.dropna()
+    shares = np.exp(log_z.sub(log_z.max(axis=1), axis=0))
+    best, *rivals = shares.div(shares.sum(axis=1), axis=0).sum().nlargest(MOST_RIVALS + 1).index
+    if not rivals:
+        raise ValueError("Bayes factors need at least two models.")
+    factors = log_z[rivals].rsub(log_z[best], axis=0).sort_values(rivals[0])
+    size = float(np.clip(60 / np.sqrt(len(factors)), 1.5, 6))
+    lines = [
+        axes.plot(factors[rival].to_numpy(), marker, markersize=size, zorder=9 - k, rasterized=size < 2)[0]
+        for k, (rival, marker) in enumerate(zip(rivals, "os^Dv", strict=False))
+    ]
+    axes.axhspan(-3, 3, color=GREY, alpha=0.12, linewidth=0)
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    if np.abs(factors.to_numpy()).max() > 60:  # a few huge values would flatten the rest
+        axes.set_yscale("symlog", linthresh=10)
+        axes.yaxis.set_major_formatter("{x:g}")
+    names = [f"over {_literal(rival)}" for rival in rivals]
+    axes.legend(
+        lines,
+        names,
+        frameon=False,
+        fontsize="small",
+        markerscale=6 / size,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+    )
+    axes.set(title=f"Evidence for {_literal(best)}", ylabel="log Bayes factor (grey: less than strong)")
+    _label_subjects(axes, factors.index)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def frequencies(axes: Axes, table: pd.DataFrame) -> None:
+    shown = _leaders(axes, table)
+    axes.barh(np.arange(len(shown)), shown["frequency"], color=BLUE)
+    axes.hlines(np.arange(len(shown)), shown["lower"], shown["upper"], color="black")
+    axes.axvline(1 / len(table), color=GREY, linestyle=":")
+    axes.set(
+        title="Frequency in the population",
+        xlabel="mean and 95% interval (dotted: all equal)",
+        xlim=(0, None),
+    )
+
+
+def exceedance(axes: Axes, table: pd.DataFrame) -> None:
+    shown = _leaders(axes, table)
+    places = np.arange(len(shown))
+    axes.barh(places - 0.2, shown["exceedance"], 0.4, color=BLUE, label="exceedance")
+    axes.barh(places + 0.2, shown["protected_exceedance"], 0.4, color=ORANGE, label="protected")
+    axes.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    axes.set(title="Probability of being the most frequent", xlabel="probability", xlim=(0, 1))
+
+
+def attributions(axes: Axes, table: pd.DataFrame) -> None:
+    values = table.to_numpy()
+    ordered = table.iloc[np.lexsort([-values.max(axis=1), values.argmax(axis=1)])]
+    ordered = ordered.loc[:, ordered.columns.isin(ordered.sum().nlargest(MOST_LABELS).index)]
+    image = axes.imshow(ordered.T, aspect="auto", cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
+    axes.figure.colorbar(image, ax=axes, label="probability")
+    _label_models(axes, ordered.columns, table.shape[1])
+    _label_subjects(axes, ordered.index)
+    axes.set_title("Each subject's model")
+
+
+def recovery(result: Recovery) -> Figure:
+    """The confusion matrix, then each parameter's estimates against its true values."""
+    parameters = list(result.estimates.groupby(["model", "parameter"], sort=False))[:24]
+    rows = -(-len(parameters) // 4)
+    figure = _figure((11, 4 + 2.5 * rows), pyplot=True)
+    top, bottom = figure.subfigures(2, 1, height_ratios=[4, 2.5 * rows + 0.01])
+    axes, confusion = top.subplots(), result.confusion
+    axes.imshow(confusion, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), share in np.ndenumerate(confusion.to_numpy()):
+        axes.text(
+            column, row, f"{share:.2f}", ha="center", va="center", color="white" if share > 0.6 else "black"
+        )
+    axes.set_xticks(range(confusion.shape[1]), map(_literal, confusion.columns), rotation=30, ha="right")
+    axes.set_yticks(range(len(confusion)), map(_literal, confusion.index))
+    axes.set(xlabel="model with the highest evidence", ylabel="model that made the data")
+    for place, ((model, parameter), table) in enumerate(parameters, start=1):
+        axes = bottom.add_subplot(rows, 4, place)
+        axes.plot(table["true"], table["mean"], "o", color=BLUE, markersize=3)
+        axes.axline((table["true"].mean(),) * 2, slope=1, color=GREY, linewidth=0.8)
+        axes.set_title(f"{_literal(model)}\n{_literal(parameter)}", fontsize="medium")
+        axes.set(xlabel="true", ylabel="estimate")
+    return figure
+
+
+def _figure(size: tuple[float, float], pyplot: bool) -> Figure:
+    if not pyplot:
+        return Figure(size, layout="constrained")
+    import matplotlib.pyplot as plt
+
+    return plt.figure(figsize=size, layout="constrained")
+
+
+def _leaders(axes: Axes, table: pd.DataFrame) -> pd.DataFrame:
+    """The rows that fit on the axes, which are labelled with them."""
+    shown = table[table.index.isin(table["frequency"].nlargest(MOST_LABELS).index)]
+    _label_models(axes, shown.index, len(table))
+    axes.set_ylim(len(shown) - 0.4, -0.6)
+    axes.spines[["top", "right"]].set_visible(False)
+    return shown
+
+
+def _label_models(axes: Axes, names: Sequence[Any], total: int) -> None:
+    axes.set_yticks(range(len(names)), map(_literal, names), fontsize=10 if len(names) <= 16 else 7)
+    if len(names) < total:
+        axes.set_ylabel(f"the {len(names)} most frequent of {total}")
+
+
+def _label_subjects(axes: Axes, labels: Sequence[Any]) -> None:
+    if len(labels) <= MOST_LABELS:
+        axes.set_xticks(range(len(labels)), map(_literal, labels), rotation=90, fontsize=8)
+    axes.set_xlabel("subject" if len(labels) <= MOST_LABELS else "subjects, sorted")
+
+
+def _literal(label: Any) -> str:
+    """A user's label, short enough to fit and never read as mathematics."""
+    text = str(label)
+    return (text if len(text) <= 32 else f"{text[:18]}…{text[-13:]}").replace("$", r"\$")

@@ -1,0 +1,298 @@
+"""``study``: fit every subject under every model."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.comparisons.checkpoint import Checkpoint
+from bayesmodels.comparisons.evidences import describe_failures, summarise_doubts
+from bayesmodels.comparisons.subject_fit import Builder, Plan, SubjectFit, Task, build
+from bayesmodels.comparisons.tables import listed
+from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
+from bayesmodels.comparisons.workers import progress, run
+from bayesmodels.samplers.errors import ModelError, warn
+from bayesmodels.samplers.results import Seed, with_warnings
+
+if TYPE_CHECKING:
+    import pymc as pm
+    from matplotlib.figure import Figure
+
+type Pair = tuple[Hashable, Hashable]  # a subject and a model
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Study:
+    """The result of :func:`study`.
+
+    Attributes
+    ----------
+    log_z, mcse
+        Log evidences and their Monte Carlo errors, subjects by models. NaN where a fit failed.
+    fits
+        ``fits[model][subject]``: its evidence, posterior moments and a few hundred draws.
+    failures
+        The subject, model and cause of each failed fit.
+    subjects
+        The columns of the trials that have one value for each subject.
+    reused
+        How many fits came from the checkpoint.
+    """
+
+    log_z: pd.DataFrame
+    mcse: pd.DataFrame
+    fits: dict[Hashable, dict[Hashable, SubjectFit]]
+    failures: pd.DataFrame
+    subjects: pd.DataFrame
+    method: str
+    reused: int
+    seconds: float
+    notes: tuple[str, ...] = ()
+    """Doubts about the study as a whole."""
+    functions: Mapping[Hashable, Builder] | None = field(
+        default=None, compare=False, metadata={"saved": False}
+    )
+    data: Mapping[Hashable, Any] | None = field(default=None, compare=False, metadata={"saved": False})
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        """Every doubt about the study or any of its fits."""
+        doubts = summarise_doubts(
+            (subject, model, " ".join(fit.evidence.warnings))
+            for subject, model, fit in self._each_fit()
+            if fit.evidence.warnings
+        )
+        failed = f"{len(self.failures)} of {self.log_z.size} fits failed: {describe_failures(self.failures)}."
+        return (*([failed] if len(self.failures) else []), *self.notes, *doubts)
+
+    def evidences(self) -> pd.DataFrame:
+        """A row per fit: its log evidence and error, how it was found, and any doubts."""
+        rows = [
+            (subject, model, it.log_z, it.mcse, it.method, it.kind, " ".join(it.warnings))
+            for subject, model, fit in self._each_fit()
+            for it in [fit.evidence]
+        ]
+        return pd.DataFrame(rows, columns=["subject", "model", "log_z", "mcse", "method", "kind", "warnings"])
+
+    def estimates(self, model: Hashable | None = None) -> pd.DataFrame:
+        """A row per subject, model and parameter: the posterior mean and SD, and the subject's columns."""
+        if model is not None and model not in self.fits:
+            raise ValueError(f"The study has no model {model!r}. It has: {listed(self.fits, 20)}.")
+        rows = [
+            (subject, name, *estimate)
+            for subject, name, fit in self._each_fit()
+            if model in (None, name)
+            for estimate in zip(fit.parameters, fit.mean, fit.sd, strict=True)
+        ]
+        warn(self.warnings)
+        table = pd.DataFrame(rows, columns=["subject", "model", "parameter", "mean", "sd"])
+        return table.join(self.subjects, on="subject", rsuffix="_of_subject")
+
+    def model(self, name: Hashable, subject: Hashable) -> pm.Model:
+        """Build one subject's model again, to look at it more closely with :func:`fit`."""
+        if self.functions is None or self.data is None:
+            raise ValueError(
+                "A study loaded from a file has no model functions. Run bm.study again: with its "
+                "checkpoint, nothing is refitted."
+            )
+        return build(self.functions[name], self.data[subject])
+
+    def without_failures(self) -> Study:
+        """The study without the subjects for whom a fit failed. Results built on it say who was left out."""
+        failed = self.log_z.isna().any(axis=1)
+        if not failed.any():
+            return self
+        if failed.all():
+            raise ValueError(f"Every subject has a failed fit: {describe_failures(self.failures)}.")
+        kept = self.log_z.index[~failed]
+        return replace(
+            self,
+            log_z=self.log_z[~failed],
+            mcse=self.mcse[~failed],
+            subjects=self.subjects[~failed],
+            fits={model: {subject: fits[subject] for subject in kept} for model, fits in self.fits.items()},
+            failures=self.failures.iloc[:0],
+            notes=(
+                *self.notes,
+                f"Left out because a fit failed: subject {listed(failed.index[failed], 50)}.",
+            ),
+        )
+
+    def plot(self) -> Figure:
+        """Log Bayes factors by subject."""
+        from bayesmodels.comparisons.group_plots import bayes_factors, figure_of
+
+        return figure_of(bayes_factors, self)
+
+    def _each_fit(self) -> Iterator[tuple[Hashable, Hashable, SubjectFit]]:
+        for subject in self.log_z.index:
+            yield from (
+                (subject, model, fits[subject]) for model, fits in self.fits.items() if subject in fits
+            )
+
+    def __repr__(self) -> str:
+        subjects, models = self.log_z.shape
+        reused = f", {self.reused} fits reused" if self.reused else ""
+        lines = [
+            f"Study of {subjects} subjects and {models} models ({self.seconds:.1f} s{reused})",
+            self.log_z.rename_axis(columns=None).to_string(float_format="{:.3f}".format, max_rows=10),
+            f"Log evidences, with Monte Carlo errors up to {self.mcse.max().max():.2g}",
+        ]
+        return with_warnings("\n".join(lines), self.warnings)
+
+
+def study(
+    models: Mapping[Any, Builder] | Sequence[Builder],
+    trials: Any,
+    by: str = "subject",
+    *,
+    method: str = "auto",
+    cores: int | None = None,
+    scheduler: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    same_data: bool = True,
+    allow_missing: bool = False,
+    progressbar: bool = True,
+    random_seed: Seed = None,
+    **options: Any,
+) -> Study:
+    """Estimate every subject's evidence and posterior under every model.
+
+    Parameters
+    ----------
+    models
+        Functions by name. Each takes one subject's rows and returns a ``pm.Model``.
+    trials
+        A table with a row per trial, or its path, or a dict from each subject to data of any kind.
+    by
+        The column that names the subject.
+    method, **options
+        As for :func:`evidence`, or any method of :func:`fit` that gives an evidence.
+    cores
+        How many processes to use: all cores by default. With 1, the fits run in this process.
+    scheduler
+        A Dask client, cluster or scheduler address to run on instead.
+    checkpoint
+        A file in which each fit is saved as it ends. Running again then fits only what is new or changed.
+    same_data
+        Refuse models that explain different observations, whose evidences cannot be compared.
+    allow_missing
+        Say that the model functions deal with missing values. Otherwise a fit that meets one is doubted.
+    random_seed
+        A fit's numbers depend on this and on the names of its subject and model, and on nothing else.
+
+    Returns
+    -------
+    Study
+        A fit that fails is listed in ``failures``, and the others go on.
+    """
+    started = time.perf_counter()
+    functions, data = named(models), by_subject(trials, by)
+    if cores is not None and not (isinstance(cores, int | np.integer) and cores > 0):
+        raise ValueError(f"cores must be a positive whole number, not {cores!r}.")
+    check_builds(functions, data)
+    gaps = data.gaps(functions) if isinstance(data, Trials) and not allow_missing else {}
+    seed = int(random_seed.integers(2**63)) if isinstance(random_seed, np.random.Generator) else random_seed
+    entropy = int(np.random.default_rng(seed).integers(2**63))
+    plan = Plan(models=functions, method=method, options=options, seed=seed, entropy=entropy)
+
+    fits: dict[Pair, SubjectFit] = {}
+    errors: dict[Pair, str] = {}
+    observed: dict[Hashable, tuple[Hashable, str]] = {}
+    reused, total = 0, len(data) * len(functions)
+    with ExitStack() as stack:
+        saved = None if checkpoint is None else stack.enter_context(closing(Checkpoint(checkpoint)))
+        outcomes = stack.enter_context(
+            closing(run(plan, _tasks(data, functions, saved), total, cores, scheduler))
+        )
+        advance = stack.enter_context(progress("Fitting", total, progressbar))
+        for task, outcome in outcomes:
+            pair, fit = (task.subject, task.model), outcome.fit
+            if saved and fit:
+                saved.write(*pair, outcome.key, fit)
+            elif saved and outcome.key:
+                fit, reused = saved.read(*pair, outcome.key), reused + 1
+            if fit is None:
+                errors[pair] = f"{gaps[pair]}; {outcome.error}" if pair in gaps else outcome.error
+            else:
+                fits[pair] = _doubted(fit, gaps[pair]) if pair in gaps else fit
+                if same_data and fit.evidence.data:
+                    _require_same_data(pair, fit.evidence.data, observed)
+            advance()
+
+    result = _assemble(plan, data, fits, errors, reused, time.perf_counter() - started)
+    warn(result.warnings)
+    return result
+
+
+def _tasks(
+    data: Mapping[Hashable, Any], models: Iterable[Hashable], saved: Checkpoint | None
+) -> Iterator[Task]:
+    for subject, rows in data.items():
+        yield from (
+            Task(subject, model, rows, saved.keys(subject, model) if saved else ()) for model in models
+        )
+
+
+def _doubted(fit: SubjectFit, gap: str) -> SubjectFit:
+    doubt = f"In the trials, {gap}. If the model function deals with that, pass allow_missing=True."
+    return replace(fit, evidence=replace(fit.evidence, warnings=(*fit.evidence.warnings, doubt)))
+
+
+def _require_same_data(pair: Pair, digest: str, observed: dict[Hashable, tuple[Hashable, str]]) -> None:
+    subject, model = pair
+    other, expected = observed.setdefault(subject, (model, digest))
+    if digest != expected:
+        raise ModelError(
+            f"Models {other!r} and {model!r} explain different data for subject {subject} "
+            f"({expected}; against {digest}), so their evidences cannot be compared. Give both the same "
+            "observed values, or pass same_data=False if they differ only in coding."
+        )
+
+
+def _assemble(
+    plan: Plan,
+    data: Mapping[Hashable, Any],
+    fits: dict[Pair, SubjectFit],
+    errors: dict[Pair, str],
+    reused: int,
+    seconds: float,
+) -> Study:
+    subjects = pd.Index(list(data), name="subject", tupleize_cols=False)
+    models = pd.Index(list(plan.models), name="model", tupleize_cols=False)
+    pairs = list(product(data, plan.models))
+    failures = pd.DataFrame(
+        [(*pair, errors[pair]) for pair in pairs if pair in errors], columns=["subject", "model", "error"]
+    )
+    if not fits:
+        raise ModelError(f"Every fit failed: {describe_failures(failures.iloc[:1])}.")
+
+    def table(name: str) -> pd.DataFrame:
+        values = [getattr(fits[pair].evidence, name) if pair in fits else np.nan for pair in pairs]
+        return pd.DataFrame(np.reshape(values, (len(subjects), -1)), subjects, models, dtype=float)
+
+    return Study(
+        log_z=table("log_z"),
+        mcse=table("mcse"),
+        fits={
+            model: {who: fits[who, model] for who in data if (who, model) in fits} for model in plan.models
+        },
+        failures=failures,
+        subjects=data.constants().set_axis(subjects)
+        if isinstance(data, Trials)
+        else pd.DataFrame(index=subjects),
+        method=plan.method,
+        reused=reused,
+        seconds=seconds,
+        functions=plan.models,
+        data=data,
+    )

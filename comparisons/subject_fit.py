@@ -1,0 +1,217 @@
+"""One subject under one model: the unit of work of a study, and what is kept of it."""
+
+from __future__ import annotations
+
+import copy
+import threading
+import traceback
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.metadata import version
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from cachetools import LRUCache
+
+from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.results import Array, Evidence, Gaussian, Solution
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from bayesmodels.samplers.density import Density
+
+type Builder = Callable[[Any], pm.Model]
+
+KEPT_DRAWS = 200
+LARGEST_DERIVED = 16  # a Deterministic with more elements is taken for a per-trial quantity
+LARGEST_COVARIANCE = 500
+
+_PRIORS: LRUCache[Any, Gaussian | None] = LRUCache(128)
+_ONE_AT_A_TIME = threading.Lock()  # PyTensor's graphs and our caches are not made for threads
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubjectFit:
+    """What a study keeps of one fit.
+
+    Attributes
+    ----------
+    parameters, mean, sd, draws
+        A label, posterior mean and SD for each scalar on its own scale, and a few hundred draws (rows).
+        They cover the free variables and any small Deterministics.
+    gaussian
+        The posterior's mean and covariance on the unconstrained scale.
+    prior
+        The part of the prior that is normal on that scale, if any.
+    """
+
+    evidence: Evidence
+    parameters: tuple[str, ...]
+    mean: Array
+    sd: Array
+    draws: Array
+    gaussian: Gaussian | None = None
+    prior: Gaussian | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What all the fits of a study share."""
+
+    models: Mapping[Hashable, Builder]
+    method: str
+    options: dict[str, Any]
+    seed: int | None
+    entropy: int
+    """The seed, or a fresh one where the user gave none."""
+
+
+@dataclass(frozen=True)
+class Task:
+    subject: Hashable
+    model: Hashable
+    data: Any
+    saved: tuple[str, ...] = ()
+    """The keys of the fits that a checkpoint holds for this subject and model."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A new fit, or the key of a saved one that still holds, or the reason that there is neither."""
+
+    key: str = ""
+    fit: SubjectFit | None = None
+    error: str = ""
+
+
+def fit_subject(plan: Plan, task: Task) -> Outcome:
+    """Build the subject's model and estimate its evidence, unless that very fit has been saved."""
+    from bayesmodels.samplers.density import Density
+    from bayesmodels.samplers.evidence import estimate
+    from bayesmodels.samplers.fit import one_thread
+    from bayesmodels.samplers.structure import digest, structure_of
+
+    options = dict(plan.options)
+    try:
+        with _ONE_AT_A_TIME, one_thread():
+            model = build(plan.models[task.model], task.data)
+            density = Density(model, options.pop("potentials", None))
+            derived = [variable for variable in model.deterministics if _is_small(variable, model)]
+            names = [str(task.subject), str(task.model)]
+            parts = [_version(), density.fingerprint, plan.method, plan.seed, *names, *_flat(plan.options)]
+            parts += [*_flat(model.named_vars_to_dims), *_flat(model.coords)]
+            if derived:
+                structure = structure_of(model.free_RVs, derived)
+                parts += [[variable.name for variable in derived], structure.digest, *structure.numbers]
+            key = digest(parts)
+            if key in task.saved:
+                return Outcome(key)
+            rng = np.random.default_rng([plan.entropy, int(digest(names), 16)])
+            solution = estimate(density, rng, plan.method, **{"quick": True} | options)
+            return Outcome(key, _summarise(solution, density, derived, rng))
+    except Exception as error:  # whatever the user's function does, the other fits go on
+        return Outcome(error=describe_error(error, plan.models[task.model]))
+
+
+def build(function: Builder, data: Any) -> pm.Model:
+    """Call a model function on a copy of the data, so that it cannot change what the others see."""
+    import pymc as pm
+
+    model = function(copy.copy(data))
+    if not isinstance(model, pm.model.core.BaseModel):
+        raise TypeError(f"the function returned {type(model).__name__}, not a pm.Model")
+    return model
+
+
+def describe_error(error: BaseException, function: Builder) -> str:
+    """The error on one line, with the line of the user's file that it came through."""
+    source = getattr(getattr(function, "__code__", None), "co_filename", None)
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == source]
+    place = f" [{Path(source).name}, line {lines[-1]}]" if source and lines else ""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}{place}"
+
+
+def flatten(values: Mapping[str, Array], model: pm.Model) -> tuple[tuple[str, ...], Array]:
+    """A label such as ``effect[north]`` and a column for each scalar in some named draws."""
+    labels = []
+    for name, draws in values.items():
+        dims = model.named_vars_to_dims.get(name) or [None] * (draws.ndim - 1)
+        axes = [model.coords.get(dim) or range(size) for dim, size in zip(dims, draws.shape[1:], strict=True)]
+        labels += [f"{name}[{', '.join(map(str, index))}]" if index else name for index in product(*axes)]
+    return tuple(labels), np.hstack([draws.reshape(len(draws), -1) for draws in values.values()], dtype=float)
+
+
+def _summarise(
+    solution: Solution, density: Density, derived: list[Any], rng: np.random.Generator
+) -> SubjectFit:
+    evidence = solution.evidence
+    if evidence is None or not evidence.log_z < np.inf:
+        raise ValueError("the method gave no evidence")
+    doubts = tuple(dict.fromkeys(evidence.warnings + solution.warnings))
+    evidence = replace(evidence, warnings=doubts, data=density.data_digest)
+    if solution.points is not None and density.size:
+        points = solution.points.reshape(-1, density.size)
+    elif solution.values:
+        points = density.unconstrain(
+            {name: x.reshape(-1, *x.shape[2:]) for name, x in solution.values.items()}
+        )
+    else:
+        nothing = np.empty((KEPT_DRAWS, 0))
+        return SubjectFit(evidence=evidence, parameters=(), mean=nothing[0], sd=nothing[0], draws=nothing)
+
+    values = density.constrain(points)
+    if derived:
+        values |= dict(zip([each.name for each in derived], density.evaluate(derived, points), strict=True))
+    parameters, draws = flatten(values, density.model)
+    gaussian = solution.gaussian
+    if gaussian is None and density.size <= LARGEST_COVARIANCE:
+        covariance = np.atleast_2d(np.cov(points.T))
+        gaussian = Gaussian(mean=points.mean(axis=0), covariance=covariance, labels=density.labels)
+    columns = np.ascontiguousarray(draws.T)
+    return SubjectFit(
+        evidence=evidence,
+        parameters=parameters,
+        mean=columns.mean(axis=1),
+        sd=columns.std(axis=1),
+        draws=draws[rng.choice(len(draws), KEPT_DRAWS, replace=len(draws) < KEPT_DRAWS)],
+        gaussian=gaussian,
+        prior=solution.prior or (_normal_prior(density) if gaussian else None),
+    )
+
+
+def _normal_prior(density: Density) -> Gaussian | None:
+    """Most subjects share a prior, and a prior is known by its values at a few arbitrary points."""
+    from bayesmodels.samplers.gaussian_prior import gaussian_prior
+
+    probes = np.sin(np.arange(1, 2 * density.size + 1)).reshape(2, -1)
+    heights = density.only(density.prior).log_joint(probes)
+    key = (density.labels, *heights)
+    if key not in _PRIORS or not np.isfinite(heights).all():
+        try:
+            names, prior, _ = gaussian_prior(density)
+        except (ModelError, NotImplementedError):  # it has none, or no gradient to find it by
+            return None
+        _PRIORS[key] = prior if names and len(density.prior) == len(density.names) else None
+    return _PRIORS[key]
+
+
+def _is_small(variable: Any, model: pm.Model) -> bool:
+    dims = model.named_vars_to_dims.get(variable.name) or [None] * variable.ndim
+    shape = [
+        size or len(model.coords.get(dim) or ()) for size, dim in zip(variable.type.shape, dims, strict=True)
+    ]
+    return 0 < prod(shape) <= LARGEST_DERIVED
+
+
+def _flat(settings: Mapping[str, Any]) -> list[Any]:
+    return [part for name in sorted(settings) for part in (name, settings[name])]
+
+
+@cache
+def _version() -> str:
+    return version("bayesmodels")
