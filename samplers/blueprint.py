@@ -106,9 +106,24 @@ class Blueprint:
         return Function(self.arguments, [self.terms[name] for name in names], self.slots)
 
     def _weighted_gradient(self, names: Names) -> Function:
-        weights = [pt.tensor(dtype="float64", shape=self.terms[name].type.shape) for name in names]
-        total = sum((weight * self.terms[name]).sum() for name, weight in zip(names, weights, strict=True))
+        return self._pullback([self.terms[name] for name in names])
+
+    def _pullback(self, outputs: list[Variable]) -> Function:
+        """The gradient of a weighted sum of outputs. It takes the weights after the values."""
+        weights = [pt.tensor(dtype="float64", shape=output.type.shape) for output in outputs]
+        total = sum((weight * output).sum() for weight, output in zip(weights, outputs, strict=True))
         return Function([*self.arguments, *weights], [total], self.slots, gradient=len(self.continuous))
+
+    def _location_and_log_scale(self, name: str) -> list[Variable]:
+        rv, value = self.free[self.names.index(name)], self.values[self.names.index(name)]
+        location, scale = self.at_values(rv.owner.inputs[-2:])
+        return [pt.broadcast_to(x.astype("float64"), value.shape) for x in (location, pt.log(scale))]
+
+    def _placement(self, name: str) -> Function:
+        return Function(self.arguments, self._location_and_log_scale(name), self.slots)
+
+    def _placement_gradient(self, name: str) -> Function:
+        return self._pullback(self._location_and_log_scale(name))
 
     def _constrain(self) -> Function:
         return Function(self.arguments, self.at_values(self.free), self.slots)

@@ -34,8 +34,8 @@ class Basis:
     def __call__(self, parents: Array) -> tuple[Array, Pullback]:
         """Features by points, from parents by points, and the chain rule back."""
         offsets = (parents[:, None] - self.knots[..., None]) / self.widths[..., None]
-        hinges = np.sqrt(1 + offsets**2)
-        steps, (first, second) = offsets / hinges, self.pairs.T
+        hinges = np.abs(offsets) + np.log1p(np.exp(-2 * np.abs(offsets)))  # log 2 cosh, whose slope is tanh
+        steps, (first, second) = np.tanh(offsets), self.pairs.T
         singles = np.concatenate([parents[:, None], hinges], axis=1)
         crosses = parents[first, None] * steps[second, 1:-1]
         count = parents.shape[1]
@@ -44,7 +44,7 @@ class Basis:
             of_singles = weights[1 : 1 + singles.size // count].reshape(singles.shape)
             of_crosses = weights[1 + singles.size // count :].reshape(crosses.shape)
             slopes = of_singles[:, 0] + (of_singles[:, 1:] * steps / self.widths[..., None]).sum(1)
-            bends = (1 - steps[second, 1:-1] ** 2) / (hinges[second, 1:-1] * self.widths[second, 1:-1, None])
+            bends = (1 - steps[second, 1:-1] ** 2) / self.widths[second, 1:-1, None]
             spread = np.arange(len(parents))[:, None]
             slopes += (spread == first) @ (of_crosses * steps[second, 1:-1]).sum(1)
             return slopes + (spread == second) @ (parents[first] * (of_crosses * bends).sum(1))
@@ -135,6 +135,8 @@ def _gains(residual: Array, slope: Array, scores: list[Array], is_global: Array)
         linear, curved = ((signal.T @ score / count) ** 2 for score in scores)
         if not is_scale:  # a straight line is the linear layer's job, unless it may bend with another parent
             linear *= np.outer(~is_global, is_global)
+        else:  # the squares of two linearly correlated coordinates are correlated too
+            curved = np.maximum(curved - 2 * signal.var(0)[:, None] * (scores[0].T @ scores[0] / count) ** 4, 0)
         explained = linear + curved
         gains += np.where(count * explained > SIGNIFICANT * signal.var(0)[:, None] + 0.1, explained, 0)
     np.fill_diagonal(gains, 0)

@@ -85,7 +85,7 @@ class Density:
         """Both terms, and the gradient of ``log prior + beta * log likelihood``."""
         function = self.function("gradient", self.prior, self.likelihood, jacobian)
         log_prior, log_likelihood, *slopes = function(*self.split(points), np.full(len(points), beta))
-        return _or_nothing(log_prior), _or_nothing(log_likelihood), self._join(slopes, self._order, len(points))
+        return _or_nothing(log_prior), _or_nothing(log_likelihood), self.join(slopes, self._order, len(points))
 
     def factors(self, points: Array, names: Names | None = None) -> dict[str, Array]:
         """Each term's elementwise log density. It is NaN where a distribution's parameters are invalid."""
@@ -96,14 +96,14 @@ class Density:
     def weighted_gradient(self, points: Array, weights: dict[str, Array]) -> Array:
         """The gradient of the sum of ``factors`` times ``weights``."""
         slopes = self.function("weighted_gradient", tuple(weights))(*self.split(points), *weights.values())
-        return self._join(slopes, self._order, len(points))
+        return self.join(slopes, self._order, len(points))
 
     def cost(self, point: Array) -> Cost:
         return self.function("terms", self.prior, self.likelihood).cost(*self.split(point[None]))
 
     def prior_draws(self, count: int, rng: np.random.Generator) -> Array:
         """What PyMC draws from the prior. A draw that a transform cuts off or that underflows is not finite."""
-        return self._join(self.function("prior_draws")(count=count, rng=rng), self.names, count)
+        return self.join(self.function("prior_draws")(count=count, rng=rng), self.names, count)
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
         """Scattered points at which the prior is positive: its draws, or else points near the initial one."""
@@ -150,7 +150,7 @@ class Density:
             return_transformed=True,
         )
         draws = Function([], values, random=True).bind()(rng=np.random.default_rng(0))
-        return self._join(draws, self.names, 1)[0]
+        return self.join(draws, self.names, 1)[0]
 
     def constrain(self, points: Array) -> dict[str, Array]:
         """The free variables by name, on their own scales."""
@@ -158,7 +158,7 @@ class Density:
 
     def unconstrain(self, values: Mapping[str, Array]) -> Array:
         arrays = [np.asarray(values[name]) for name in self.names]
-        return self._join(self.function("unconstrain")(*arrays), self.names, len(arrays[0]))
+        return self.join(self.function("unconstrain")(*arrays), self.names, len(arrays[0]))
 
     def evaluate(self, expressions: Sequence[Variable], points: Array) -> list[Array]:
         """Any expressions in the model's variables, such as its Deterministics."""
@@ -218,7 +218,8 @@ class Density:
             parts += self.terms(self.starts(8, np.random.default_rng(0)))
         return digest(parts)
 
-    def _join(self, arrays: Sequence[Array], names: Sequence[str], count: int) -> Array:
+    def join(self, arrays: Sequence[Array], names: Sequence[str], count: int) -> Array:
+        """The reverse of ``split``. Variables that are left out get zeros."""
         points = np.zeros((count, self.size))
         for name, array in zip(names, arrays, strict=False):
             points[:, self.slices[name]] = array.reshape(count, -1)

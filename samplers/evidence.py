@@ -15,7 +15,7 @@ from bayesmodels.samplers.given_draws import given_draws
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.integrate import integrate
 from bayesmodels.samplers.normalisation import normalise, prior_mass
-from bayesmodels.samplers.results import Evidence, Seed, Solution
+from bayesmodels.samplers.results import Evidence, Seed, Solution, generator
 
 ESTIMATORS = ("auto", "importance", "bridge", "smc")
 CRITERIA = ("bic", "aic")
@@ -83,7 +83,7 @@ def evidence(
     """
     given = {"idata": idata, "tolerance": tolerance, "budget": budget}
     options |= {name: value for name, value in given.items() if value is not None}
-    density, rng = Density(model, potentials), np.random.default_rng(random_seed)
+    density, rng = Density(model, potentials), generator(random_seed)
     with one_thread():
         result = estimate(density, rng, method, progressbar=progressbar, **options).evidence
     assert result is not None

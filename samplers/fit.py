@@ -19,7 +19,7 @@ from xarray import DataTree
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.normalisation import normalise, prior_mass
-from bayesmodels.samplers.results import Array, Findings, Fit, Seed, Solution
+from bayesmodels.samplers.results import Array, Findings, Fit, Seed, Solution, generator
 
 # Each is the function of that name in the file of that name.
 METHODS = (
@@ -64,7 +64,7 @@ def fit(
     -2.3979
     """
     started = time.perf_counter()
-    density, rng = Density(model, potentials), np.random.default_rng(random_seed)
+    density, rng = Density(model, potentials), generator(random_seed)
     refusal = ""
     with one_thread():
         solution = solve(density, rng, method, **options)

@@ -12,7 +12,7 @@ from scipy import special
 
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.results import Array
-from bayesmodels.samplers.weights import REPLICATES, Sobol, pareto_k
+from bayesmodels.samplers.weights import REPLICATES, Sobol, effective_size, pareto_k
 
 
 def standard_normal_log_density(z: Array) -> Array:
@@ -41,4 +41,5 @@ def free_energy(density: Density, mean: Array, root: Array, rng: np.random.Gener
                 found[name] = float(values.mean())
                 found[f"{name}_mcse"] = float(values.mean(1).std(ddof=1) / np.sqrt(REPLICATES))
             if not found["free_energy_mcse"] > 0.005 or accuracy.size >= most:
-                return found | {"pareto_k": pareto_k(parts["free_energy"].ravel())}
+                log_weights = parts["free_energy"].ravel()
+                return found | {"pareto_k": pareto_k(log_weights), "efficiency": effective_size(log_weights) / log_weights.size}

@@ -69,11 +69,13 @@ def _by_bridge(
 ) -> Solution:
     budget = integrand.budget
     origin = _origin(integrand, rng)
-    each = _particles_per_island(integrand)
+    each, is_dear = _particles_per_island(integrand)
+    hasty = is_dear and start != "prior"
     budget.activity = "Exploring from the prior"
     before = budget.spent
-    runs = [temper(origin, ISLANDS, each, rng)]
+    runs = [temper(origin, ISLANDS, each, rng, hasty=hasty)]
     run_cost = budget.spent - before
+    budget.spent = min(budget.spent, budget.seconds / 3)  # however long that took, the estimate gets its share
     refiner = Refiner(integrand, _continue_chains(origin, runs[0], integrand, rng) if given is None else given, rng)
     refiner.reach(max(10 * tolerance, 0.02), reserve=budget.left / 2)
 
@@ -87,7 +89,7 @@ def _by_bridge(
             budget.activity = "Searching for more modes"
             if search and budget.left > 8 * run_cost:
                 each, run_cost = 2 * each, 2 * run_cost
-            runs.append(temper(origin, ISLANDS, each, rng))
+            runs.append(temper(origin, ISLANDS, each, rng, hasty=hasty))
         missed, is_checked = _missed_share(origin, runs[-1], refiner), len(runs) > 1
         if missed:
             known, found = refiner.bridge.draws(), _continue_chains(origin, runs[-1], integrand, rng)
@@ -130,11 +132,12 @@ def _origin(integrand: Integrand, rng: np.random.Generator) -> Target:
     return Warped(integrand, broad_proposal(starts)) if points is None else integrand
 
 
-def _particles_per_island(integrand: Integrand) -> int:
-    """As many as a tenth of the budget buys, but enough to learn the correlations of a few hundred parameters."""
+def _particles_per_island(integrand: Integrand) -> tuple[int, bool]:
+    """As many as a tenth of the budget buys, but enough to learn correlations; and whether that is far more."""
     cost = (3 + 3 * integrand.size**0.5) * 50 * (integrand.work + 40 * integrand.size) * SECONDS_PER_OPERATION
     fewest = max(128, 3.2 * integrand.size if integrand.size <= 300 else 0)
-    return int(np.ceil(np.clip(0.1 * integrand.budget.seconds / cost, fewest, 2048) / 32)) * 32 // ISLANDS
+    affordable = 0.1 * integrand.budget.seconds / cost
+    return int(np.ceil(np.clip(affordable, fewest, 2048) / 32)) * 32 // ISLANDS, 3 * affordable < fewest
 
 
 def _continue_chains(origin: Target, run: Run, integrand: Integrand, rng: np.random.Generator) -> Array:

@@ -4,7 +4,7 @@ It is a mixture over modes, and each component carries a standard normal through
 stays only if it raises the density of draws that were held out from its fit.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from bayesmodels.samplers.free_energy import standard_normal_log_density
 from bayesmodels.samplers.integrand import GRADIENT, Integrand
 from bayesmodels.samplers.layers import Layer, Pullback, fit_linear, fit_margins, fit_scales
 from bayesmodels.samplers.modes import separate
+from bayesmodels.samplers.noncentring import noncentrings
 from bayesmodels.samplers.results import Array
 from bayesmodels.samplers.weights import log_mean_exp
 
@@ -66,13 +67,13 @@ def fit_proposal(x: Array, gradient: Array, integrand: Integrand) -> Proposal:
     """Fit draws of the posterior and the gradients at them. Neighbouring rows should come from one chain."""
     x, gradient = np.asfortranarray(x), np.asfortranarray(np.nan_to_num(gradient, posinf=0, neginf=0))
     integrand.budget.charge(x.size * (3000 + 4 * x.shape[1]))
-    whole = Proposal((_fit_flow(x, gradient, integrand.is_global),), np.ones(1))
+    whole = Proposal((_fit_flow(x, gradient, integrand),), np.ones(1))
     modes = separate(x, gradient)
     if len(modes) == 1:
         return whole
     integrand.budget.charge(x.size * 3000 + len(modes) * 2e7)
     weights = np.array([len(rows) for rows in modes]) ** 0.9  # a light mode may be heavier than it has seemed so far
-    flows = tuple(_fit_flow(x[rows], gradient[rows], integrand.is_global) for rows in modes)
+    flows = tuple(_fit_flow(x[rows], gradient[rows], integrand) for rows in modes)
     mixture = Proposal(flows, weights / weights.sum())
     # Where each coordinate has two humps of its own, one flow is the better description.
     some = x[:: -(-len(x) // 2000)]
@@ -86,9 +87,19 @@ def broad_proposal(x: Array) -> Proposal:
     return Proposal((Flow((scales, fit_margins(scales.inverse(x)[0]))),), np.ones(1))
 
 
-def _fit_flow(x: Array, gradient: Array, is_global: Array) -> Flow:
+def _fit_flow(x: Array, gradient: Array, integrand: Integrand) -> Flow:
     if len(x) < FEWEST_FOR_SHAPE:
         return Flow((fit_linear(x, gradient),))
+    flow = _grow(x, gradient, [], integrand.is_global)
+    if not (noncentred := noncentrings(integrand, x)):
+        return flow
+    other, held_out = _grow(x, gradient, noncentred, integrand.is_global), x[: len(x) // 5]
+    gain = np.clip(other.inverse(held_out)[1] - flow.inverse(held_out)[1], -30, 30).mean()
+    return other if gain > -0.1 else flow  # near a tie, prefer the one that is right beyond the draws
+
+
+def _grow(x: Array, gradient: Array, first: Sequence[Layer], is_global: Array) -> Flow:
+    """Add layers to the ``first`` ones, each fitted to what those before it leave."""
     layers: list[Layer] = []
     fitting, held_out = slice(len(x) // 5, None), slice(len(x) // 5)
 
@@ -112,6 +123,8 @@ def _fit_flow(x: Array, gradient: Array, is_global: Array) -> Flow:
             add(candidates[gains.argmax()])
         return bool(gains.max() > 0.002)
 
+    for layer in first:
+        add(layer)
     add(fit_scales(x, gradient))
     for is_first in (True, False):  # a curved ridge may show only once the straight correlations are gone
         couplings = 0

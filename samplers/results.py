@@ -22,6 +22,13 @@ type Seed = int | np.random.Generator | None
 type Kind = Literal["exact", "estimate", "lower bound", "approximation"]
 
 
+def generator(seed: Seed) -> np.random.Generator:
+    """A stream of our own. Data simulated with the same seed would otherwise reappear among the prior draws."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        return np.random.default_rng(seed)
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(b"bayes")))
+
+
 def with_warnings(text: str, doubts: tuple[str, ...]) -> str:
     """A printed result, followed by its doubts."""
     return "\n".join([text, *(f"Warning: {doubt}" for doubt in doubts)])

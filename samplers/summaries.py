@@ -86,6 +86,6 @@ def describe(fit: Fit) -> str:
         lines.append(f"No evidence: {fit.refusal}")
     if fit.diagnostics:
         lines.append(", ".join(f"{name} {value:.4g}" for name, value in fit.diagnostics.items()))
-    if fit.diagnostics.get("pareto_k", 0) > POOR_PARETO_K:
+    if fit.diagnostics.get("pareto_k", 0) > POOR_PARETO_K and fit.diagnostics.get("efficiency", 0) < 0.5:
         lines.append(f"Pareto k is above {POOR_PARETO_K}: the posterior reaches where this approximation does not.")
     return "\n".join(lines)

@@ -48,8 +48,12 @@ def temper(
     *,
     schedule: tuple[Stage, ...] = (),
     fit_metric: bool = True,
+    hasty: bool = False,
 ) -> Run:
-    """Carry ``islands * each`` particles from the target's start to its end."""
+    """Carry ``islands * each`` particles from the target's start to its end.
+
+    A ``hasty`` run takes longer strides and fewer moves. It still finds the posterior, but its estimate runs low.
+    """
     points = target.draw(islands * each, rng)
     log_ratio = target.terms(points)[1]
     beta, log_z, kernel, stages = 0.0, np.zeros(islands), Kernel.round(target.size), list[Stage]()
@@ -62,7 +66,7 @@ def temper(
         if schedule:
             rise = schedule[len(stages)].beta - beta
         else:
-            rise = largest_power(log_ratio, KEPT * np.isfinite(log_ratio).sum(), 1 - beta)
+            rise = largest_power(log_ratio, (KEPT / 3 if hasty else KEPT) * np.isfinite(log_ratio).sum(), 1 - beta)
         beta = 1.0 if beta + rise > 1 - 1e-12 else beta + rise
         log_weights = rise * log_ratio.reshape(islands, each)
         log_z += log_mean_exp(log_weights)
@@ -81,17 +85,17 @@ def temper(
         else:
             if fit_metric:
                 kernel = replace(kernel, metric=CrossFitted.fit(points[:, : target.size], particles.force))
-            particles, kernel, kernels = _move_until_mixed(target, particles, beta, kernel, rng)
+            particles, kernel, kernels = _move_until_mixed(target, particles, beta, kernel, 2 if hasty else MOST_MOVES, rng)
         points, log_ratio = particles.points, particles.log_ratio
         stages.append(Stage(beta, kernels))
     return Run(points, log_z, tuple(stages))
 
 
 def _move_until_mixed(
-    target: Target, particles: Particles, beta: float, kernel: Kernel, rng: np.random.Generator
+    target: Target, particles: Particles, beta: float, kernel: Kernel, most: int, rng: np.random.Generator
 ) -> tuple[Particles, Kernel, tuple[Kernel, ...]]:
     before, used = particles.log_ratio.argsort().argsort(), list[Kernel]()
-    while len(used) < MOST_MOVES:
+    while len(used) < most:
         moved, tuned, share = move(target, particles, beta, kernel, rng)
         if share > 0.2 or kernel.step < 1e-6:  # a move that nearly all refused only serves to shorten the step
             used.append(kernel)
