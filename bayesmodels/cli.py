@@ -138,8 +138,8 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
 
     warnings.simplefilter("ignore", bm.TrustWarning)  # results print their own
     out = out or Path(f"{data.stem}-study")
-    trials = bm.read_trials(data, options["by"], text=options["text"], sheet=options["sheet"])
     functions = _load_models(models, chosen)
+    trials = bm.read_trials(data, options["by"], text=options["text"], sheet=options["sheet"])
     if options["families"]:
         membership(options["families"], pd.Index(functions))  # a slip should not wait for the fits
     result = bm.study(

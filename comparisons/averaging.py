@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
-from bayesmodels.comparisons.evidences import as_evidences
+from bayesmodels.comparisons.evidences import as_evidences, with_subjects
 from bayesmodels.comparisons.fixed_effects import FixedEffects
 from bayesmodels.comparisons.group import GroupSelection, printed
 from bayesmodels.comparisons.study import Study
@@ -119,7 +119,7 @@ def average_models(
     )
     result = ModelAverage(
         table=table,
-        estimates=estimates.reset_index().join(study.subjects, on="subject", rsuffix="_of_subject"),
+        estimates=with_subjects(estimates.reset_index(), study.subjects),
         weights=pd.DataFrame(softmax(log_weights.to_numpy(), axis=1), *log_weights.axes),
         warnings=tuple(dict.fromkeys(data.warnings + (group.warnings if group else ()))),
     )

@@ -70,8 +70,10 @@ def _excel_rows(path: Path, sheet: str | None) -> Rows:
             if page.title == sheet or (sheet is None and page.sheet_state == "visible"):
                 page.reset_dimensions()  # some programs record a wrong size
                 rows = [[text(cell) for cell in row] for row in page.iter_rows()]
-                if any(map(any, rows)):
+                if any(re.fullmatch(NUMBER, cell) for row in rows for cell in row[1:]):  # not a page of notes
                     sheets[page.title] = rows
+    if not sheets and sheet is None:
+        raise ValueError("no sheet has a table of numbers.")
     return list(enumerate(_only(sheets, sheet, "sheet"), start=1))
 
 
@@ -154,18 +156,23 @@ def _below_header(rows: Rows) -> pd.DataFrame:
     def is_names(row: list[str]) -> bool:
         return filled(row) >= usual and not any(re.fullmatch(NUMBER, cell) for cell in row)
 
-    def is_data(row: list[str]) -> bool:
+    def is_data(place: int) -> bool:
+        """Columns may be named by numbers too: 1, 2, 3, or subjects' codes above rows of decimals."""
+        row, below = rows[place][1], rows[min(place + 1, len(rows) - 1)][1]
         numbers = [cell for cell in row if re.fullmatch(NUMBER, cell)]
-        counting = [[str(k + start) for k in range(len(numbers))] for start in (0, 1)]
-        return len(numbers) >= max(filled(row) - 1, 1) and numbers not in counting
+        is_counting = numbers in [[str(k + start) for k in range(len(numbers))] for start in (0, 1)]
+        are_codes = (
+            row[0] not in numbers and all(map(str.isdigit, numbers)) and not any(map(str.isdigit, below))
+        )
+        return len(numbers) >= max(filled(row) - 1, 1) and not is_counting and not are_codes
 
     counts = Counter(filled(row) for _, row in rows[:SAMPLE_ROWS])
     usual = max(counts, key=lambda count: (counts[count] * count, count))
     start = next((place for place in range(len(rows)) if is_header(place)), 0)
-    for number, row in rows[:start]:
-        if filled(row) > 1 and is_data(row) and any("." in cell for cell in row[1:]):
+    for place, (number, row) in enumerate(rows[:start]):
+        if filled(row) > 1 and is_data(place) and any("." in cell for cell in row[1:]):
             raise ValueError(f"row {number} has numbers, but fewer than the rows below it.")
-    header = [] if is_data(rows[start][1]) else rows[start][1]
+    header = [] if is_data(start) else rows[start][1]
     body = rows[start + bool(header) :]
     if not body:
         raise ValueError("it has a header but no rows of data.")

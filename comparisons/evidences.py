@@ -194,3 +194,9 @@ def for_subjects(values: Any, source: Any, subjects: pd.Index) -> pd.DataFrame:
         name = table.columns[column]
         raise ValueError(f"Subject {subjects[row]} has no value{f' of {name!r}' if name else ''}.")
     return table
+
+
+def with_subjects(table: pd.DataFrame, subjects: pd.DataFrame) -> pd.DataFrame:
+    """Add what is known of each subject to a table that has a column ``subject``."""
+    clashes = {name: f"{name}_of_subject" for name in table.columns}
+    return table.join(subjects.rename(columns=clashes), on="subject")

@@ -19,7 +19,8 @@ def variational(likelihood: Array, prior: Array) -> GroupSolution:
     """Alternate between the subjects' attributions and the Dirichlet's counts."""
     counts, change, iterations = np.zeros_like(prior), np.inf, 0
     while change > TOLERANCE**2 and iterations < MAX_ITERATIONS:
-        log_weights = digamma(prior + counts)
+        # Starting from unequal tiny prior counts would trap the scheme in a poor fixed point.
+        log_weights = digamma(prior + counts) if iterations else np.zeros_like(prior)
         weights = np.exp(log_weights - log_weights.max()) + 1e-300
         totals = likelihood @ weights
         counts, previous = weights * ((1 / totals) @ likelihood), counts

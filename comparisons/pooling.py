@@ -110,9 +110,7 @@ def _add_precisions(posteriors: list[Gaussian], priors: list[Any]) -> Gaussian:
     precisions = powers[:, None, None] * np.linalg.inv([each.covariance for each in (*posteriors, prior)])
     precision = precisions.sum(axis=0)
     if np.linalg.eigvalsh(precision)[0] <= 0:
-        raise ModelError(
-            "The posteriors are wider than the prior in some direction, so they cannot be pooled."
-        )
+        raise ModelError("In some direction the posteriors are wider than the prior, so they do not pool.")
     pull = np.einsum("nij,nj->i", precisions, [each.mean for each in (*posteriors, prior)])
     return Gaussian(mean=np.linalg.solve(precision, pull), covariance=np.linalg.inv(precision), labels=labels)
 

@@ -17,7 +17,7 @@ import jinja2
 import pandas as pd
 
 from bayesmodels.comparisons.storage import save
-from bayesmodels.comparisons.tables import write_csv
+from bayesmodels.comparisons.tables import with_labels, write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,9 +77,8 @@ def _write_section(section: Section, folder: Path) -> dict[str, Any]:
     for name, table in section.tables.items():
         write_csv(table, folder / f"{name}.csv")
         shown = table.iloc[:SHOWN_ROWS, :SHOWN_COLUMNS]
-        is_labelled = table.index.names != [None] or not isinstance(table.index, pd.RangeIndex)
-        html = shown.rename_axis(columns=[None] * shown.columns.nlevels).to_html(
-            index=is_labelled, float_format=readable, na_rep="", border=0, escape=True
+        html = with_labels(shown).to_html(
+            index=False, float_format=readable, na_rep="", border=0, escape=True
         )
         tables.append({"name": name, "html": html, "rows": len(table), "is_cut": shown.shape != table.shape})
     for name, figure in section.figures.items():

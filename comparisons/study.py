@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.checkpoint import Checkpoint
-from bayesmodels.comparisons.evidences import describe_failures, summarise_doubts
+from bayesmodels.comparisons.evidences import describe_failures, summarise_doubts, with_subjects
 from bayesmodels.comparisons.subject_fit import Builder, Plan, SubjectFit, Task, build
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
@@ -95,7 +95,7 @@ class Study:
         ]
         warn(self.warnings)
         table = pd.DataFrame(rows, columns=["subject", "model", "parameter", "mean", "sd"])
-        return table.join(self.subjects, on="subject", rsuffix="_of_subject")
+        return with_subjects(table, self.subjects)
 
     def model(self, name: Hashable, subject: Hashable) -> pm.Model:
         """Build one subject's model again, to look at it more closely with :func:`fit`."""

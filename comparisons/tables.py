@@ -31,6 +31,7 @@ MISSING = {"", "na", "n/a", "nan", "#n/a", "null", "none", "."}
 SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 # What a person would take for a number: grouped digits, brackets, a trailing sign.
 NUMBER_LIKE = re.compile(rf"\(?(?:{NUMBER}|[-+−]?\d{{1,3}}(?:[,.'\s]\d{{3}})+(?:[.,]\d+)?)[-)]?")
+UNNAMED = re.compile(r"column \d+")
 FORMULA = re.compile(r"[=+\-@\t\r]")
 
 
@@ -127,7 +128,8 @@ def _from_wide(
         return all(cell.isdigit() for cell in cells[name].to_numpy())
 
     first = cells.columns[0]
-    if key is None and (not _is_numeric(cells[first]) or (first == "column 1" and whole(first))):
+    is_index = whole(first) and cells[first].is_unique and not whole(cells.columns[-1])
+    if key is None and (not _is_numeric(cells[first]) or (UNNAMED.fullmatch(first) and is_index)):
         key = first
     if key is None:
         index = pd.RangeIndex(1, len(cells) + 1)
@@ -137,12 +139,7 @@ def _from_wide(
     if models:
         names = [require_column(cells, name, str(path)) for name in models]
     else:
-        others = [name for name in cells if name != key]
-        # A column with no number at all is a note, unless it is a model whose every value is missing.
-        notes = [name for name in others if not any(map(NUMBER_LIKE.search, cells[name].iloc[:1]))]
-        notes = [name for name in notes if not any(map(NUMBER_LIKE.fullmatch, cells[name]))]
-        notes += [name for name in others if all(re.match(r"[^\W\d]|\d+[-/:]\d", x) for x in cells[name])]
-        names = [name for name in others if name not in notes or _missing(cells[name]).all()]
+        names = [name for name in cells if name != key and not _is_note(cells[name])]
         counts = [name for name in names if whole(name)]
         if counts and len(counts) < len(names):
             raise ValueError(
@@ -153,7 +150,7 @@ def _from_wide(
         raise ValueError(f"{path} has no column of log evidences. Its columns are: {', '.join(cells)}.")
     decimal_comma = _has_decimal_commas(cells[names])
     values = np.column_stack([_evidences(cells[name], path, decimal_comma) for name in names])
-    if all(re.fullmatch(r"column \d+", name) for name in names):
+    if all(map(UNNAMED.fullmatch, names)):
         names = [f"m{k + 1}" for k in range(len(names))]
     return pd.DataFrame(values, index, [_unescaped(name) for name in names])
 
@@ -207,6 +204,14 @@ def listed(items: Iterable[Any], limit: int = 5, separator: str = ", ") -> str:
     return separator.join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
+def with_labels(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with its row labels, if it has any, as leading columns, and one line of column names."""
+    is_positional = table.index.names == [None] and isinstance(table.index, pd.RangeIndex)
+    flat = table.reset_index(drop=is_positional, allow_duplicates=True)
+    names = [" ".join(map(str, name)).strip() if isinstance(name, tuple) else name for name in flat.columns]
+    return flat.set_axis(names, axis=1)
+
+
 def write_csv(table: pd.DataFrame, path: File) -> None:
     """Write a table in which no text can run as a spreadsheet formula."""
 
@@ -214,11 +219,9 @@ def write_csv(table: pd.DataFrame, path: File) -> None:
         is_formula = isinstance(cell, str) and FORMULA.match(cell) and not re.fullmatch(NUMBER, cell)
         return f"'{cell}" if is_formula else cell
 
-    is_positional = table.index.names == [None] and isinstance(table.index, pd.RangeIndex)
-    flat = table.reset_index(drop=is_positional, allow_duplicates=True)
-    names = [" ".join(map(str, name)).strip() if isinstance(name, tuple) else name for name in flat.columns]
+    flat = with_labels(table)
     columns = [column if column.dtype.kind in "biuf" else column.map(inert) for _, column in flat.items()]
-    pd.concat(columns, axis=1).to_csv(path, index=False, header=[inert(name) for name in names])
+    pd.concat(columns, axis=1).to_csv(path, index=False, header=[inert(name) for name in flat.columns])
 
 
 def _unescaped(label: str) -> str:
@@ -237,6 +240,12 @@ def _is_numeric(column: pd.Series) -> bool:
     sample = [cell for cell in column.iloc[:: len(column) // 1000 + 1] if cell.lower() not in MISSING]
     sample = sample or list(column[~_missing(column)])
     return 2 * sum(bool(NUMBER_LIKE.fullmatch(cell)) for cell in sample) > len(sample)
+
+
+def _is_note(column: pd.Series) -> bool:
+    """Whether a column is text, such as a group or a date, rather than a model whose values are all bad."""
+    bad_value = re.compile(rf"#.*|[-+]?inf\w*|{NUMBER_LIKE.pattern}", re.IGNORECASE)
+    return not any(map(bad_value.fullmatch, column.to_numpy())) and not _missing(column).all()
 
 
 def _has_decimal_commas(cells: pd.DataFrame) -> bool:

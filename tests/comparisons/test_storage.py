@@ -1,0 +1,144 @@
+"""Run this file to write the example of each result for a new format version."""
+
+import dataclasses
+import json
+import warnings
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+
+import bayesmodels as bm
+from bayesmodels.comparisons.storage import FORMAT_VERSION
+
+EXAMPLES = Path(__file__).parent / "saved"
+
+
+def line(rows, slope_sd=1.0):
+    with pm.Model(coords={"term": ["shift", "slope"]}) as model:
+        effect = pm.Normal("effect", 0, [1, slope_sd], dims="term")
+        pm.Normal("y", effect[0] + effect[1] * rows["x"].to_numpy(), 1, observed=rows["y"])
+    return model
+
+
+def make_results():
+    trials = pd.DataFrame({"subject": np.repeat(["007", "b", "c", "d"], 3), "x": [-1.0, 0, 1] * 4})
+    trials = trials.assign(y=np.sin(np.arange(12)), patient=np.repeat([0, 1], 6))
+    models = {"wide": line, "narrow": lambda rows: line(rows, 0.1)}
+    study = bm.study(models, trials, cores=1, random_seed=1)
+    with warnings.catch_warnings(action="ignore", category=bm.TrustWarning):
+        return {
+            "evidence": bm.evidence(line(trials), random_seed=1),
+            "fit": bm.fit(line(trials), "laplace", draws=20, random_seed=1),
+            "study": study,
+            "group": bm.group_bms(study, "exact", families={"w": ["wide"], "n": ["narrow"]}),
+            "fixed": bm.fixed_effects(study),
+            "groups": bm.between_groups(study, "patient"),
+            "regression": bm.model_regression(study, "patient", random_seed=1),
+            "average": bm.average_models(study, random_seed=1),
+            "pooled": bm.average_parameters(study, "wide"),
+            "recovery": bm.recover(models, trials, simulations=2, cores=1, random_seed=1),
+        }
+
+
+def assert_same(loaded, original):
+    if dataclasses.is_dataclass(original):
+        assert type(loaded) is type(original)
+        for field in dataclasses.fields(original):
+            if field.metadata.get("saved", True):
+                assert_same(getattr(loaded, field.name), getattr(original, field.name))
+    elif isinstance(original, dict):
+        assert list(loaded) == list(original)
+        assert_same(list(loaded.values()), list(original.values()))
+    elif isinstance(original, list | tuple):
+        assert type(loaded) is type(original)
+        for pair in zip(loaded, original, strict=True):
+            assert_same(*pair)
+    elif isinstance(original, pd.DataFrame | pd.Series):
+        pd.testing.assert_frame_equal(pd.DataFrame(loaded), pd.DataFrame(original), check_exact=True)
+    elif isinstance(original, xr.DataTree):
+        xr.testing.assert_identical(loaded, original)
+    else:
+        np.testing.assert_array_equal(loaded, original, strict=True)
+
+
+def test_every_result_loads_whole(tmp_path):
+    results = make_results()
+    loaded = bm.load(bm.save(results, tmp_path / "results.nc"))
+    assert_same(loaded, results)
+    assert repr(loaded) == repr(results)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_files_of_every_format_version_still_load(version):
+    results = bm.load(EXAMPLES / f"format_{version}.nc")
+    assert all(repr(result) for result in results.values())
+    assert results["study"].log_z.index[0] == "007"
+    assert results["fit"].idata.posterior["term"].values.tolist() == ["shift", "slope"]
+    again = bm.group_bms(results["study"], "exact")
+    np.testing.assert_allclose(again.table["exceedance"], results["group"].table["exceedance"])
+
+
+def test_awkward_tables_and_arrays(tmp_path):
+    table = pd.DataFrame(
+        {
+            "a/b": ["007", None],
+            3: pd.Categorical(["x", "y"], ordered=True),
+            "when": pd.to_datetime(["2020-01-02", None]),
+            "maybe": pd.array([1, None], "Int64"),
+            "mixed": [1, "é"],
+            "flag": [True, False],
+        },
+        pd.MultiIndex.from_tuples([(1, "a"), (2, "b")], names=["n", None]),
+    )
+    values = [
+        table,
+        table.iloc[:0, :1],
+        table[[]],
+        np.array(["a", "bc"]),
+        np.empty((0, 3)),
+        np.array(2),
+        {(1, 2): -np.inf},
+    ]
+    assert_same(bm.load(bm.save(values, tmp_path / "values.nc")), values)
+
+
+def test_nothing_is_overwritten_by_accident(tmp_path):
+    path = bm.save([1], tmp_path / "result.nc")
+    with pytest.raises(FileExistsError):
+        bm.save([2], path)
+    with pytest.raises(TypeError, match="Cannot save"):
+        bm.save([print], path, overwrite=True)
+    assert bm.load(path) == [1]
+    assert bm.load(bm.save([2], path, overwrite=True)) == [2]
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "message"),
+    [
+        ("outline", json.dumps({"result": ["pathlib", "Path", {}]}), "not a result of bayesmodels"),
+        (
+            "outline",
+            json.dumps({"result": ["bayesmodels.comparisons.storage", "Path", {}]}),
+            "not a result of",
+        ),
+        ("bayesmodels_format", FORMAT_VERSION + 1, "Upgrade"),
+    ],
+)
+def test_only_our_own_results_load(tmp_path, attribute, value, message):
+    with h5py.File(path := bm.save([1], tmp_path / "result.nc"), "a") as file:
+        file.attrs[attribute] = value
+    with pytest.raises(ValueError, match=message):
+        bm.load(path)
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(ValueError, match="damaged"):
+        bm.load(path)
+
+
+if __name__ == "__main__":
+    bm.save(make_results(), EXAMPLES / f"format_{FORMAT_VERSION}.nc", overwrite=True)

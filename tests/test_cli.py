@@ -1,0 +1,104 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from scipy import special
+
+import bayesmodels as bm
+from bayesmodels.cli import main
+
+MODELS = """
+import pymc as pm
+
+def _coin(rows, count):
+    if rows["subject"].iloc[0] == "odd":
+        raise RuntimeError("no such luck")
+    with pm.Model() as model:
+        pm.Bernoulli("heads", pm.Beta("rate", count, count), observed=rows["heads"])
+    return model
+
+def loose(rows):
+    return _coin(rows, 1)
+
+def tight(rows):
+    return _coin(rows, 20)
+"""
+TRIALS = "subject,heads\n007,1\n007,1\n007,0\n7,0\n7,0\n"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("models.py").write_text(MODELS)
+    Path("trials.csv").write_text(TRIALS)
+    return lambda line: CliRunner().invoke(main, line.split(), catch_exceptions=False)
+
+
+def test_a_study_goes_from_files_to_a_report_and_grows(run):
+    command = "study models.py trials.csv --by subject --out out --cores 1"
+    assert run(command).exit_code == 0
+    log_z = bm.read_evidences("out/log_z.csv")
+    assert log_z.loc["007", "loose"] == pytest.approx(special.betaln(3, 2), abs=0.015)
+    assert bm.load("out/group.nc").log_z.equals(bm.load("out/study.nc").log_z)
+    page = Path("out/report.html").read_text()
+    assert page.count("data:image/png") == 4
+    assert "://" not in page
+    assert "We compared 2 models in 2 subjects" in page
+
+    Path("trials.csv").write_text(TRIALS + "odd,1\n")
+    failed = run(command)
+    assert failed.exit_code == 1
+    assert "4 fits reused" in failed.output
+    assert "subject odd under loose (RuntimeError: no such luck [models.py, line 6])" in failed.stderr
+    assert not Path("out/models.csv").exists()  # the old verdict does not pass for the new one
+    assert Path("out/earlier/1/report.html").read_text() == page
+    assert "Left out because a fit failed: subject odd" in run("bms out/study.nc --drop-failed").output
+
+
+def test_bms_keeps_labels_as_text_and_passes_on_doubts(run):
+    rows = [
+        "s1,=evil(),-1,0.01,",
+        "s1,<b>$\\x$,-3,0.01,shaky",
+        "s2,=evil(),-2,0.01,",
+        "s2,<b>$\\x$,-2.5,0.01,",
+    ]
+    Path("table.csv").write_text("\n".join(["subject,model,log_z,mcse,warnings", *rows]))
+    result = run("bms table.csv --family one==evil() --family two=<b>$\\x$")
+    page = Path("table-bms/report.html").read_text()
+    assert "shaky" in result.output
+    assert "shaky" in page
+    assert "<b>" not in page
+    assert pd.read_csv("table-bms/models.csv")["model"][0] == "'=evil()"
+    assert pd.read_csv("table-bms/families.csv")["exceedance_mcse"].min() > 0
+
+
+@pytest.mark.parametrize(
+    ("line", "models", "message"),
+    [
+        ("study models.py trials.csv --by person", MODELS, "trials.csv has no column 'person'"),
+        ("study models.py trials.csv", MODELS.replace('rows["heads"]', 'rows["tails"]'), "no column 'tails'"),
+        ("study models.py trials.csv", "def broken(:", "Cannot load models.py: SyntaxError"),
+        ("study models.py trials.csv", "x = 1", "defines no model"),
+        ("study models.py trials.csv", "def a(rows): raise OSError('boom')", "Model 'a' cannot be built"),
+        ("study models.py trials.csv --family x=loose --family y=tihgt", MODELS, "'tihgt'"),
+        ("study trials.csv models.py", MODELS, "The order is"),
+        ("bms trials.csv", MODELS, "subject 007 appears twice"),
+        ("bms nothing.csv", MODELS, "does not exist"),
+    ],
+)
+def test_a_mistake_gets_one_message(run, line, models, message):
+    Path("models.py").write_text(models)
+    result = run(line)
+    assert result.exit_code != 0
+    assert message in result.stderr
+
+
+def test_help_imports_no_heavy_library():
+    code = "import sys; from bayesmodels.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    words = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"bms", "dcm", "demo", "study"} <= set(words)
+    assert not {"numpy", "pandas", "pymc"} & set(words)
