@@ -18,7 +18,7 @@ from bayesmodels.comparisons.peb_fit import Hierarchy
 from bayesmodels.comparisons.reduction import Reduction, Templates, score, search_among, template_priors
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.results import Array, Evidence, Gaussian, Seed, with_warnings
+from bayesmodels.samplers.results import Array, Evidence, Gaussian, Seed, generator, with_warnings
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -109,7 +109,7 @@ class PEB:
             len(self.between_sd),
         )
         where = [column * size + k for column in sorted(columns) for k in range(size)]
-        result = self._by_effect(search_among(beliefs_of(self), where, np.random.default_rng(random_seed)))
+        result = self._by_effect(search_among(beliefs_of(self), where, generator(random_seed)))
         warn(doubt for doubt in result.warnings if doubt not in self.warnings)
         return result
 
@@ -234,7 +234,7 @@ def peb(
         centred, text becomes indicators, and no result depends on their units.
     parameters
         Labels, variables or patterns, as in ``bm.reduce``. The default is all with a Gaussian prior.
-        They are modelled on the unconstrained scale: the log of a LogNormal, the logit of a LogitNormal.
+        They are modelled on the unconstrained scale: the log of a LogNormal, for example.
     model
         Which of a Study's models, if it has several.
     variances

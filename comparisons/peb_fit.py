@@ -154,7 +154,7 @@ def as_model(h: Hierarchy, prior: Gaussian, covariates: Sequence[str], units: Ar
             effects = pm.Normal("effects", centre, sd / units[:, None], dims=dims)
         else:
             effects = pm.MvNormal("effects", centre, prior.covariance / units[:, None, None] ** 2, dims=dims)
-        log_precision = pm.Normal("log_precision", 0, h.log_precision_sd, shape=h.components.max() + 1)
+        log_precision = pm.Normal("log_precision", 0, h.log_precision_sd, shape=int(h.components.max()) + 1)
         variances = 1 / (BETWEEN_PRECISION * (FLOOR + pt.exp(log_precision[h.components])))
         pm.Deterministic("between_sd", pt.sqrt(variances) * sd, dims="parameter")
         expected = pt.dot(h.design * units, (effects - centre) / sd)

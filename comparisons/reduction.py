@@ -15,7 +15,7 @@ from bayesmodels.comparisons.beliefs import Beliefs, Patterns, beliefs_of, choos
 from bayesmodels.comparisons.reduced_priors import Reducer, sample_patterns
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.results import Array, Gaussian, Seed, with_warnings
+from bayesmodels.samplers.results import Array, Gaussian, Seed, generator, with_warnings
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -265,9 +265,7 @@ def reduce(
         raise ValueError("Give one of off, priors, templates and search.")
     beliefs = beliefs_of(fit, model)
     if search is not None:
-        result = search_among(
-            beliefs, choose(beliefs.prior.labels, search), np.random.default_rng(random_seed)
-        )
+        result = search_among(beliefs, choose(beliefs.prior.labels, search), generator(random_seed))
     else:
         pair: Any = {"full": (), "reduced": priors if off is None else off}
         result = score(beliefs, *template_priors(beliefs.prior, pair if templates is None else templates))

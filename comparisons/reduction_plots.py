@@ -51,6 +51,7 @@ def plot_effects(table: pd.DataFrame) -> Figure:
         ax.set(title=plain(name), yticks=y, yticklabels=list(map(plain, labels)), ylim=(len(y) - 0.5, -0.5))
         ax.locator_params(axis="x", nbins=3)
         ax.spines[["top", "right"]].set_visible(False)
+    figure.set_layout_engine("constrained", wspace=0.08)
     shown = " (shown in part)" if cut else ""
     figure.supxlabel(f"mean and 95% interval, with the probability of being present{shown}", fontsize=10)
     return figure

@@ -7,8 +7,10 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.multivariate import MvNormal
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import walk
+from pytensor.scalar import Second
 from pytensor.tensor.random.basic import NormalRV
+from pytensor.tensor.shape import Shape, Shape_i
 
 from bayesmodels.samplers.blueprint import Blueprint, Names
 from bayesmodels.samplers.density import Density
@@ -36,6 +38,14 @@ class Graphs:
     noise_energy: Function
 
 
+def sources(variable: Variable) -> list[Variable]:
+    """The inputs whose values matter to a variable, leaving out those that only lend it their shape."""
+    node = variable.owner
+    if node is None or isinstance(node.op, Shape | Shape_i):
+        return []
+    return node.inputs[1:] if isinstance(getattr(node.op, "scalar_op", None), Second) else node.inputs
+
+
 def graphs_of(blueprint: Blueprint) -> Graphs:
     free, observed = blueprint.names[: len(blueprint.free)], blueprint.names[len(blueprint.free) :]
     residuals, scales, scatters, correlated = [], [], [], []
@@ -59,7 +69,7 @@ def graphs_of(blueprint: Blueprint) -> Graphs:
             energy -= (scatters[-1] / spread**2 / 2 + pt.log(spread)).sum()
 
     def reached(graphs: list[Variable]) -> set[str]:
-        above = set(ancestors(graphs))
+        above = set(walk(graphs, sources))
         return {name for name, value in zip(free, blueprint.values, strict=True) if value in above}
 
     noise = reached(scales)

@@ -1,7 +1,7 @@
 """Find the part of a model's prior that is Gaussian on the unconstrained scale, however it is spelt.
 
 A log density is Gaussian if it is quadratic, and then its gradient gives its mean and precision. This
-recognises Normal and MvNormal, LogNormal and LogitNormal (normal once transformed), random walks, and
+recognises Normal and MvNormal, LogNormal (normal once transformed), random walks, and
 hierarchies of these with fixed scales.
 """
 

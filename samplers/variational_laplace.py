@@ -150,6 +150,7 @@ def step_signal(
     identity = np.eye(len(state.slope))
     for _ in range(12):
         dampings = damping * DAMPINGS
+        dampings[0] *= state.gain > 1  # near the peak try none, which is exact for a linear model
         matrices = state.precision * (1 + 1e-14 * identity) + dampings[:, None, None] * identity
         steps = np.linalg.solve(matrices, state.slope[:, None])[..., 0]
         steps = np.vstack([0 * previous, steps, steps + MOMENTUM * previous])

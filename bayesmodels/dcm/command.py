@@ -22,7 +22,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "-p",
     multiple=True,
     help="What to take to the group level: a field (B), SPM's name (B(4,4,3)), a label or a pattern with *. "
-    "Repeat for more. [default: B and D, or A if there are none]",
+    "Repeat for more. [default: B, D and whatever the templates differ in; or else A]",
 )
 @click.option(
     "--covariate",
@@ -31,6 +31,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     multiple=True,
     help="A column of DESIGN to use. Repeat for more. [default: all]",
 )
+@click.option("--in-order", is_flag=True, help="DESIGN is in the GCM's order, though not sorted by subject.")
 @click.option(
     "--like", type=click.Choice(["spm"], case_sensitive=False), help="Use SPM's model at both levels."
 )

@@ -15,7 +15,7 @@ from bayesmodels.dcm.matlab import SPM_ECHO_TIME
 from bayesmodels.dcm.specification import FIELDS, Specification
 from bayesmodels.dcm.spm_route import spm_route
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.results import Array, Fit, Seed
+from bayesmodels.samplers.results import Array, Fit, Seed, generator
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -195,7 +195,7 @@ def simulate(
             "or blood flow falls to zero. "
             "Weaken the connections or the drive."
         )
-    bold = bold + np.asarray(noise) * np.random.default_rng(random_seed).standard_normal(bold.shape)
+    bold = bold + np.asarray(noise) * generator(random_seed).standard_normal(bold.shape)
     return pd.DataFrame(bold, columns=spec.regions)
 
 

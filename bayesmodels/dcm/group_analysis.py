@@ -18,7 +18,7 @@ from bayesmodels.comparisons.peb import peb
 from bayesmodels.comparisons.peb_design import aligned, design_matrix
 from bayesmodels.comparisons.reduction_plots import CONVINCING
 from bayesmodels.comparisons.report import Section, write_report
-from bayesmodels.comparisons.tables import SUBJECT_NAMES, find_column, read_table, require_column
+from bayesmodels.comparisons.tables import SUBJECT_NAMES, find_column, listed, read_table, require_column
 from bayesmodels.dcm.generative import Like, model, predict
 from bayesmodels.dcm.matlab import read
 from bayesmodels.dcm.plots import plot_bold, plot_network
@@ -47,17 +47,15 @@ def read_design(path: Path | None, covariates: Sequence[str], count: int) -> pd.
     return table[[require_column(table, name, str(path)) for name in covariates]] if covariates else table
 
 
-def order_doubts(subjects: pd.Index) -> tuple[str, ...]:
+def require_sorted(subjects: pd.Index) -> None:
     """A GCM does not name its subjects, so a table that was sorted by some column would pair them wrongly."""
     names = [str(name) for name in subjects]
     padded = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in names]
-    if names == sorted(names) or padded == sorted(padded):
-        return ()
-    return (
-        f"The design's subjects are not in sorted order. Its rows ({', '.join(names[:3])}, "
-        "...) were paired with "
-        "the GCM's rows 1, 2, 3, ...: check that this is right.",
-    )
+    if names != sorted(names) and padded != sorted(padded):
+        raise ValueError(
+            f"The design's rows ({listed(names)}) are not sorted by subject, and are paired with the GCM's "
+            "in order. Sort them as the GCM is, or pass --in-order if they already are."
+        )
 
 
 def labelled(spec: Specification, patterns: Sequence[str]) -> list[str]:
@@ -89,6 +87,7 @@ def analyse(
     parameters: Sequence[str],
     covariates: Sequence[str],
     like: Like,
+    in_order: bool,
     target: str | None,
     predict_from: Sequence[str],
 ) -> str:
@@ -98,8 +97,12 @@ def analyse(
         raise ValueError(f"{gcm} holds one DCM. Give a GCM: a cell array of subjects by models.")
     # All that can be wrong with the arguments comes to light before any fitting.
     first, table = specs[0][0], read_design(design, covariates, len(specs))
+    if not in_order:
+        require_sorted(table.index)
     matrix = design_matrix(table)
-    labels = labelled(first, parameters or [field for field in "BD" if first.entries(field)] or ["A"])
+    free = [set(spec.parameters.index) for spec in specs[0]]
+    usual = [label for label in free[0] if label[0] in "BD" or not all(label in own for own in free)]
+    labels = labelled(first, parameters or usual or ["A"])
     templates, predictors = templates_of(specs[0], labels), labelled(first, predict_from) or labels
     choose(labels, predictors)
     if target is not None:
@@ -177,7 +180,7 @@ def analyse(
             figures={"bold": plot_bold(fits[typical])},
         )
     )
-    doubts = search.warnings + order_doubts(table.index)
+    doubts = search.warnings
     page = write_report(out, f"Dynamic causal models: {gcm.name}", sections, warnings=doubts, results=results)
     for section in sections:
         for figure in section.figures.values():

@@ -1,6 +1,7 @@
 """Read SPM's files: DCM, GCM, and SPM.mat with its volumes of interest."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -250,7 +251,7 @@ def read_session(spm: File, vois: Sequence[File], *, echo_time: float, **wiring:
         conditions = by_session[session - 1]
         columns = [dense(u).reshape(np.shape(u)[0], -1)[LEAD_IN:] for u in listed(conditions["u"])]
         labels = [name for cell in listed(conditions["name"]) for name in listed(cell)]
-        return specify(
+        spec = specify(
             pd.DataFrame(
                 np.column_stack([dense(r["u"]) for r in regions]), columns=[r["name"] for r in regions]
             ),
@@ -258,7 +259,13 @@ def read_session(spm: File, vois: Sequence[File], *, echo_time: float, **wiring:
             dt=dense(listed(conditions["dt"])[0]).item(),
             repetition_time=dense(design["xY"]["RT"]).item(),
             echo_time=echo_time,
-            **{"confounds": option(regions[0], "X0", None)} | wiring,
+            **wiring,
+        )
+        if "confounds" in wiring:
+            return spec
+        # SPM's own constant is whitened, so specify would not know it for one, and would add another.
+        return replace(
+            spec, confounds=dense(option(regions[0], "X0", spec.confounds)).reshape(len(spec.bold), -1)
         )
     except KeyError as error:
         raise ValueError(
