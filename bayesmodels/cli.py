@@ -160,7 +160,7 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
         return _compare(result, result, out, options)
     sections = [Section(title="Log evidences", tables={"log_z": result.log_z}), *study_sections(result)]
     page = write_report(out, "Study", sections, warnings=result.warnings, results={"study": result})
-    click.echo(f"Wrote {page}")
+    _announce(page)
     if blocked:
         raise click.ClickException(
             f"There is no group result, because of {describe_failures(result.failures)}. "
@@ -231,7 +231,12 @@ def _compare(evidences: Any, fitted: Study | None, out: Path, options: dict[str,
         warnings=group.warnings,
         results={"group": group} | ({"study": fitted} if fitted else {}),
     )
-    click.echo(f"Wrote {page}")
+    _announce(page)
+
+
+def _announce(page: Path) -> None:
+    earlier = page.parent / "earlier"
+    click.echo(f"Wrote {page}" + (f". Earlier results are in {earlier}" if earlier.is_dir() else ""))
 
 
 def _load_models(path: Path, chosen: tuple[str, ...]) -> dict[Any, Any]:

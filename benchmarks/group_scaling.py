@@ -35,9 +35,7 @@ def workers(models: dict, trials: pd.DataFrame) -> None:
     for state in ("new", "running"):
         two = bm.study(models, trials, cores=2, random_seed=1)
         same = two.log_z.equals(one.log_z)
-        print(
-            f"Two {state} workers: {two.seconds:.1f} s, {one.seconds / two.seconds:.2f}x, same numbers: {same}"
-        )
+        print(f"Two {state} workers: {two.seconds:.1f} s, {one.seconds / two.seconds:.2f}x, equal: {same}")
 
 
 if __name__ == "__main__":

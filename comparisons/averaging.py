@@ -17,7 +17,7 @@ from bayesmodels.comparisons.study import Study
 from bayesmodels.comparisons.subject_fit import KEPT_DRAWS
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.errors import warn
-from bayesmodels.samplers.results import Array, Seed, with_warnings
+from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
 
 DRAWS = 2000
 
@@ -76,7 +76,7 @@ def average_models(
     """
     if not isinstance(study, Study):
         raise TypeError(f"Averaging needs the result of bm.study, not a {type(study).__name__}.")
-    data, rng = as_evidences(study), np.random.default_rng(random_seed)
+    data, rng = as_evidences(study), generator(random_seed)
     log_weights = _log_weights(data.log_z, group)
     log_weights = log_weights[_chosen(log_weights.columns, group, models, family)]
     if window is not None:

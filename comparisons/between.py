@@ -25,7 +25,7 @@ from bayesmodels.comparisons.evidences import (
 from bayesmodels.comparisons.group import GroupSelection, Prior, printed, select
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.errors import warn
-from bayesmodels.samplers.results import Seed, with_warnings
+from bayesmodels.samplers.results import Seed, generator, with_warnings
 
 MAX_LEVELS = 20  # beyond this, a grouping is surely a measurement
 
@@ -107,7 +107,7 @@ def between_groups(
             f"There must be 2 to {MAX_LEVELS} groups, not {len(names)}. See also model_regression."
         )
 
-    rng = np.random.default_rng(random_seed)
+    rng = generator(random_seed)
     pooled = select(data, method, prior, families, None, rng)
     each = {
         name: select(data.rows(codes == k), method, prior, families, None, rng)
@@ -197,12 +197,12 @@ def between_conditions(
         ),
     )
     split = {"same": names[same], "different": names[~same]}
-    result = select(data, method, prior, split, None, np.random.default_rng(random_seed))
+    result = select(data, method, prior, split, None, generator(random_seed))
     warn(result.warnings)
     return result
 
 
-def _aligned(tables: Mapping[Any, Any], kind: str) -> dict[Hashable, Evidences]:
+def _aligned(tables: Mapping[Any, Any], kind: str) -> dict[Any, Evidences]:
     """Several tables of evidences, with their models in one order."""
     if not isinstance(tables, Mapping) or len(tables) < 2:
         raise ValueError(f"Give a dict with a study or table of log evidences for each {kind}, at least two.")

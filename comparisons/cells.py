@@ -91,7 +91,7 @@ def _matlab_rows(path: Path, variable: str | None) -> Rows:
         contents = read_mat(path)
 
     def leaves(struct: dict[str, Any]) -> dict[str, np.ndarray]:
-        found = {}
+        found: dict[str, np.ndarray] = {}
         for name, value in struct.items():
             if isinstance(value, dict):
                 found |= leaves(value)

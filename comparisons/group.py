@@ -22,7 +22,7 @@ from bayesmodels.comparisons.evidences import Evidences, Families, as_evidences,
 from bayesmodels.comparisons.group_errors import inherited_errors
 from bayesmodels.comparisons.group_vb import variational
 from bayesmodels.samplers.errors import warn
-from bayesmodels.samplers.results import Array, Evidence, Kind, Seed, with_warnings
+from bayesmodels.samplers.results import Array, Evidence, Kind, Seed, generator, with_warnings
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -82,9 +82,7 @@ class GroupSelection:
 
     def draws(self, count: int = 4000, random_seed: Seed = None) -> pd.DataFrame:
         """Independent draws of the frequencies."""
-        return pd.DataFrame(
-            self.posterior.draws(count, np.random.default_rng(random_seed)), columns=self.table.index
-        )
+        return pd.DataFrame(self.posterior.draws(count, generator(random_seed)), columns=self.table.index)
 
     def pairwise(self) -> pd.DataFrame:
         """The probability that the row's model is more frequent than the column's."""
@@ -176,9 +174,7 @@ def group_bms(
     >>> group_bms(log_z, "exact").table["exceedance"].round(3).tolist()
     [0.773, 0.227]
     """
-    result = select(
-        as_evidences(evidences, mcse), method, prior, families, draws, np.random.default_rng(random_seed)
-    )
+    result = select(as_evidences(evidences, mcse), method, prior, families, draws, generator(random_seed))
     warn(result.warnings)
     return result
 

@@ -28,7 +28,8 @@ def figure_of(draw: Callable[[Axes, Any], None], result: Any, *, pyplot: bool = 
 
 def overview(group: GroupSelection) -> Figure:
     figure = _figure((12, 7.5), pyplot=True)
-    panels = figure.subplots(2, 2).ravel()
+    grid = figure.add_gridspec(2, 2)
+    panels = [figure.add_subfigure(grid[place]).subplots() for place in range(4)]
     table = group.table if group.families is None else group.families
     bayes_factors(panels[0], group)
     attributions(panels[1], group.attributions)
@@ -107,7 +108,8 @@ def recovery(result: Recovery) -> Figure:
     parameters = list(result.estimates.groupby(["model", "parameter"], sort=False))[:24]
     rows = -(-len(parameters) // 4)
     figure = _figure((11, 4 + 2.5 * rows), pyplot=True)
-    top, bottom = figure.subfigures(2, 1, height_ratios=[4, 2.5 * rows + 0.01])
+    grid = figure.add_gridspec(2, 1, height_ratios=[4, 2.5 * rows + 0.01])
+    top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     axes, confusion = top.subplots(), result.confusion
     axes.imshow(confusion, cmap="Blues", vmin=0, vmax=1)
     for (row, column), share in np.ndenumerate(confusion.to_numpy()):

@@ -16,15 +16,20 @@ MAX_ITERATIONS = 100_000
 
 
 def variational(likelihood: Array, prior: Array) -> GroupSolution:
+    """Tiny unequal prior counts can trap the scheme in a poor fixed point, so then it has two starts."""
+    starts = [digamma(prior)] + ([np.zeros_like(prior)] if np.ptp(prior) else [])
+    return max((_iterate(likelihood, prior, start) for start in starts), key=lambda found: found.log_z)
+
+
+def _iterate(likelihood: Array, prior: Array, log_weights: Array) -> GroupSolution:
     """Alternate between the subjects' attributions and the Dirichlet's counts."""
     counts, change, iterations = np.zeros_like(prior), np.inf, 0
     while change > TOLERANCE**2 and iterations < MAX_ITERATIONS:
-        # Starting from unequal tiny prior counts would trap the scheme in a poor fixed point.
-        log_weights = digamma(prior + counts) if iterations else np.zeros_like(prior)
         weights = np.exp(log_weights - log_weights.max()) + 1e-300
         totals = likelihood @ weights
         counts, previous = weights * ((1 / totals) @ likelihood), counts
         change, iterations = (counts - previous) @ (counts - previous), iterations + 1
+        log_weights = digamma(prior + counts)
 
     # With alpha = prior + counts, the terms in E[log frequency] cancel out of the free energy.
     free_energy = np.log(totals).sum() - counts @ np.log(weights) + log_beta(prior + counts) - log_beta(prior)

@@ -98,7 +98,7 @@ def _add_precisions(posteriors: list[Gaussian], priors: list[Any]) -> Gaussian:
     labels, prior = posteriors[0].labels, priors[0]
     if any(each is None or each.labels != labels for each in priors):
         raise ModelError(
-            "These fits have no normal prior on all their parameters, so pooling needs the models themselves. "
+            "These fits have no normal prior on all their parameters, so pooling needs their models. "
             "Pass the result of bm.study; with its checkpoint, nothing is refitted."
         )
     if not all(
@@ -110,7 +110,7 @@ def _add_precisions(posteriors: list[Gaussian], priors: list[Any]) -> Gaussian:
     precisions = powers[:, None, None] * np.linalg.inv([each.covariance for each in (*posteriors, prior)])
     precision = precisions.sum(axis=0)
     if np.linalg.eigvalsh(precision)[0] <= 0:
-        raise ModelError("In some direction the posteriors are wider than the prior, so they do not pool.")
+        raise ModelError("The posteriors are wider than the prior, so they cannot be pooled.")
     pull = np.einsum("nij,nj->i", precisions, [each.mean for each in (*posteriors, prior)])
     return Gaussian(mean=np.linalg.solve(precision, pull), covariance=np.linalg.inv(precision), labels=labels)
 

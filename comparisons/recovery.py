@@ -16,7 +16,7 @@ from bayesmodels.comparisons.subject_fit import Builder, build, flatten
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
 from bayesmodels.comparisons.workers import progress
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.results import Array, Seed, with_warnings
+from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -109,7 +109,7 @@ def recover(
     if simulations < 2:
         raise ValueError(f"simulations must be at least 2, not {simulations}.")
     check_builds(functions, designs)
-    entropy, lenders = int(np.random.default_rng(random_seed).integers(2**63)), list(designs)
+    entropy, lenders = int(generator(random_seed).integers(2**63)), list(designs)
     data, truths = {}, {}
     with progress("Simulating", simulations * len(functions), options.get("progressbar", True)) as advance:
         for number in range(simulations):
@@ -187,25 +187,41 @@ def simulate(
     except Exception as error:
         raise refuse(f"one of its distributions has no random draws ({error}).") from error
 
-    for passes in range(len(rows) + 2):
-        responses = density.simulate(truth, stream(1))
-        if passes and all(np.array_equal(responses[each][0], density.observations[each]) for each in columns):
-            labels, true_values = flatten(truth, density.model) if truth else ((), np.empty((1, 0)))
-            return rows, dict(zip(labels, true_values[0], strict=True))
-        rows = rows.copy()
+    def play(responses: Mapping[str, Array]) -> tuple[pd.DataFrame, Density]:
+        played = rows.copy()
         for variable, column in columns.items():
-            rows[column] = responses[variable].ravel()
-        rows = rows if respond is None else respond(rows, stream(2))
-        if not isinstance(rows, pd.DataFrame):
-            raise TypeError(f"respond must return the rows, not {type(rows).__name__}.")
-        density = Density(build(function, rows))
-        if not passes and not _same_prior(first, density, probes):
-            raise refuse("its prior depends on the responses, so it has no parameters before there are data.")
-        if respond is None and not _same_draws(on_real_rows, density.simulate(values, stream(3))):
-            raise refuse(
-                "its predictions depend on the responses themselves, so rewards and the like may too. "
-                "Pass respond=, a function that fills those in from the simulated responses."
-            )
+            played[column] = responses[variable].ravel()
+        played = played if respond is None else respond(played, stream(2))
+        if not isinstance(played, pd.DataFrame):
+            raise TypeError(f"respond must return the rows, not {type(played).__name__}.")
+        return played, Density(build(function, played))
+
+    responses = density.simulate(truth, stream(1))
+    played, density = play(responses)
+    if not _same_prior(first, density, probes):
+        raise refuse("its prior depends on the responses, so it has no parameters before there are data.")
+    if respond is None and not _same_draws(on_real_rows, density.simulate(values, stream(3))):
+        raise refuse(
+            "its predictions depend on the responses themselves, so rewards and the like may too. "
+            "Pass respond=, a function that fills those in from the simulated responses."
+        )
+    # Changing the responses from the middle trial on must leave the predictions up to it alone.
+    middle = len(rows) // 2
+    mixed = {
+        each: np.r_[first.observations[each].ravel()[:middle], responses[each].ravel()[middle:]]
+        for each in columns
+    }
+    is_causal = respond is None or _same_draws(
+        play(first.observations)[1].simulate(values, stream(3)),
+        play(mixed)[1].simulate(values, stream(3)),
+        middle + 1,
+    )
+    for _ in range(len(rows) + 1 if is_causal else 0):
+        responses, previous = density.simulate(truth, stream(1)), responses
+        if _same_draws(responses, previous):
+            labels, true_values = flatten(truth, density.model) if truth else ((), np.empty((1, 0)))
+            return played, dict(zip(labels, true_values[0], strict=True))
+        played, density = play(responses)
     raise refuse("a trial's prediction depends on its own or later responses.")
 
 
@@ -220,13 +236,13 @@ def _column_of(variable: str, observed: Array, rows: pd.DataFrame) -> Hashable |
 
 
 def _same_prior(one: Density, other: Density, probes: Array) -> bool:
-    return one.labels == other.labels and (
-        not one.size or np.allclose(*(each.only(each.prior).log_joint(probes) for each in (one, other)))
-    )
+    if one.labels != other.labels or not one.size:
+        return one.labels == other.labels
+    return np.allclose(one.only(one.prior).log_joint(probes), other.only(other.prior).log_joint(probes))
 
 
-def _same_draws(one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:
-    return all(np.array_equal(one[name], other[name], equal_nan=True) for name in one)
+def _same_draws(one: Mapping[str, Array], other: Mapping[str, Array], trials: int | None = None) -> bool:
+    return all(np.array_equal(one[name][:, :trials], other[name][:, :trials], equal_nan=True) for name in one)
 
 
 def _accuracy(table: pd.DataFrame) -> pd.Series:

@@ -16,7 +16,7 @@ from bayesmodels.comparisons.evidences import (
 )
 from bayesmodels.comparisons.group import Prior, printed, prior_counts
 from bayesmodels.samplers.errors import warn
-from bayesmodels.samplers.results import Array, Seed, with_warnings
+from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -71,7 +71,7 @@ def model_regression(
 
     if not effect_sd > 0:
         raise ValueError(f"effect_sd must be positive, not {effect_sd}.")
-    data, rng = as_evidences(evidences), np.random.default_rng(random_seed)
+    data, rng = as_evidences(evidences), generator(random_seed)
     subjects, models = data.log_z.axes
     terms = {name: _design(column) for name, column in for_subjects(covariates, evidences, subjects).items()}
     design, counts = pd.concat(terms.values(), axis=1), prior_counts(prior, models, None)

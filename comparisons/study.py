@@ -21,7 +21,7 @@ from bayesmodels.comparisons.tables import listed
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
 from bayesmodels.comparisons.workers import progress, run
 from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.results import Seed, with_warnings
+from bayesmodels.samplers.results import Seed, generator, with_warnings
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -202,7 +202,7 @@ def study(
     check_builds(functions, data)
     gaps = data.gaps(functions) if isinstance(data, Trials) and not allow_missing else {}
     seed = int(random_seed.integers(2**63)) if isinstance(random_seed, np.random.Generator) else random_seed
-    entropy = int(np.random.default_rng(seed).integers(2**63))
+    entropy = int(generator(seed).integers(2**63))
     plan = Plan(models=functions, method=method, options=options, seed=seed, entropy=entropy)
 
     fits: dict[Pair, SubjectFit] = {}

@@ -96,7 +96,7 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
     from bayesmodels.samplers.fit import one_thread
     from bayesmodels.samplers.structure import digest, structure_of
 
-    options = dict(plan.options)
+    options: dict[str, Any] = {"quick": True, **plan.options}
     try:
         with _ONE_AT_A_TIME, one_thread():
             model = build(plan.models[task.model], task.data)
@@ -112,7 +112,7 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
             if key in task.saved:
                 return Outcome(key)
             rng = np.random.default_rng([plan.entropy, int(digest(names), 16)])
-            solution = estimate(density, rng, plan.method, **{"quick": True} | options)
+            solution = estimate(density, rng, plan.method, **options)
             return Outcome(key, _summarise(solution, density, derived, rng))
     except Exception as error:  # whatever the user's function does, the other fits go on
         return Outcome(error=describe_error(error, plan.models[task.model]))
@@ -208,8 +208,11 @@ def _is_small(variable: Any, model: pm.Model) -> bool:
     return 0 < prod(shape) <= LARGEST_DERIVED
 
 
-def _flat(settings: Mapping[str, Any]) -> list[Any]:
-    return [part for name in sorted(settings) for part in (name, settings[name])]
+def _flat(setting: Any) -> list[Any]:
+    """The parts of a setting, for a digest: printed whole, a long array would be cut short."""
+    if isinstance(setting, Mapping):
+        return [part for name in sorted(setting, key=str) for part in (name, *_flat(setting[name]))]
+    return [part for item in setting for part in _flat(item)] if isinstance(setting, list) else [setting]
 
 
 @cache

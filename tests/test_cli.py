@@ -98,7 +98,8 @@ def test_a_mistake_gets_one_message(run, line, models, message):
 
 
 def test_help_imports_no_heavy_library():
-    code = "import sys; from bayesmodels.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    code = "import sys; from bayesmodels.cli import main; main(['--help'], standalone_mode=False)"
+    code += "; print(*sys.modules)"
     words = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"bms", "dcm", "demo", "study"} <= set(words)
     assert not {"numpy", "pandas", "pymc"} & set(words)

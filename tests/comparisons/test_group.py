@@ -215,7 +215,8 @@ def test_bad_input_is_named(table, options, message):
 
 
 def test_vb_and_exact_do_not_import_pymc():
-    code = "import sys, bayesmodels as bm; [bm.group_bms([[0, 1]], m) for m in ('vb', 'exact')]; print(*sys.modules)"
+    code = "import sys, bayesmodels as bm; [bm.group_bms([[0, 1]], m) for m in ('vb', 'exact')]"
+    code += "; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "pandas" in modules
     assert "pymc" not in modules
@@ -342,11 +343,14 @@ def test_vb_reproduces_vba_between_groups_and_conditions(recorded):
         tables = np.moveaxis(case["log_evidence"], 2, 0)
         factorial = name.startswith("factorial")
         conditions = dict(zip([(0, 0), (0, 1), (1, 0), (1, 1)] if factorial else "ab", tables, strict=True))
-        results = [
-            bm.between_conditions(
-                conditions, factor=factor, method="vb", prior=0.5, families=case.get("families")
-            )
-            for factor in ([0, 1] if factorial else [None])
-        ]
-        found = [result.families.loc["same", ["exceedance", "protected_exceedance"]] for result in results]
-        np.testing.assert_allclose(found, np.column_stack([case["ep_same"], case["pep_same"]]), atol=0.003)
+        for factor in (0, 1) if factorial else (0,):
+            options = {"factor": factor} if factorial else {"families": case.get("families")}
+            result = bm.between_conditions(conditions, method="vb", prior=0.5, **options)
+            gain = result.evidence.log_z - case[f"factor{factor + 1}"]["F"]
+            if (name, factor) == ("factorial_20x2x4", 1):
+                assert gain > 10  # VBA stops at a poor fixed point
+                continue
+            assert abs(gain) < 0.01
+            expected = [np.atleast_1d(case[key])[factor] for key in ("ep_same", "pep_same")]
+            found = result.families.loc["same", ["exceedance", "protected_exceedance"]]
+            np.testing.assert_allclose(found, expected, atol=0.003)

@@ -333,6 +333,16 @@ def test_recovery_refuses_what_cannot_simulate_itself(model, trials, message):
         bm.recover({"it": model}, trials, cores=1, random_seed=1)
 
 
+def test_recovery_refuses_a_model_that_reads_later_responses():
+    def clairvoyant(rows):
+        with pm.Model() as model:
+            pm.Bernoulli("choice", pm.Beta("bias", 3, 3) * rows["choice"].mean(), observed=rows["choice"])
+        return model
+
+    with pytest.raises(bm.ModelError, match="its own or later responses"):
+        bm.recover([clairvoyant], CHOICES, respond=pay, cores=1, random_seed=1)
+
+
 SCRIPT = """
 import os
 import bayesmodels as bm, pandas as pd, pymc as pm
