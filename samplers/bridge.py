@@ -22,6 +22,7 @@ from bayesmodels.samplers.weights import REPLICATES, Sobol
 GROUPS = 32  # of neighbouring chains, whose spread measures the error of an average over the posterior
 SATURATED = 300  # a log ratio beyond which nothing changes but the risk of overflow
 WARM_UP = 3
+CAUTION = 16
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,13 @@ class Solved:
 def solve_bridge(at_posterior: Array, at_proposal: Array, odds: float | None = None) -> Solved:
     """Estimate the log evidence from log w at draws of both, each with one row per independent replicate.
 
-    The bridge has ``c = odds * Z``. The best odds, and the default, are those of the two effective sample sizes.
+    The bridge has ``c = odds * Z``. The best odds are those of the two effective sample sizes. The default is
+    higher, and so leans on the proposal's draws, which are exact where a chain may be slow to arrive.
     """
     middle = np.median(at_posterior)
     posterior, proposal = (np.exp(np.clip(x - middle, -SATURATED, SATURATED)) for x in (at_posterior, at_proposal))
     effective = posterior.size / _correlation_time(1 / (1 + posterior))
-    odds = proposal.size / effective if odds is None else odds
+    odds = CAUTION * proposal.size / effective if odds is None else odds
 
     def sides(log_z: float) -> tuple[Array, Array]:
         c = odds * np.exp(log_z)
@@ -59,8 +61,12 @@ def solve_bridge(at_posterior: Array, at_proposal: Array, odds: float | None = N
     log_z = optimize.brentq(imbalance, -reach, reach, xtol=1e-7)
     forward, backward = sides(log_z)
     variances = [side.var(ddof=1) / len(side) / side.mean() ** 2 for side in (forward, backward)]
-    overlap = min(forward.mean() * proposal.size, backward.mean() * effective)
-    return Solved(float(log_z + middle), variances[0], variances[1], float(overlap))
+    overlap = effective * sides(log_z - np.log(CAUTION))[1].mean()
+    # Chains enter the regions of highest w too rarely to measure them. The mass at their edge shows what is at stake.
+    c = odds * np.exp(log_z)
+    edge = proposal[proposal > max(c / 100, 20 * np.exp(log_z))]
+    unsure = odds * (edge / (edge + c)).sum() / proposal.size
+    return Solved(float(log_z + middle), variances[0] + unsure**2, variances[1], float(overlap))
 
 
 def _correlation_time(values: Array) -> float:

@@ -1,6 +1,10 @@
 """A layer in which the location and scale of some coordinates depend on a few others.
 
-This is what straightens a funnel or a curved ridge: x_child = m(parents) + exp(s(parents)) z_child.
+This is what straightens a funnel or a curved ridge:
+
+    x_child = line(parents) + exp(s(parents)) * (m(parents) + z_child)
+
+The curved part of the location, m, is in units of the scale, so its errors shrink as a funnel narrows.
 With r the standardised residual and g its gradient, a standard normal has r + g = 0 and r² = g² at
 every single draw. Departures from these two identities reveal which coordinates are parents, and
 regressing them away fits m and s with far less noise than the draws alone would give.
@@ -58,35 +62,35 @@ class Coupling:
     children: Array
     basis: Basis
     weights: Any
-    """From the features to each child's location, and below those its log scale."""
+    """From the features to three blocks of rows: each child's line, its m and its s."""
 
     @property
     def work(self) -> float:
         return 25 * (len(self.children) + self.weights.shape[1]) + self.weights.size / 4
 
-    def _shape(self, points: Array) -> tuple[Array, Array, Pullback]:
+    def _shape(self, points: Array) -> tuple[Array, Array, Array, Pullback]:
         features, pull = self.basis(points.T[self.parents])
-        location, log_scale = np.split(self.weights @ features, 2)
-        return location.T, np.clip(log_scale.T, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE), pull
+        line, shift, log_scale = np.split(self.weights @ features, 3)
+        return line.T, shift.T, np.clip(log_scale.T, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE), pull
 
     def forward(self, z: Array) -> tuple[Array, Array, Pullback]:
-        location, log_scale, pull_features = self._shape(z)
+        line, shift, log_scale, pull_features = self._shape(z)
         scale, x = np.exp(log_scale), z.copy(order="K")
-        residual = scale * z[:, self.children]
-        x[:, self.children] = location + residual
+        offset = scale * (shift + z[:, self.children])
+        x[:, self.children] = line + offset
 
         def pull(gradient: Array) -> Array:
             own, gradient = gradient[:, self.children], gradient.copy(order="K")
-            gradient[:, self.parents] += pull_features(self.weights.T @ np.vstack([own.T, (own * residual + 1).T])).T
-            gradient[:, self.children] = own * scale
+            gradient[:, self.children] = scaled = own * scale
+            gradient[:, self.parents] += pull_features(self.weights.T @ np.vstack([own.T, scaled.T, (own * offset + 1).T])).T
             return gradient
 
         return x, log_scale.sum(1), pull
 
     def inverse(self, x: Array) -> tuple[Array, Array]:
-        location, log_scale, _ = self._shape(x)
+        line, shift, log_scale, _ = self._shape(x)
         z = x.copy(order="K")
-        z[:, self.children] = (x[:, self.children] - location) * np.exp(-log_scale)
+        z[:, self.children] = (x[:, self.children] - line) * np.exp(-log_scale) - shift
         return z, log_scale.sum(1)
 
 
@@ -111,7 +115,7 @@ def fit_coupling(x: Array, gradient: Array, is_global: Array) -> Coupling | None
             own = list(parents)
             pairs = np.array(list(permutations(range(len(own)), 2)), int).reshape(-1, 2)
             features = Basis(knots[own], widths[own], pairs)(x.T[own])[0].T
-            weights, residual[:, children], slope[:, children] = _regress(features, x[:, children], gradient[:, children])
+            weights, residual[:, children], slope[:, children] = _regress(features, len(own), x[:, children], gradient[:, children])
             fitted |= dict(zip(children, weights, strict=True))
         if not new:
             break
@@ -164,26 +168,36 @@ def _elect(gains: Array, families: dict[int, tuple[int, ...]], secured: Array) -
     return {int(child): int(choice[child]) for child in np.flatnonzero(best)}
 
 
-def _regress(features: Array, x: Array, gradient: Array) -> tuple[Array, Array, Array]:
-    """Weights by child, (location, log scale) and feature; and the standardised residuals with their gradients."""
+def _regress(features: Array, parents: int, x: Array, gradient: Array) -> tuple[Array, Array, Array]:
+    """Weights by child, block and feature; and the standardised residuals with their gradients."""
     count, size = features.shape
-    ridge = 1e-9 * np.eye(size)
-    project = np.linalg.solve(features.T @ features + count * 1e3 * ridge, features.T)
-    location = project @ np.clip(x, -30, 30)
-    log_scale = project @ np.log((np.abs(x - features @ location) + 1e-3) / (np.abs(gradient) + 1e-3)) / 2
-    products = (features[:, :, None] * features[:, None]).reshape(count, -1) if x.shape[1] > 4 else None
-    for _ in range(5):
+    straight = [0, *range(1, SINGLES * parents, SINGLES)]
+    lines = features[:, straight]
+    project = np.linalg.solve(features.T @ features + 1e-6 * count * np.eye(size), features.T)
+    location = features @ (project @ np.clip(x, -30, 30))
+    log_scale = project @ np.log((np.abs(x - location) + 1e-3) / (np.abs(gradient) + 1e-3)) / 2
+    ridge = np.diag([1e-10] * len(straight) + [1e-7] * size) * count
+
+    def gram(weights: Array, left: Array, right: Array) -> Array:
+        """Each child's weighted products of columns, in whichever order is less work."""
+        if x.shape[1] < min(left.shape[1], right.shape[1]):
+            return (left.T * weights.T[:, None]) @ right
+        return (weights.T @ (left[:, :, None] * right[:, None]).reshape(count, -1)).reshape(x.shape[1], left.shape[1], -1)
+
+    for round_ in range(5):
         scale = np.exp(np.clip(features @ log_scale, -20, 20))
-        residual, slope = (x - features @ location) / scale, gradient * scale
-        weights = 1 / (scale**2 * (1 + (residual + slope) ** 2 / 16))  # robust to a stray draw
-        weights /= weights.sum(0)
-        normal = (features.T * weights.T[:, None]) @ features if products is None else weights.T @ products
-        target = (weights * (x + scale * slope)).T @ features
-        location = np.linalg.solve(normal.reshape(-1, size, size) + ridge, target[..., None])[..., 0].T
-        squares = ((x - features @ location) / scale) ** 2, slope**2
-        log_scale += 1.2 * project @ ((squares[0] - squares[1]) / (squares[0] + squares[1] + 2))
-    scale = np.exp(np.clip(features @ log_scale, -20, 20))
-    return np.stack([location.T, log_scale.T], axis=1), (x - features @ location) / scale, gradient * scale
+        if round_:
+            squares = ((x - location) / scale) ** 2, (gradient * scale) ** 2
+            log_scale += 1.2 * project @ ((squares[0] - squares[1]) / (squares[0] + squares[1] + 2))
+            scale = np.exp(np.clip(features @ log_scale, -20, 20))
+        slope = gradient * scale
+        weights = 1 / (1 + ((x - location) / scale + slope) ** 2 / 16)  # robust to a stray draw
+        target, cross = weights * (x / scale + slope), gram(weights / scale, lines, features)
+        normal = np.block([[gram(weights / scale**2, lines, lines), cross], [cross.mT, gram(weights, features, features)]])
+        fitted = np.linalg.solve(normal + ridge, np.hstack([(target / scale).T @ lines, target.T @ features])[..., None])
+        line, shift = np.split(fitted[..., 0], [len(straight)], axis=1)
+        location = lines @ line.T + scale * (features @ shift.T)
+    return np.stack([line @ np.eye(size)[straight], shift, log_scale.T], axis=1), (x - location) / scale, slope
 
 
 def _assemble(families: dict[int, tuple[int, ...]], fitted: dict[int, Array], knots: Array, widths: Array) -> Coupling:
@@ -193,12 +207,12 @@ def _assemble(families: dict[int, tuple[int, ...]], fitted: dict[int, Array], kn
     pairs = sorted({pair for family in families.values() for pair in permutations(map(place.get, family), 2)})
     after = 1 + SINGLES * len(parents)
     start = {pair: after + CROSSES * i for i, pair in enumerate(pairs)}
-    weights = np.zeros((2, len(families), after + CROSSES * len(pairs)))
+    weights = np.zeros((3, len(families), after + CROSSES * len(pairs)))
     for row, (child, family) in enumerate(families.items()):
         own = [place[parent] for parent in family]
         columns = [0, *[1 + SINGLES * i + k for i in own for k in range(SINGLES)]]
         weights[:, row, columns + [start[pair] + k for pair in permutations(own, 2) for k in range(CROSSES)]] = fitted[child]
-    matrix = weights.reshape(2 * len(families), -1)
+    matrix = weights.reshape(3 * len(families), -1)
     basis = Basis(knots[parents], widths[parents], np.array(pairs, int).reshape(-1, 2))
     is_sparse = np.count_nonzero(matrix) < 0.05 * matrix.size
     return Coupling(np.array(parents), np.array(list(families)), basis, sparse.csr_array(matrix) if is_sparse else matrix)

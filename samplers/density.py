@@ -116,8 +116,11 @@ class Density:
 
     def near_initial_point(self, count: int, rng: np.random.Generator) -> Array:
         """Points of positive density, as widely scattered round the initial point as that allows."""
+        widths = np.ones(self.size)
+        with suppress(Exception), np.errstate(all="ignore"):  # no wider than the prior, where it has draws
+            widths = np.fmin(widths, self.prior_draws(32, rng).std(0))
         for spread in (1.0, 0.1, 1e-3, 0.0):
-            jitter = spread * rng.uniform(-1, 1, (4 * count, self.size)) * self.is_continuous
+            jitter = spread * widths * rng.uniform(-1, 1, (4 * count, self.size)) * self.is_continuous
             points = self.where_positive(self.initial_point + jitter)
             if len(points) > count // 4:
                 return points[np.arange(count) % len(points)]

@@ -135,7 +135,7 @@ class BoundFunction:
             elif "linalg" in type(getattr(step.op, "core_op", step.op)).__module__:
                 work += 500 + max(x.size for x in inputs) * (4 + size**0.5 / 8)
             else:
-                work += max(size, repeats * size / max(len(outputs[0]), 1)) if repeats > 1 else size
+                work += max(size, repeats * size / max(len(outputs[0]), 1)) if repeats > 1 else size * _price(step.op)
         batch = min(16 * CALL * calls / work, LARGEST_ARRAY / largest)
         return Cost(work, CALL * calls, max(int(batch), min(32, 8 * LARGEST_ARRAY // largest), 1))
 
@@ -156,6 +156,13 @@ class BoundFunction:
             for result, y in zip(results, outputs, strict=True):
                 result[rows] = y.transpose(-1, *range(y.ndim - 1))
         return results
+
+
+def _price(op: Any) -> int:
+    """Operations per element. Special functions are computed one element at a time."""
+    scalar_op = getattr(op, "scalar_op", None)
+    name = (getattr(scalar_op, "nfunc_spec", None) or [""])[0]
+    return 25 if name.startswith("scipy") and name != "scipy.special.expit" or name in ("sin", "cos", "tan") else 1
 
 
 _FOR_SHAPES = np.random.default_rng(0)  # a graph that is not random may still ask a draw for its shape

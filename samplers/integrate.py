@@ -71,9 +71,10 @@ def _by_bridge(
     origin = _origin(integrand, rng)
     each, is_dear = _particles_per_island(integrand)
     hasty = is_dear and start != "prior"
+    surplus = int(np.clip(min(2**21 / integrand.size, 2e9 / integrand.work) / (ISLANDS * each), 1, 64)) if start != "prior" else 1
     budget.activity = "Exploring from the prior"
     before = budget.spent
-    runs = [temper(origin, ISLANDS, each, rng, hasty=hasty)]
+    runs = [temper(origin, ISLANDS, each, rng, hasty=hasty, surplus=surplus)]
     run_cost = budget.spent - before
     budget.spent = min(budget.spent, budget.seconds / 3)  # however long that took, the estimate gets its share
     refiner = Refiner(integrand, _continue_chains(origin, runs[0], integrand, rng) if given is None else given, rng)
@@ -89,13 +90,14 @@ def _by_bridge(
             budget.activity = "Searching for more modes"
             if search and budget.left > 8 * run_cost:
                 each, run_cost = 2 * each, 2 * run_cost
-            runs.append(temper(origin, ISLANDS, each, rng, hasty=hasty))
+            runs.append(temper(origin, ISLANDS, each, rng, hasty=hasty, surplus=surplus))
         missed, is_checked = _missed_share(origin, runs[-1], refiner), len(runs) > 1
         if missed:
             known, found = refiner.bridge.draws(), _continue_chains(origin, runs[-1], integrand, rng)
             length = min(known.shape[1], found.shape[1])
             refiner.refit(np.vstack([known[:, -length:], found[:, -length:]]))
             refiner.reach(max(10 * tolerance, 0.02), reserve=budget.left * 0.7)
+        missed = missed or _rarely_found_share(origin, runs, refiner)
 
     is_out_of_reach = method == "auto" and refiner.cost_to_reach(tolerance) > 20 * max(budget.left, 1)
     refiner.reach(tolerance, reserve=budget.left * 0.7 if method == "smc" or is_out_of_reach else 0)
@@ -163,6 +165,17 @@ def _missed_share(origin: Target, run: Run, refiner: Refiner) -> float:
     is_missed = log_ratio > max(np.quantile(bridge.at_posterior, 0.999) + 3, refiner.solved.log_z + 7)
     share = float(normalised(run.log_z) @ is_missed.reshape(len(run.log_z), -1).mean(1))
     return share if share > 0.002 else 0.0
+
+
+def _rarely_found_share(origin: Target, runs: list[Run], refiner: Refiner) -> float:
+    """The weight of the modes that few islands reached. It estimates that of those which none did (Good, 1953)."""
+    proposal = refiner.bridge.warped.proposal
+    if len(proposal.flows) == 1:
+        return 0.0
+    islands = [x for run in runs for x in np.split(proposal.joint(origin.to_model(run.points)).argmax(0), ISLANDS)]
+    visits = np.bincount(np.concatenate([np.unique(x) for x in islands]), minlength=len(proposal.flows))
+    share = float(np.isin(refiner.bridge.chains.points[:, -1], np.flatnonzero(visits < 3)).mean())
+    return share if share > 0.01 else 0.0
 
 
 def _allowance(error: float, other_error: float) -> float:

@@ -5,7 +5,7 @@ Jacobian determinant, and a function that carries the gradient of a log density 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Protocol
 
@@ -28,7 +28,7 @@ class Layer(Protocol):
 
 @dataclass(frozen=True)
 class Linear:
-    """``x = centre + scale * (mix @ z)``, with ``mix`` symmetric so that each z stays close to its own x."""
+    """``x = centre + scale * (mix @ z)``."""
 
     centre: Array
     scale: Array
@@ -44,7 +44,7 @@ class Linear:
         return self.scale * (z if self.mix is None else (self.mix @ z.T).T)
 
     def pull(self, gradient: Array) -> Array:
-        return self.scale * gradient if self.mix is None else (self.mix @ (self.scale * gradient).T).T
+        return self.scale * gradient if self.mix is None else (self.mix.T @ (self.scale * gradient).T).T
 
     def forward(self, z: Array) -> tuple[Array, float, Pullback]:
         return self.centre + self.stretch(z), np.log(self.scale).sum() + self.log_mix, self.pull
@@ -65,7 +65,8 @@ def fit_scales(x: Array, gradient: Array) -> Linear:
 def fit_linear(x: Array, gradient: Array, use_gradient: bool = True) -> Linear:
     """The covariance Σ that solves Σ Cov(gradient) Σ = Cov(x).
 
-    For a Gaussian this is exact however few the draws, since their errors cancel (Seyboldt, 2024).
+    For a Gaussian this is exact however few the draws, since their errors cancel. The symmetric
+    square root is taken, so that each z stays close to its own x.
     """
     scales = fit_scales(x, gradient)
     count, size = x.shape
@@ -92,6 +93,18 @@ def fit_linear(x: Array, gradient: Array, use_gradient: bool = True) -> Linear:
     values = np.sqrt(np.maximum(values, 1e-14 * values.max()))
     mix, unmix = (vectors * values) @ vectors.T, (vectors / values) @ vectors.T
     return Linear(scales.centre + scales.scale * mean, scales.scale, mix, unmix, np.log(values).sum())
+
+
+def principal_axes(linear: Linear, is_local: Array) -> Linear:
+    """The same Gaussian, with the local coordinates turned to its principal axes.
+
+    In a time series or a spatial field, these are what the hyperparameters stretch one by one.
+    """
+    if linear.mix is None or linear.unmix is None or not is_local.any():
+        return linear
+    block, turn = np.ix_(is_local, is_local), np.eye(len(is_local))
+    turn[block] = np.linalg.eigh(linear.mix[block])[1]
+    return replace(linear, mix=linear.mix @ turn, unmix=turn.T @ linear.unmix)
 
 
 STEP = 0.125  # between knots, on the normal's scale
@@ -180,6 +193,14 @@ def fit_margins(x: Array) -> Margins:
     weights = share * np.exp(-2 * log_slopes[:, fitted])
     heights += ((quantiles - heights[:, fitted]) * weights).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
     return Margins(columns, heights, log_slopes)
+
+
+def heavy_tails(columns: Array) -> Margins:
+    """Fling about one draw in twenty far out along one of these columns, to where the chains may never have been."""
+    onset = -special.ndtri(0.025 / len(columns))
+    log_slopes = 1.5 * np.maximum(np.abs(KNOTS + STEP / 2) - onset, 0)
+    heights = STEP * (np.exp(log_slopes).cumsum() - np.exp(log_slopes))
+    return Margins(columns, *(np.tile(x, (len(columns), 1)) for x in (heights - heights[len(KNOTS) // 2], log_slopes)))
 
 
 @lru_cache(64)

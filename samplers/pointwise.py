@@ -34,9 +34,9 @@ _SOURCE = """
 def logp(size, point, gradient, value, user_data):
     table = carray(user_data, {entries}, np.int64)
     x = carray(point, size)
-{assignments}
+    arguments = ({arguments},)
     try:
-        result = function({arguments})
+        result = function(*arguments)
     except Exception:
         return 1
     value[0], i = result[0].item(), 0
@@ -106,9 +106,7 @@ def _compile(values: list[Variable], slots: list[Variable], log_joint: Variable)
             arguments.append(array if variable.dtype == "float64" else f"{array}.astype(np.{variable.dtype})")
         entry += 1 + variable.ndim
     copies = "".join(_OUTPUT.format(i + 1) for i in range(len(values)))
-    assignments = "\n".join(f"    a{i} = {text.replace('np.bool', 'np.bool_')}" for i, text in enumerate(arguments))
-    names = ", ".join(f"a{i}" for i in range(len(arguments)))
-    source = _SOURCE.format(entries=entry, assignments=assignments, arguments=names, outputs=copies)
+    source = _SOURCE.format(entries=entry, arguments=", ".join(arguments).replace("np.bool", "np.bool_"), outputs=copies)
 
     with warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):  # that a user's Op cannot be cached
         function = pytensor.function([*values, *stand_ins], outputs, mode=mode, on_unused_input="ignore").vm.jit_fn

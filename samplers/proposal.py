@@ -5,21 +5,22 @@ stays only if it raises the density of draws that were held out from its fit.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from bayesmodels.samplers.coupling import fit_coupling
+from bayesmodels.samplers.coupling import Coupling, fit_coupling
 from bayesmodels.samplers.free_energy import standard_normal_log_density
 from bayesmodels.samplers.integrand import GRADIENT, Integrand
-from bayesmodels.samplers.layers import Layer, Pullback, fit_linear, fit_margins, fit_scales
+from bayesmodels.samplers.layers import Layer, Linear, Pullback, fit_linear, fit_margins, fit_scales, heavy_tails, principal_axes
 from bayesmodels.samplers.modes import separate
 from bayesmodels.samplers.noncentring import noncentrings
 from bayesmodels.samplers.results import Array
 from bayesmodels.samplers.weights import log_mean_exp
 
-FEWEST_FOR_SHAPE = 600  # draws, below which a mode gets a plain Gaussian
+FEWEST_FOR_SHAPE = 400  # draws, below which a mode gets a plain Gaussian
 
 
 @dataclass(frozen=True)
@@ -90,12 +91,20 @@ def broad_proposal(x: Array) -> Proposal:
 def _fit_flow(x: Array, gradient: Array, integrand: Integrand) -> Flow:
     if len(x) < FEWEST_FOR_SHAPE:
         return Flow((fit_linear(x, gradient),))
-    flow = _grow(x, gradient, [], integrand.is_global)
-    if not (noncentred := noncentrings(integrand, x)):
-        return flow
-    other, held_out = _grow(x, gradient, noncentred, integrand.is_global), x[: len(x) // 5]
-    gain = np.clip(other.inverse(held_out)[1] - flow.inverse(held_out)[1], -30, 30).mean()
-    return other if gain > -0.1 else flow  # near a tie, prefer the one that is right beyond the draws
+    held_out, is_global = x[: len(x) // 5], integrand.is_global
+    flow = _grow(x, gradient, [], is_global)
+    # Each rival starts differently, and must gain this much. Non-centring wins a tie: it is right beyond the draws.
+    rivals: list[tuple[Sequence[Layer], float]] = []
+    if x.shape[1] > 3 and any(isinstance(layer, Linear) and layer.mix is not None and np.linalg.cond(layer.mix) > 3 for layer in flow.layers):
+        rivals.append(([principal_axes(fit_linear(x[len(held_out) :], gradient[len(held_out) :]), ~is_global)], 0))
+    if noncentred := noncentrings(integrand, x):
+        rivals.append((noncentred, -0.1))
+    for first, margin in rivals:
+        other = _grow(x, gradient, first, is_global)
+        if np.clip(other.inverse(held_out)[1] - flow.inverse(held_out)[1], -30, 30).mean() > margin:
+            flow = other
+    integrand.budget.charge(len(rivals) * x.size * (3000 + 4 * x.shape[1]))
+    return flow
 
 
 def _grow(x: Array, gradient: Array, first: Sequence[Layer], is_global: Array) -> Flow:
@@ -114,7 +123,9 @@ def _grow(x: Array, gradient: Array, first: Sequence[Layer], is_global: Array) -
         gradient = np.nan_to_num(layer.forward(x)[2](gradient), posinf=0, neginf=0)
 
     def add_best(*fits: Callable[[Array, Array], Layer | None]) -> bool:
-        candidates = [layer for fit in fits if (layer := fit(x[fitting], gradient[fitting])) is not None]
+        candidates: list[Layer] = []
+        with suppress(np.linalg.LinAlgError):  # stray draws can make a regression singular, and no layer is essential
+            candidates = [layer for fit in fits if (layer := fit(x[fitting], gradient[fitting])) is not None]
         if not candidates:
             return False
         scores = [score(layer.inverse(x)[0], layer.inverse(x[held_out])[1]) for layer in candidates]
@@ -132,7 +143,11 @@ def _grow(x: Array, gradient: Array, first: Sequence[Layer], is_global: Array) -
             couplings += 1
         if not (is_first or couplings) or not add_best(fit_linear, lambda x, g: fit_linear(x, g, use_gradient=False)):
             break
-    return Flow((*layers, fit_margins(x)))
+    # A chain is slow to reach the tails of a scale or a parent, so that is where a fit is most likely to fall short.
+    margins = fit_margins(x)
+    parents = [layer.parents for layer in layers if isinstance(layer, Coupling)]
+    governing = np.unique(np.concatenate([margins.columns[is_global[margins.columns]], *parents]))
+    return Flow((*layers, margins, *([heavy_tails(governing)] if len(governing) else [])))
 
 
 class Warped:

@@ -21,6 +21,7 @@ class Refiner:
     def __init__(self, integrand: Integrand, draws: Array, rng: np.random.Generator):
         self.integrand, self.budget, self._rng = integrand, integrand.budget, rng
         self._wanted, self._failures, self._divergence = fitting_draws(integrand), 0, np.inf
+        self._fits = 0
         self.refit(draws)
 
     def refit(self, draws: Array) -> None:
@@ -36,10 +37,11 @@ class Refiner:
         self.bridge = Bridge(Warped(self.integrand, proposal), starts, self._rng)
         self._fit_cost, self._costs = self.budget.spent - before, {"posterior": 0.0, "proposal": 0.0}
         self._draw("posterior", max(-(-min(self._wanted, 4096) // len(starts)), 4))
-        self._draw("proposal", 2 ** int(np.log2(self.bridge.at_posterior.size / 4)))
+        self._draw("proposal", 2 ** int(np.log2(self.bridge.at_posterior.size / 2)))
 
         # KL(posterior || q) says whether this fit was any better than the last.
         divergence = max(self.bridge.at_posterior.mean() - self.solved.log_z, 0)
+        self._fits += 1
         self._failures += divergence > 0.8 * self._divergence
         self._divergence = min(divergence, self._divergence)
 
@@ -73,11 +75,13 @@ class Refiner:
         while (left := self.budget.left - reserve) > 0:
             bridge, solved, costs = self.bridge, self.solved, self._costs
             is_sound = solved.overlap > FEWEST_OVERLAPPING and not self.discord
-            if is_sound and solved.mcse <= tolerance:
-                return
             steps = bridge.at_posterior.shape[1]
             round_cost = 2 * self._fit_cost + costs["posterior"] / bridge.at_posterior.size * 2 * self._wanted
-            would_pay = self.cost_to_reach(tolerance) > sum(costs.values()) + 2 * round_cost or not is_sound
+            # The first draws come from plain chains, which are slow to reach the tails. A rough first fit gets a second.
+            is_rough = self._fits == 1 and bridge.at_proposal.max() > solved.log_z + 2 and left > 5 * round_cost
+            if is_sound and solved.mcse <= tolerance and not is_rough:
+                return
+            would_pay = is_rough or self.cost_to_reach(tolerance) > sum(costs.values()) + 2 * round_cost or not is_sound
             # Draws that q has missed are reason to refit even when refitting has not paid before.
             has_missed = solved.posterior_variance > 3 * solved.proposal_variance
             if would_pay and self._failures < (5 if has_missed or not is_sound else 2) and left > 2 * round_cost:

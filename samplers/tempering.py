@@ -49,12 +49,14 @@ def temper(
     schedule: tuple[Stage, ...] = (),
     fit_metric: bool = True,
     hasty: bool = False,
+    surplus: int = 1,
 ) -> Run:
     """Carry ``islands * each`` particles from the target's start to its end.
 
     A ``hasty`` run takes longer strides and fewer moves. It still finds the posterior, but its estimate runs low.
+    The first stage chooses among ``surplus`` times as many draws, which is the cheapest way to find narrow modes.
     """
-    points = target.draw(islands * each, rng)
+    points = target.draw(islands * each * surplus, rng)
     log_ratio = target.terms(points)[1]
     beta, log_z, kernel, stages = 0.0, np.zeros(islands), Kernel.round(target.size), list[Stage]()
     while beta < 1:
@@ -66,13 +68,13 @@ def temper(
         if schedule:
             rise = schedule[len(stages)].beta - beta
         else:
-            rise = largest_power(log_ratio, (KEPT / 3 if hasty else KEPT) * np.isfinite(log_ratio).sum(), 1 - beta)
+            rise = largest_power(log_ratio, (KEPT / 3 if hasty else KEPT) * min(np.isfinite(log_ratio).sum(), 2 * islands * each), 1 - beta)
         beta = 1.0 if beta + rise > 1 - 1e-12 else beta + rise
-        log_weights = rise * log_ratio.reshape(islands, each)
+        log_weights = rise * log_ratio.reshape(islands, -1)
         log_z += log_mean_exp(log_weights)
         alive = np.isfinite(log_weights).any(1)  # an island that dies counts as zero, and follows another from then on
         sources = np.where(alive, np.arange(islands), alive.argmax())
-        points = points[np.concatenate([i * each + resample(log_weights[i], each, rng) for i in sources])]
+        points = points[np.concatenate([i * log_weights.shape[1] + resample(log_weights[i], each, rng) for i in sources])]
         if schedule and not schedule[len(stages)].kernels:
             stages.append(Stage(beta, ()))
             continue
