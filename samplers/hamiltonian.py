@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class CrossFitted:
 
     @classmethod
     def fit(cls, points: Array, force: Array) -> "CrossFitted":
-        first, second = map(fit_linear, np.split(points, 2), np.split(force, 2))
+        first, second = map(partial(fit_linear, widest=3), np.split(points, 2), np.split(force, 2))
         return cls((second, first))
 
     def stretch(self, z: Array) -> Array:
@@ -97,6 +98,24 @@ def move(
         duration *= np.exp(np.clip(straightness - STRAIGHTNESS, -0.3, 0.3))
     tuned = replace(kernel, step=step_size, duration=float(np.clip(duration, step_size, 4)))
     return old.replaced(accepted, new), tuned, float(accepted.mean())
+
+
+def settle(target: Target, particles: Particles, kernel: Kernel, watched: Array, rng: np.random.Generator) -> tuple[Particles, Kernel]:
+    """Move at ``beta = 1``, in ever longer spells, until the density and the ``watched`` coordinates stop drifting."""
+
+    def state() -> Array:
+        values = np.column_stack([particles.log_start, particles.log_ratio, particles.points[:, np.flatnonzero(watched)]])
+        return np.hstack([values, np.abs(values - np.median(values, axis=0))])  # a spread can drift too
+
+    for spell in (2, 4, 8, 16, 32, 64, 128):
+        before = state()
+        for _ in range(spell):
+            particles, kernel, _ = move(target, particles, 1.0, kernel, rng)
+        change = state() - before
+        if (np.abs(change.mean(0)) <= 3.5 * change.std(0) / np.sqrt(len(change))).all() and spell > target.size**0.5 / 4:
+            break
+        kernel = replace(kernel, metric=CrossFitted.fit(particles.points[:, : target.size], particles.force))
+    return particles, kernel
 
 
 def _squares(rows: Array) -> Array:

@@ -15,7 +15,7 @@ import pandas as pd
 
 from bayesmodels.samplers.budget import SECONDS_PER_OPERATION
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.hamiltonian import Particles, move
+from bayesmodels.samplers.hamiltonian import Particles, move, settle
 from bayesmodels.samplers.importance import MOST_PARAMETERS, importance
 from bayesmodels.samplers.integrand import Integrand, Target
 from bayesmodels.samplers.proposal import Warped, broad_proposal
@@ -151,7 +151,8 @@ def _continue_chains(origin: Target, run: Run, integrand: Integrand, rng: np.ran
     if is_lost.any():
         rows = resample(np.where(is_lost, -np.inf, 0).repeat(len(run.points) // len(run.log_z)), len(run.points), rng)
         particles = Particles.at(origin, run.points[rows], 1.0)
-    kernel, visited = run.schedule[-1].kernels[-1], []
+    particles, kernel = settle(origin, particles, run.schedule[-1].kernels[-1], integrand.is_global, rng)
+    visited = []
     for _ in range(max(-(-fitting_draws(integrand) // len(run.points)), 4)):
         particles, kernel, _ = move(origin, particles, 1.0, kernel, rng)
         visited.append(origin.to_model(particles.points))

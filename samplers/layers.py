@@ -62,7 +62,7 @@ def fit_scales(x: Array, gradient: Array) -> Linear:
     return Linear(centre, np.sqrt(spread / np.maximum(slope, 0.5 / spread)))  # between walls there may be no slope
 
 
-def fit_linear(x: Array, gradient: Array, use_gradient: bool = True) -> Linear:
+def fit_linear(x: Array, gradient: Array, use_gradient: bool = True, widest: float = np.inf) -> Linear:
     """The covariance Σ that solves Σ Cov(gradient) Σ = Cov(x).
 
     For a Gaussian this is exact however few the draws, since their errors cancel. The symmetric
@@ -85,7 +85,9 @@ def fit_linear(x: Array, gradient: Array, use_gradient: bool = True) -> Linear:
         whitened = gradient @ root
         values, vectors = np.linalg.eigh(whitened.T @ whitened)
         lowest = 0.5 * (1 - np.sqrt(size / count)) ** 4  # what chance allows; a lower one comes from a wall
-        root = root @ vectors / np.maximum(values, lowest) ** 0.25
+        values = np.maximum(values, lowest)
+        # Across separate modes the draws' spread means nothing, and the gradients alone give the width.
+        root = root @ vectors * np.minimum(values**-0.25, widest * values**-0.5)
         covariance = root @ root.T
         shift = covariance @ slope
         mean = mean + shift * min(1, (size + 9) / count * 4 / (slope @ shift + 1e-300)) ** 0.5

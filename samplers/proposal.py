@@ -141,7 +141,8 @@ def _grow(x: Array, gradient: Array, first: Sequence[Layer], is_global: Array) -
         couplings = 0
         while couplings < 2 and x.shape[1] > 1 and add_best(lambda x, g: fit_coupling(x, g, is_global)):
             couplings += 1
-        if not (is_first or couplings) or not add_best(fit_linear, lambda x, g: fit_linear(x, g, use_gradient=False)):
+        is_round = x.shape[1] > 500 and np.median(np.abs(x + gradient)) < 0.1  # so a large matrix is not worth trying
+        if is_round or not (is_first or couplings) or not add_best(fit_linear, lambda x, g: fit_linear(x, g, use_gradient=False)):
             break
     # A chain is slow to reach the tails of a scale or a parent, so that is where a fit is most likely to fall short.
     margins = fit_margins(x)
@@ -202,7 +203,8 @@ class Warped:
     def _log_ratio(self, x: Array, log_q: Array, log_prior: Array, log_likelihood: Array) -> Array:
         if len(self.proposal.flows) > 1:
             self.integrand.budget.charge(len(x) * self._mixture_work + self._overhead)
-            log_q = self.proposal.log_density(x)
+            # Far out, rounding can hide a point from the very component that drew it.
+            log_q = np.fmax(self.proposal.log_density(x), log_q + np.log(self.proposal.weights.min()))
         log_ratio = log_prior + log_likelihood - log_q
         return np.where(log_ratio < 1e290, log_ratio, -np.inf)
 
