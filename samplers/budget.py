@@ -6,7 +6,7 @@ from types import TracebackType
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-SECONDS_PER_OPERATION = 0.6e-9
+SECONDS_PER_OPERATION = 0.45e-9
 QUIET_SECONDS = 2
 
 

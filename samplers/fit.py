@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import fields
 from functools import cache
@@ -63,9 +63,15 @@ def fit(
     >>> round(bm.fit(model, "grid").evidence.log_z, 4)  # log(1 / 11)
     -2.3979
     """
+    result = quiet_fit(model, method, potentials, generator(random_seed), options)
+    warn(result.warnings)
+    return result
+
+
+def quiet_fit(model: pm.Model, method: str, potentials: Roles, rng: np.random.Generator, options: Mapping[str, Any]) -> Fit:
+    """:func:`fit`, raising no warning itself."""
     started = time.perf_counter()
-    density, rng = Density(model, potentials), generator(random_seed)
-    refusal = ""
+    density, refusal = Density(model, potentials), ""
     with one_thread():
         solution = solve(density, rng, method, **options)
         if solution.evidence is not None:
@@ -75,20 +81,23 @@ def fit(
                 solution, refusal = normalise(solution, density, None, rng), str(error)
         idata = _label(density, solution)
     findings = {field.name: getattr(solution, field.name) for field in fields(Findings)}
-    warn(solution.warnings)
     seconds = time.perf_counter() - started
     return Fit(method=method, idata=idata, seconds=seconds, refusal=refusal, model=model, **findings)
 
 
 def solve(density: Density, rng: np.random.Generator, method: str, **options: Any) -> Solution:
     """Run a method by name. Its evidence is the integral of the density as written, before ``normalise``."""
-    if method not in METHODS:
-        raise ValueError(f"Unknown method {method!r}. The methods are {', '.join(METHODS)}.")
+    check_method(method)
     if not density.names:
         raise ModelError("The model has no free variable, so it has no posterior. bm.evidence gives its evidence.")
     function = getattr(import_module(f"bayesmodels.samplers.{method}"), method)
     check_options(function, method, options)
     return function(density, rng, **options)
+
+
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise ValueError(f"Unknown method {method!r}. The methods are {', '.join(METHODS)}.")
 
 
 def check_options(function: Callable[..., Any], method: str, options: dict[str, Any]) -> None:

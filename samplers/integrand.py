@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 from scipy.special import expit, log_expit
 
+from bayesmodels.samplers.blueprint import Names
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.discrete import SummedOut
@@ -37,14 +38,15 @@ class Target(Protocol):
 
 
 class Integrand:
-    """The ``Target`` that starts from the prior. With ``given``, only the variable ``name`` moves from that point."""
+    """The ``Target`` that starts from the prior. With ``given``, only the variables ``names`` move from that point."""
 
-    def __init__(self, density: Density, budget: Budget, name: str | None = None, given: Array | None = None):
+    def __init__(self, density: Density, budget: Budget, names: Names = (), given: Array | None = None):
         self.density, self.budget = density, budget
-        self._whole = name is None
-        self._source = SummedOut(density) if density.discrete and name is None else density
+        self._whole = given is None
+        self._source = SummedOut(density) if density.discrete and self._whole else density
         coordinates = np.arange(density.size)
-        self.moving = coordinates[density.is_continuous if name is None else density.slices[name]]
+        chosen = [i for name in names for i in coordinates[density.slices[name]]]
+        self.moving = coordinates[density.is_continuous] if self._whole else np.array(chosen, int)
         self.size = len(self.moving)
         self._given = np.zeros(density.size) if given is None else given
         wrapped = [i for angle in angles(density) for i in coordinates[density.slices[angle]]]

@@ -76,8 +76,8 @@ def _by_bridge(
     before = budget.spent
     runs = [temper(origin, ISLANDS, each, rng, hasty=hasty, surplus=surplus)]
     run_cost = budget.spent - before
-    budget.spent = min(budget.spent, budget.seconds / 3)  # however long that took, the estimate gets its share
     refiner = Refiner(integrand, _continue_chains(origin, runs[0], integrand, rng) if given is None else given, rng)
+    budget.spent = min(budget.spent, budget.seconds / 3)  # however long that took, the estimate gets its share
     refiner.reach(max(10 * tolerance, 0.02), reserve=budget.left / 2)
 
     # Search until a run whose particles the proposal has not seen finds nothing new.
@@ -145,9 +145,10 @@ def _particles_per_island(integrand: Integrand) -> tuple[int, bool]:
 def _continue_chains(origin: Target, run: Run, integrand: Integrand, rng: np.random.Generator) -> Array:
     """Posterior draws by chain, from the last particles of a run."""
     particles = Particles.at(origin, run.points, 1.0)
-    # An island that ended in a far lower mode holds nothing of the posterior.
+    # An island that ended somewhere else, with far less mass, holds nothing of the posterior.
     heights = np.median((particles.log_start + particles.log_ratio).reshape(len(run.log_z), -1), axis=1)
-    is_lost = (run.log_z < run.log_z.max() - 7) & (heights < heights[run.log_z.argmax()] - 5 - integrand.size**0.5)
+    is_elsewhere = np.abs(heights - heights[run.log_z.argmax()]) > 5 + 2 * integrand.size**0.5
+    is_lost = is_elsewhere & (run.log_z < 2 * np.quantile(run.log_z, 0.7, method="higher") - run.log_z.max() - 7)
     if is_lost.any():
         rows = resample(np.where(is_lost, -np.inf, 0).repeat(len(run.points) // len(run.log_z)), len(run.points), rng)
         particles = Particles.at(origin, run.points[rows], 1.0)

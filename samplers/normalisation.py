@@ -79,7 +79,7 @@ def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: f
         rows += list(starts[:, density.slices[parent]].sum(1).argsort()[[6, -7]])
     alone = density.only((name,))
     masses, errors = np.transpose(
-        [_measure(Integrand(alone, Budget(10), name, starts[row]), repr(name), rng, tolerance) for row in dict.fromkeys(rows)]
+        [_measure(Integrand(alone, Budget(10), (name,), starts[row]), repr(name), rng, tolerance) for row in dict.fromkeys(rows)]
     )
     if (np.abs(masses - masses.mean()) > 4 * errors.max() + NEGLIGIBLE).any():
         raise ModelError(

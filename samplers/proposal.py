@@ -67,7 +67,7 @@ class Proposal:
 def fit_proposal(x: Array, gradient: Array, integrand: Integrand) -> Proposal:
     """Fit draws of the posterior and the gradients at them. Neighbouring rows should come from one chain."""
     x, gradient = np.asfortranarray(x), np.asfortranarray(np.nan_to_num(gradient, posinf=0, neginf=0))
-    integrand.budget.charge(x.size * (3000 + 4 * x.shape[1]))
+    integrand.budget.charge(x.size * (2000 + x.shape[1] / 2))
     whole = Proposal((_fit_flow(x, gradient, integrand),), np.ones(1))
     modes = separate(x, gradient)
     if len(modes) == 1:
@@ -103,7 +103,7 @@ def _fit_flow(x: Array, gradient: Array, integrand: Integrand) -> Flow:
         other = _grow(x, gradient, first, is_global)
         if np.clip(other.inverse(held_out)[1] - flow.inverse(held_out)[1], -30, 30).mean() > margin:
             flow = other
-    integrand.budget.charge(len(rivals) * x.size * (3000 + 4 * x.shape[1]))
+    integrand.budget.charge(len(rivals) * x.size * (2000 + x.shape[1] / 2))
     return flow
 
 

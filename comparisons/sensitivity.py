@@ -1,0 +1,72 @@
+"""``prior_sensitivity``: how a Bayes factor changes with the width of a prior.
+
+A posterior soon forgets a wide prior. The evidence never does: doubling the width of a prior that is
+already wide halves it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesmodels.comparisons import plots
+from bayesmodels.comparisons.models import compare, grade
+from bayesmodels.samplers.errors import warn
+from bayesmodels.samplers.results import Seed, generator, with_warnings
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Sensitivity:
+    """The result of :func:`prior_sensitivity`. ``table`` has a row per width."""
+
+    table: pd.DataFrame
+    names: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+
+    def plot(self, ax: Axes | None = None) -> Figure:
+        """The log Bayes factor against the width."""
+        return plots.sensitivity(self.table, self.names, ax=ax)
+
+    def __repr__(self) -> str:
+        title = f"Log Bayes factor of {self.names[1]} over {self.names[0]}"
+        return with_warnings(f"{title}\n{self.table.to_string(float_format='{:.4f}'.format)}", self.warnings)
+
+
+def prior_sensitivity(
+    models: Mapping[str, Any],
+    widths: Sequence[float],
+    *,
+    same_data: bool = True,
+    random_seed: Seed = None,
+    **options: Any,
+) -> Sensitivity:
+    """The Bayes factor of the second model over the first, at each width.
+
+    Parameters
+    ----------
+    models
+        Two by name. Each is a ``pm.Model``, or a function from a width to one.
+    **options
+        As for :func:`evidence`.
+    """
+    varying = [name for name, given in models.items() if callable(given) and not isinstance(given, pm.Model)]
+    if len(models) != 2 or not varying or not len(widths):
+        raise ValueError("Give two models, at least one of them as a function of the width, and some widths.")
+    rng, current, rows, doubts = generator(random_seed), dict(models), [], []
+    method, potentials = options.pop("method", "auto"), options.pop("potentials", None)
+    for width in widths:
+        current |= {name: models[name](width) for name in varying}
+        result = compare(current, method, None, False, False, same_data, potentials, rng, options)
+        current = dict(result.evidences)  # so a fixed model is estimated once
+        first, second = result.evidences.values()
+        factor = second.log_z - first.log_z
+        rows.append((factor, np.hypot(first.mcse, second.mcse), list(models)[int(factor > 0)], grade(factor)))
+        doubts += [f"At width {width:g}, {doubt}" for doubt in result.warnings]
+    warn(doubts)
+    table = pd.DataFrame(rows, pd.Index(widths, name="width"), ["log_bayes_factor", "mcse", "favours", "grade"])
+    return Sensitivity(table=table, names=tuple(models), warnings=tuple(doubts))

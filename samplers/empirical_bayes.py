@@ -1,0 +1,118 @@
+"""Empirical Bayes: set hyperparameters h to the values that maximise the evidence.
+
+Draws of the other parameters at one value h0 give the evidence at every nearby value,
+
+    Z(h) / Z(h0) = E[p(y, x | h) / p(y, x | h0)],
+
+as a smooth function that an optimiser can climb (Geyer and Thompson, 1992). It is penalised where
+the weights grow uneven, and the draws are renewed at its peak until that no longer moves.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from scipy import optimize
+
+from bayesmodels.samplers.budget import Budget
+from bayesmodels.samplers.density import Density, Roles
+from bayesmodels.samplers.errors import ModelError, warn
+from bayesmodels.samplers.evidence import estimate
+from bayesmodels.samplers.fit import one_thread
+from bayesmodels.samplers.integrand import Integrand
+from bayesmodels.samplers.integrate import integrate
+from bayesmodels.samplers.results import Array, Evidence, Seed, generator, with_warnings
+from bayesmodels.samplers.weights import log_mean_exp, normalised
+
+PENALTY = 0.1  # nats for each factor of e lost in effective sample size; 0.5 would make this the EM algorithm
+SETTLED = 0.001  # nats gained by a round, for each hyperparameter
+MOST_ROUNDS = 50
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class EmpiricalBayes:
+    """The result of :func:`empirical_bayes`.
+
+    Attributes
+    ----------
+    values
+        The best value of each hyperparameter.
+    evidence
+        The evidence there. It is labelled an approximation, because it pays no price for the tuning.
+    model
+        A copy of the model with the hyperparameters fixed, ready for ``fit``.
+    """
+
+    values: dict[str, Array]
+    evidence: Evidence
+    path: pd.DataFrame
+    warnings: tuple[str, ...] = ()
+    model: pm.Model | None = field(default=None, compare=False, metadata={"saved": False})
+
+    def __repr__(self) -> str:
+        lines = [f"{name} = {np.array2string(value, precision=4)}" for name, value in self.values.items()]
+        return with_warnings("\n".join(["Empirical Bayes", *lines, repr(self.evidence).splitlines()[0]]), self.warnings)
+
+
+def empirical_bayes(
+    model: pm.Model, hyperparameters: str | Sequence[str], *, potentials: Roles = None, random_seed: Seed = None
+) -> EmpiricalBayes:
+    """Choose the named free variables by maximising the evidence.
+
+    Their own priors only set their range and starting point, so ``pm.HalfFlat`` will do for a scale.
+    """
+    names = (hyperparameters,) if isinstance(hyperparameters, str) else tuple(hyperparameters)
+    density, rng = Density(model, potentials), generator(random_seed)
+    density.require_continuous("empirical_bayes")
+    for name in names or ("",):
+        if name not in density.names:
+            raise ModelError(
+                f"{name!r} is not one of the free variables, {', '.join(density.names)}. To choose a constant, "
+                "make it a pm.Flat or pm.HalfFlat variable."
+            )
+    rest = tuple(name for name in density.names if name not in names)
+    given = density.only(tuple(name for name in density.prior if name not in names), density.likelihood)
+    columns = np.concatenate([np.arange(density.size)[density.slices[name]] for name in names])
+    point, steps = density.initial_point.copy(), []
+    doubts: tuple[str, ...] = (f"The evidence was still rising after {MOST_ROUNDS} rounds.",)
+    with one_thread():
+        for _ in range(MOST_ROUNDS):
+            solution = integrate(Integrand(given, Budget(10), rest, point), rng, "auto", 0.02, draws=4000 if rest else 1)
+            assert solution.points is not None
+            assert solution.evidence is not None
+            steps.append([solution.evidence.log_z, *point[columns]])
+            point[columns], gain = _climb(given, solution.points[0], columns)
+            if gain < SETTLED * len(columns):
+                doubts = ()
+                break
+        values = {name: value[0] for name, value in density.constrain(point[None]).items() if name in names}
+        fixed = pm.do(model, values)
+        found = estimate(Density(fixed, potentials), rng).evidence
+    assert found is not None
+    doubts += found.warnings
+    warn(doubts)
+    path = pd.DataFrame(steps, columns=["log_z", *[density.labels[i] for i in columns]])
+    found = replace(found, method="empirical_bayes", kind="approximation", warnings=doubts)
+    return EmpiricalBayes(values=values, evidence=found, path=path, warnings=doubts, model=fixed)
+
+
+def _climb(density: Density, draws: Array, columns: Array) -> tuple[Array, float]:
+    """The best hyperparameters that these draws can vouch for, and the gain in log evidence."""
+    log_prior, log_likelihood, gradient = density.gradient(draws)
+    start, before = draws[0, columns].copy(), log_prior + log_likelihood
+    scale = 1 / np.maximum(np.sqrt((gradient[:, columns] ** 2).mean(0)), 1e-6)
+
+    def loss(shift: Array) -> tuple[float, Array]:
+        draws[:, columns] = start + scale * shift
+        log_prior, log_likelihood, gradient = density.gradient(draws)
+        change = log_prior + log_likelihood - before
+        if not np.isfinite(change).any():
+            return 1e100, np.zeros_like(shift)
+        value = (1 + 2 * PENALTY) * log_mean_exp(change) - PENALTY * log_mean_exp(2 * change)
+        weights = (1 + 2 * PENALTY) * normalised(change) - 2 * PENALTY * normalised(2 * change)
+        return -float(value), -scale * (weights @ np.nan_to_num(gradient[:, columns]))
+
+    best = optimize.minimize(loss, np.zeros(len(columns)), jac=True, method="L-BFGS-B")
+    return start + scale * best.x, -best.fun
