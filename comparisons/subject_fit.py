@@ -173,12 +173,16 @@ def _summarise(
         covariance = np.atleast_2d(np.cov(points.T))
         gaussian = Gaussian(mean=points.mean(axis=0), covariance=covariance, labels=density.labels)
     columns = np.ascontiguousarray(draws.T)
+    mean, sd = columns.mean(axis=1), columns.std(axis=1)
+    kept = draws[rng.choice(len(draws), KEPT_DRAWS, replace=len(draws) < KEPT_DRAWS)]
+    # The draws are most of a study's memory. Single precision halves it, and here errs by under 1e-4 SD.
+    is_roomy = (np.abs(mean) <= 1000 * sd) & (sd > 1e-30) & (sd < 1e30)
     return SubjectFit(
         evidence=evidence,
         parameters=parameters,
-        mean=columns.mean(axis=1),
-        sd=columns.std(axis=1),
-        draws=draws[rng.choice(len(draws), KEPT_DRAWS, replace=len(draws) < KEPT_DRAWS)],
+        mean=mean,
+        sd=sd,
+        draws=kept.astype(np.float32) if is_roomy.all() else kept,
         gaussian=gaussian,
         prior=solution.prior or (_normal_prior(density) if gaussian else None),
     )

@@ -34,6 +34,16 @@ def make_results():
         return {
             "evidence": bm.evidence(line(trials), random_seed=1),
             "fit": bm.fit(line(trials), "laplace", draws=20, random_seed=1),
+            "models": bm.compare_models(
+                {name: build(trials) for name, build in models.items()}, random_seed=1
+            ),
+            "reduction": bm.reduce(bm.fit(line(trials), "laplace", draws=20, random_seed=1), "effect[slope]"),
+            "peb": (peb := bm.peb(study, ["patient"], model="wide")),
+            "leave_one_out": peb.leave_one_out("patient"),
+            "posteriors": bm.compare_posteriors(line(trials), ["grid", "laplace"], random_seed=1),
+            "sensitivity": bm.prior_sensitivity(
+                {"any": lambda width: line(trials, width), "wide": line(trials)}, [0.5, 2], random_seed=1
+            ),
             "study": study,
             "group": bm.group_bms(study, "exact", families={"w": ["wide"], "n": ["narrow"]}),
             "fixed": bm.fixed_effects(study),
