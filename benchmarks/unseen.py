@@ -92,7 +92,9 @@ def raw_units(size=150):
     rng = np.random.default_rng(6)
     year, age = rng.integers(1990, 2021, size), rng.uniform(18, 80, size)
     dose = rng.uniform(0, 1e-3, size)
-    x = np.column_stack([np.ones(size), year, age, age**2, rng.lognormal(10.5, 0.5, size), dose, rng.normal(size=(size, 4))])
+    x = np.column_stack(
+        [np.ones(size), year, age, age**2, rng.lognormal(10.5, 0.5, size), dose, rng.normal(size=(size, 4))]
+    )
     y = x @ np.r_[-900, 0.5, 2, -0.02, 3e-4, 4000, 1, 0, 0, -2] + 5 * rng.normal(size=size)
     with pm.Model() as model:
         precision = pm.Gamma("precision", 1, 10)
@@ -124,13 +126,21 @@ def random_intercepts(groups, each, seed=8):
     rng = np.random.default_rng(seed)
     y = 1 + 0.7 * rng.normal(size=(groups, 1)) + 1.5 * rng.normal(size=(groups, each))
     with pm.Model() as model:
-        mean, between, within = pm.Normal("mean", 0, 3), pm.HalfNormal("between", 2), pm.HalfNormal("within", 2)
+        mean, between, within = (
+            pm.Normal("mean", 0, 3),
+            pm.HalfNormal("between", 2),
+            pm.HalfNormal("within", 2),
+        )
         effect = pm.Normal("effect", mean, between, shape=groups)
         pm.Normal("y", effect[np.arange(groups).repeat(each)], within, observed=y.ravel())
     u, v = np.linspace(-3, 2, 1500), np.linspace(-0.5, 1.2, 1500)
     noise, means = np.exp(2 * v), y.mean(1)
     spread = np.exp(2 * u)[:, None] + noise / each
-    fit = -groups * (each - 1) / 2 * np.log(2 * np.pi * noise) - y.var(1).sum() * each / (2 * noise) - groups / 2 * np.log(each)
+    fit = (
+        -groups * (each - 1) / 2 * np.log(2 * np.pi * noise)
+        - y.var(1).sum() * each / (2 * noise)
+        - groups / 2 * np.log(each)
+    )
     fit = fit - (groups - 1) / 2 * np.log(2 * np.pi * spread) - groups * means.var() / (2 * spread) - np.log(groups) / 2
     fit += stats.norm.logpdf(means.mean(), 0, np.sqrt(9 + spread / groups))
     prior = stats.halfnorm(scale=2)
@@ -159,7 +169,12 @@ def pooled_rates(units=60):
     events = rng.binomial(trials, rng.beta(1.5, 12, units))
     with pm.Model() as model:
         mean, weight = pm.Beta("mean", 1, 1), pm.LogNormal("weight", 2, 1.5)
-        pm.Binomial("events", trials, pm.Beta("rate", mean * weight, (1 - mean) * weight, shape=units), observed=events)
+        pm.Binomial(
+            "events",
+            trials,
+            pm.Beta("rate", mean * weight, (1 - mean) * weight, shape=units),
+            observed=events,
+        )
     u, v = np.linspace(-5, 1, 250), np.linspace(-3, 12, 250)
     mean, weight = special.expit(u)[:, None, None], np.exp(v)[:, None]
     fit = stats.betabinom.logpmf(events, trials, mean * weight, (1 - mean) * weight).sum(-1)
@@ -173,6 +188,15 @@ def many_observations():
 PROBLEMS = {
     problem.__name__: problem
     for problem in (
-        state_space, horseshoe, frequency, signs, labels, raw_units, gaussian_process, many_observations, lasso, pooled_rates,
+        state_space,
+        horseshoe,
+        frequency,
+        signs,
+        labels,
+        raw_units,
+        gaussian_process,
+        many_observations,
+        lasso,
+        pooled_rates,
     )
-}  # fmt: skip
+}

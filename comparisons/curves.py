@@ -18,7 +18,7 @@ def one_scalar(fit: Fit, label: str) -> Array:
     if label not in known:
         raise KeyError(f"{label!r} is not one scalar. Name one, such as {next(iter(known))!r}.")
     name, index = known[label]
-    return draws_of(fit, name)[:, *index]
+    return draws_of(fit, name).T[index[::-1]]
 
 
 def span(samples: Sequence[Array]) -> Array:
@@ -38,7 +38,7 @@ def marginal(fit: Fit, label: str, x: Array) -> Array:
     exact = fit.closed_forms[name].distribution if name in fit.closed_forms else None
     if exact is not None and isinstance(getattr(exact, "dist", None), stats.rv_continuous):
         shape = fit.idata.posterior[name].shape[2:]
-        return np.broadcast_to(exact.pdf(x.reshape(-1, *[1] * len(shape))), (len(x), *shape))[:, *index]
+        return np.broadcast_to(exact.pdf(x.reshape(-1, *[1] * len(shape))), (len(x), *shape)).T[index[::-1]]
     return smoothed(one_scalar(fit, label), x)
 
 
@@ -60,7 +60,7 @@ def bayes_rule_curves(fit: Fit, density: Density, label: str) -> tuple[Array, Ar
     if name not in density.names:
         raise ValueError(f"{name!r} is not a free variable. They are {', '.join(density.names)}.")
     draws = one_scalar(fit, label)
-    from_prior = density.constrain(density.starts(20_000, np.random.default_rng(0)))[name][:, *index]
+    from_prior = density.constrain(density.starts(20_000, np.random.default_rng(0)))[name].T[index[::-1]]
     bulk = np.clip(from_prior, draws.mean() - 12 * draws.std(), draws.mean() + 12 * draws.std())
     x = span([np.r_[draws, bulk[: len(draws)]].astype(draws.dtype)])
     if density.size > 1 or density.discrete:  # the likelihood is then known only as posterior over prior

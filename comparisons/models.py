@@ -15,7 +15,7 @@ from scipy.special import logsumexp, softmax
 from bayesmodels.comparisons import plots
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.evidence import estimate
+from bayesmodels.samplers.evidence import estimate, quiet_evidence
 from bayesmodels.samplers.fit import one_thread
 from bayesmodels.samplers.results import Array, Evidence, Fit, Seed, generator, with_warnings
 from bayesmodels.samplers.summaries import POOR_PARETO_K
@@ -107,7 +107,9 @@ def compare(
         raise ValueError(f"prior needs a probability for each of {', '.join(map(repr, models))}.")
     sources = {name: _source(name, given, potentials) for name, given in models.items()}
     if same_data:
-        _require_same_data({name: it.data if isinstance(it, Evidence) else it.data_digest for name, it in sources.items()})
+        _require_same_data(
+            {name: it.data if isinstance(it, Evidence) else it.data_digest for name, it in sources.items()}
+        )
 
     evidences, extras, doubts = {}, {}, []
     for (name, source), stream in zip(sources.items(), rng.spawn(len(sources)), strict=True):
@@ -117,17 +119,16 @@ def compare(
             continue
         with one_thread():
             try:
-                solution = estimate(source, stream, method, **{"progressbar": True} | options)
+                evidences[name] = quiet_evidence(source, stream, method, options)
             except ModelError as error:
                 raise ModelError(f"Model {name!r}: {error}") from error
-            evidences[name] = solution.evidence
             for approximation in APPROXIMATIONS if approximations else ():
                 with suppress(ModelError):  # an empty cell: it has no peak, say
-                    extra[approximation] = estimate(source, stream, approximation).evidence.log_z
-            if loo:
-                extra |= _leave_one_out(name, source, estimate(source, stream, tolerance=0.05, draws=LOO_DRAWS).points[0])
-                if extra["loo_pareto_k"] > POOR_PARETO_K:
-                    doubts.append(f"{name}: LOO is unreliable, because one observation sways the posterior (Pareto k {extra['loo_pareto_k']:.2f}).")
+                    extra[approximation] = quiet_evidence(source, stream, approximation, {}).log_z
+            extra |= _leave_one_out(name, source, stream) if loo else {}
+        if extra.get("loo_pareto_k", 0) > POOR_PARETO_K:
+            shape = extra["loo_pareto_k"]
+            doubts.append(f"{name}: LOO is unreliable, as one observation sways the posterior (Pareto k {shape:.2f}).")
 
     doubts = [f"{name}: {doubt}" for name, found in evidences.items() for doubt in found.warnings] + doubts
     table = _table(evidences, weights).join(pd.DataFrame.from_dict(extras, orient="index"))
@@ -179,14 +180,23 @@ def _table(evidences: dict[str, Evidence], weights: Array) -> pd.DataFrame:
     return pd.DataFrame(columns, pd.Index(list(evidences), name="model"))
 
 
-def _leave_one_out(name: str, density: Density, points: Array) -> dict[str, float]:
-    """Weighting the draws by 1 / p(y_i | x) removes observation i from the posterior (Vehtari, Gelman and Gabry, 2017)."""
+def _leave_one_out(name: str, density: Density, rng: np.random.Generator) -> dict[str, float]:
+    """Weights of 1 / p(y_i | x) remove observation i from the posterior (Vehtari, Gelman and Gabry, 2017)."""
+    draws = estimate(density, rng, tolerance=0.05, draws=LOO_DRAWS).points
+    assert draws is not None
+    points = draws[0]
     terms = np.hstack([x.reshape(len(points), -1) for x in density.factors(points, density.likelihood).values()]).T
     if len(terms) < 2:
-        raise ModelError(f"Model {name!r}: LOO needs a term for each observation, and {density.likelihood[0]!r} is a single one.")
+        raise ModelError(
+            f"Model {name!r}: LOO needs a term for each observation, and {density.likelihood[0]!r} is a single one."
+        )
     varies = np.ptp(terms, axis=1) > 1e-9
     each, shapes = terms[:, 0].copy(), np.zeros(1)
     if varies.any():
         log_weights, shapes = array_stats.psislw(terms[varies])
         each[varies] = logsumexp(log_weights + terms[varies], axis=1) - logsumexp(log_weights, axis=1)
-    return {"elpd_loo": each.sum(), "elpd_loo_se": np.sqrt(len(each) * each.var()), "loo_pareto_k": np.nanmax(shapes)}
+    return {
+        "elpd_loo": each.sum(),
+        "elpd_loo_se": np.sqrt(len(each) * each.var()),
+        "loo_pareto_k": np.nanmax(shapes),
+    }

@@ -52,7 +52,15 @@ def marginals(fits: Fits, var_names: Sequence[str] | None = None, *, axes: Any =
                 ax.plot(x, marginal(fit, label, x), marker="o" if x.dtype.kind == "i" else None, **style)
             else:
                 step = "mid" if x.dtype.kind == "i" else None
-                ax.fill_between(x, marginal(fit, label, x), step=step, color=GREY, alpha=0.3, linewidth=0, label=style["label"])
+                ax.fill_between(
+                    x,
+                    marginal(fit, label, x),
+                    step=step,
+                    color=GREY,
+                    alpha=0.3,
+                    linewidth=0,
+                    label=style["label"],
+                )
         _tidy(ax, xlabel=literal(label), yticks=[], ylim=(0, None)).spines["left"].set_visible(False)
     where = {"loc": "outside upper center", "ncols": min(len(named), 5)} if isinstance(place, Figure) else {}
     place.legend(*np.ravel(axes)[0].get_legend_handles_labels(), frameon=False, **where)
@@ -63,7 +71,9 @@ def pair(fits: Fits, x: str, y: str, *, ax: Axes | None = None) -> Figure:
     """The first fit's draws of two scalars, under contours that hold 50% and 90% of each other fit."""
     ax = _axes(ax)
     (name, first), *others = _named(fits).items()
-    handles: list[Any] = [ax.scatter(one_scalar(first, x)[:4000], one_scalar(first, y)[:4000], 5, GREY, alpha=0.3, linewidths=0)]
+    handles: list[Any] = [
+        ax.scatter(one_scalar(first, x)[:4000], one_scalar(first, y)[:4000], 5, GREY, alpha=0.3, linewidths=0)
+    ]
     for i, (_, fit) in enumerate(others):
         draws, style = [one_scalar(fit, label) for label in (x, y)], _style(i)
         handles.append(Line2D([], [], **style))
@@ -71,13 +81,25 @@ def pair(fits: Fits, x: str, y: str, *, ax: Axes | None = None) -> Figure:
             ax.plot(*draws, "X", color=style["color"], markersize=9)
             continue
         # Smooth in the draws' own whitened frame, where a narrow ridge is as wide as it is long.
-        centre, root = np.mean(draws, axis=1), np.linalg.cholesky(np.cov(draws) + 1e-12 * np.diag(np.var(draws, axis=1)))
+        centre, root = (
+            np.mean(draws, axis=1),
+            np.linalg.cholesky(np.cov(draws) + 1e-12 * np.diag(np.var(draws, axis=1))),
+        )
         u, v = np.linalg.solve(root, draws - centre[:, None])
         counts, edges, _ = np.histogram2d(u, v, bins=100, range=[(-5, 5), (-5, 5)])
         heights = ndimage.gaussian_filter(counts, 3)
         at_draws = ndimage.map_coordinates(heights, [10 * u + 49.5, 10 * v + 49.5], order=1)
-        mesh = np.tensordot(root, np.meshgrid(edges[1:] - 0.05, edges[1:] - 0.05, indexing="ij"), 1) + centre[:, None, None]
-        ax.contour(*mesh, heights, np.quantile(at_draws, [0.1, 0.5]), colors=style["color"], linestyles=style["linestyle"])
+        mesh = (
+            np.tensordot(root, np.meshgrid(edges[1:] - 0.05, edges[1:] - 0.05, indexing="ij"), 1)
+            + centre[:, None, None]
+        )
+        ax.contour(
+            *mesh,
+            heights,
+            np.quantile(at_draws, [0.1, 0.5]),
+            colors=style["color"],
+            linestyles=style["linestyle"],
+        )
     limits = [span([one_scalar(fit, label) for fit in [first, *dict(others).values()]])[[0, -1]] for label in (x, y)]
     ax.legend(handles, map(literal, [name, *dict(others)]), frameon=False, markerscale=3)
     return _figure(_tidy(ax, xlabel=literal(x), ylabel=literal(y), xlim=limits[0], ylim=limits[1]))
@@ -106,14 +128,23 @@ def free_energy(fits: Fits, evidence: Evidence | None = None, *, ax: Axes | None
     top = max(ends) if evidence is None else evidence.log_z
     if evidence is not None:
         ax.axhline(top, color=GREY, label="log evidence")
-    depth = min(max(4 * (top - min(ends)), 5), top - ax.dataLim.y0 + 0.1)  # the first steps can be thousands of nats below
+    depth = min(
+        max(4 * (top - min(ends)), 5), top - ax.dataLim.y0 + 0.1
+    )  # the first steps can be thousands of nats below
     ax.legend(frameon=False, loc="lower right")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return _figure(_tidy(ax, xlabel="iteration", ylabel="free energy (nats)", ylim=(top - 1.05 * depth, top + 0.08 * depth)))
+    return _figure(
+        _tidy(ax, xlabel="iteration", ylabel="free energy (nats)", ylim=(top - 1.05 * depth, top + 0.08 * depth))
+    )
 
 
 def predictive(
-    source: Any, name: str | None = None, *, prior: bool = False, ax: Axes | None = None, random_seed: Seed = None
+    source: Any,
+    name: str | None = None,
+    *,
+    prior: bool = False,
+    ax: Axes | None = None,
+    random_seed: Seed = None,
 ) -> Figure:
     """The observed data's distribution function over those of simulated data sets.
 
@@ -123,7 +154,9 @@ def predictive(
     density = _density(source) if isinstance(source, Fit) else Density(source)
     name = name or next(iter(density.observations), "")
     if name not in density.observations:
-        raise ValueError(f"{name!r} is not observed. The model observes: {', '.join(density.observations) or 'nothing'}.")
+        raise ValueError(
+            f"{name!r} is not observed. The model observes: {', '.join(density.observations) or 'nothing'}."
+        )
     observed = density.observations[name].ravel()
     count = 60 if observed.size > 1 else 2000
     if is_prior:
@@ -134,13 +167,18 @@ def predictive(
     simulated = density.simulate(values, rng)[name].reshape(count, -1)
     label = f"simulated from the {'prior' if is_prior else 'posterior'}"
     if observed.size == 1:
-        ax.hist(simulated.ravel(), "auto", density=True, color=COLOURS[0], alpha=0.4, label=label)
+        x = span([simulated.ravel(), observed])
+        bins: Any = np.append(x, x[-1] + 1) - 0.5 if x.dtype.kind == "i" else x[::10]
+        ax.hist(simulated.ravel(), bins, density=True, color=COLOURS[0], alpha=0.4, label=label)
         ax.axvline(observed[0], color="black", label="observed")
     else:
         for i, row in enumerate(simulated):
             ax.ecdf(row[np.isfinite(row)], color=COLOURS[0], alpha=0.25, linewidth=0.8, label=None if i else label)
         ax.ecdf(observed, color="black", linewidth=2, label="observed")
-        ax.set(ylabel="share at or below", xlim=span([simulated[np.isfinite(simulated)], observed])[[0, -1]] + np.array([-0.1, 0.1]) * observed.std())
+        ax.set(
+            ylabel="share at or below",
+            xlim=span([simulated[np.isfinite(simulated)], observed])[[0, -1]] + np.array([-0.1, 0.1]) * observed.std(),
+        )
     ax.legend(frameon=False)
     return _figure(_tidy(ax, xlabel=literal(name)))
 
@@ -154,7 +192,13 @@ def bayes_factors(table: pd.DataFrame, *, ax: Axes | None = None) -> Figure:
     doubted = table.get("doubted", [False] * len(table))
     labels = zip(table.index, table["probability"], doubted, strict=True)
     ax.set_yticks(rows, [f"{literal(name)} ({p:.1%}{', doubted' * bool(doubt)})" for name, p, doubt in labels])
-    return _figure(_tidy(ax, xlabel="log Bayes factor against the best (shading ends at 3, 20 and 150 to 1)", ylim=(len(table) - 0.5, -0.5)))
+    return _figure(
+        _tidy(
+            ax,
+            xlabel="log Bayes factor against the best\n(shading ends at 3, 20 and 150 to 1)",
+            ylim=(len(table) - 0.5, -0.5),
+        )
+    )
 
 
 def sensitivity(table: pd.DataFrame, names: Sequence[str], *, ax: Axes | None = None) -> Figure:
@@ -163,7 +207,9 @@ def sensitivity(table: pd.DataFrame, names: Sequence[str], *, ax: Axes | None = 
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.errorbar(table.index, table["log_bayes_factor"], 2 * table["mcse"], marker="o", color=COLOURS[0])
     ylabel = f"log Bayes factor, {literal(names[1])} over {literal(names[0])}"
-    return _figure(_tidy(ax, xlabel="width of the prior", ylabel=ylabel, xscale="log" if table.index[0] > 0 else "linear"))
+    return _figure(
+        _tidy(ax, xlabel="width of the prior", ylabel=ylabel, xscale="log" if table.index[0] > 0 else "linear")
+    )
 
 
 def _named(fits: Fits) -> dict[str, Fit]:

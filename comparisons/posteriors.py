@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from bayesmodels.comparisons import plots
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.evidence import estimate
-from bayesmodels.samplers.fit import check_method, one_thread, quiet_fit
+from bayesmodels.samplers.evidence import quiet_evidence
+from bayesmodels.samplers.fit import check_method, quiet_fit
 from bayesmodels.samplers.results import Evidence, Fit, Seed, generator, with_warnings
 from bayesmodels.samplers.summaries import table as summary
 
@@ -51,7 +51,11 @@ class PosteriorComparison:
     def __repr__(self) -> str:
         shown = self.table.drop(columns=["accuracy", "complexity"]).dropna(axis=1, how="all")
         text = shown.to_string(float_format="{:.3f}".format, na_rep="")
-        lines = [f"Posteriors against {self.reference}", text, *repr(self.evidence or "No evidence").splitlines()[:1]]
+        lines = [
+            f"Posteriors against {self.reference}",
+            text,
+            *repr(self.evidence or "No evidence").splitlines()[:1],
+        ]
         return with_warnings("\n".join(line.strip("'") for line in lines), self.warnings)
 
 
@@ -74,7 +78,9 @@ def compare_posteriors(
     for method in chosen:
         check_method(method)
     rng = generator(random_seed)
-    fits = {method: quiet_fit(model, method, potentials, rng.spawn(1)[0], options) for method, options in chosen.items()}
+    fits = {
+        method: quiet_fit(model, method, potentials, rng.spawn(1)[0], options) for method, options in chosen.items()
+    }
     trusted = [name for name in REFERENCES if name in fits and not fits[name].warnings]
     if not trusted and "smc" not in fits:
         fits["smc"] = quiet_fit(model, "smc", potentials, rng, {})
@@ -84,10 +90,7 @@ def compare_posteriors(
     doubts = [f"{method}: {doubt}" for method, fit in fits.items() for doubt in fit.warnings]
     if evidence is None:
         try:
-            with one_thread():
-                found = estimate(Density(model, potentials), rng, progressbar=True).evidence
-            assert found is not None
-            evidence = found
+            evidence = found = quiet_evidence(Density(model, potentials), rng, "auto", {})
             doubts += [f"evidence: {doubt}" for doubt in found.warnings]
             if found.diagnostics.get("modes", 1) > 1 and reference in ("nuts", "gibbs", "metropolis"):
                 reference = "smc"  # chains cannot weigh separate modes, even when they seem to agree

@@ -100,5 +100,7 @@ def _scatter(shape: tuple[int, ...], index: tuple[Any, ...], y: Array) -> Array:
     size = int(np.prod(shape))
     cells = np.arange(size).reshape(shape)[index]
     y = np.broadcast_to(y, (*cells.shape, y.shape[-1])).reshape(cells.size, y.shape[-1])
-    gather = sparse.csc_array((np.ones(cells.size, y.dtype), cells.ravel(), np.arange(cells.size + 1)), (size, cells.size))
+    gather = sparse.csc_array(
+        (np.ones(cells.size, y.dtype), cells.ravel(), np.arange(cells.size + 1)), (size, cells.size)
+    )
     return (gather @ y).reshape(*shape, y.shape[-1])

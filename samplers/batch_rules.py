@@ -26,6 +26,7 @@ from bayesmodels.samplers.batching import (
     Ragged,
     Stream,
     batch_size,
+    looped,
     rule,
     same_for_all,
     stack,
@@ -81,7 +82,7 @@ def _elementwise(op: Any, node: Apply) -> Kernel | None:
     scalar_op = getattr(op, "scalar_op", op)
     function = _numpy_function(scalar_op)
     if function is None:
-        return rule.dispatch(object)(op, node)
+        return looped(op, node)
     if isinstance(function, np.ufunc) and len(node.inputs) != function.nin:  # a sum or product of many
         pairwise = function
 
@@ -98,9 +99,11 @@ def _elementwise(op: Any, node: Apply) -> Kernel | None:
 
 
 @rule.register
-def _reduce(op: CAReduce, node: Apply) -> Kernel:
+def _reduce(op: CAReduce, node: Apply) -> Kernel | None:
     axes = tuple(range(node.inputs[0].ndim) if op.axis is None else op.axis)
     function, dtype = _numpy_function(op.scalar_op), widest(node.outputs[0].dtype)
+    if function is None:
+        return looped(op, node)
     start = {np.maximum: -np.inf, np.minimum: np.inf}.get(function) if dtype is np.float64 else None
     options = {} if start is None else {"initial": start}
     return lambda x: function.reduce(x, axes, dtype, **options)
@@ -123,7 +126,7 @@ def _dot(op: math.Dot, node: Apply) -> Kernel:
 
 @rule.register
 def _solve_triangular(op: SolveTriangular, node: Apply) -> Kernel:
-    in_general = rule.dispatch(object)(op, node)
+    in_general = looped(op, node)
 
     def kernel(a: Array, b: Array) -> Array:
         if a.shape[-1] > 1 or not np.diagonal(a).all():
@@ -151,7 +154,7 @@ def _blockwise(op: Blockwise, node: Apply) -> Kernel:
             return x.reshape(*own, 1) if is_shared else np.broadcast_to(x, own + batch).reshape(*own, -1)
 
         def unfold(y: Array) -> Array:
-            y = np.broadcast_to(y, (*y.shape[:-1], np.prod(batch))).reshape(y.shape[:-1] + batch)
+            y = np.broadcast_to(y, (*y.shape[:-1], int(np.prod(batch)))).reshape(y.shape[:-1] + batch)
             return np.moveaxis(y, back, front)
 
         outputs = apply(*map(fold, inputs))
@@ -301,7 +304,9 @@ def _scan(op: Scan, node: Apply) -> Kernel:
                     raise Ragged
                 rows = [row[: len(row) - (steps - t - 1)] for row in rows]
                 break
-        traces = [stack(row) if row else np.zeros((0,) * v.ndim + (1,)) for row, v in zip(rows, node.outputs, strict=False)]
+        traces = [
+            stack(row) if row else np.zeros((0,) * v.ndim + (1,)) for row, v in zip(rows, node.outputs, strict=False)
+        ]
         return [*traces, *carried] if len(node.outputs) > 1 else [*traces, *carried][0]
 
     kernel.calls = lambda n_steps, *_: int(n_steps.max()) * (len(body.steps) + 2)  # type: ignore[attr-defined]

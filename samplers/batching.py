@@ -75,11 +75,12 @@ def stack(arrays: Sequence[Array]) -> Array:
 
 @singledispatch
 def rule(op: Op, node: Apply) -> Kernel | None:
-    """The function that applies ``node`` to batches, or None if it returns its first input as it is.
+    """The function that applies ``node`` to batches, or None if it returns its first input as it is."""
+    return looped(op, node)
 
-    An operation without a rule of its own is looped over the batch by Numba, unless it is the user's
-    own Python.
-    """
+
+def looped(op: Op, node: Apply) -> Kernel:
+    """An operation without a rule goes point by point: in a Numba loop if PyTensor can make one, else in Python."""
     has_numba_form = cache(lambda: _is_pytensors_own(node))
 
     def kernel(*inputs: Any) -> Any:

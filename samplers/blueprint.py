@@ -136,7 +136,12 @@ class Blueprint:
         return Function([], self._forward({}), self.slots, random=True)
 
     def _shapes(self) -> Function:
-        return Function([], resolve_shapes([value.shape for value in self._forward({})]), self.slots, random=True)
+        return Function(
+            [],
+            resolve_shapes([pt.as_tensor(x, allow_xtensor_conversion=True).shape for x in self._forward({})]),
+            self.slots,
+            random=True,
+        )
 
     def _observations(self) -> Function:
         return Function([], self.observations, self.slots, random=True)

@@ -17,7 +17,7 @@ from scipy import optimize
 from bayesmodels.samplers.hamiltonian import Kernel, Particles, move
 from bayesmodels.samplers.proposal import Warped
 from bayesmodels.samplers.results import Array
-from bayesmodels.samplers.weights import REPLICATES, Sobol
+from bayesmodels.samplers.weights import REPLICATES, Sobol, log_mean_exp
 
 GROUPS = 32  # of neighbouring chains, whose spread measures the error of an average over the posterior
 SATURATED = 300  # a log ratio beyond which nothing changes but the risk of overflow
@@ -44,7 +44,7 @@ def solve_bridge(at_posterior: Array, at_proposal: Array, odds: float | None = N
     The bridge has ``c = odds * Z``. The best odds are those of the two effective sample sizes. The default is
     higher, and so leans on the proposal's draws, which are exact where a chain may be slow to arrive.
     """
-    middle = np.median(at_posterior)
+    middle = np.clip(log_mean_exp(at_proposal.ravel()), at_posterior.min() - SATURATED, None)
     posterior, proposal = (np.exp(np.clip(x - middle, -SATURATED, SATURATED)) for x in (at_posterior, at_proposal))
     effective = posterior.size / _correlation_time(1 / (1 + posterior))
     odds = CAUTION * proposal.size / effective if odds is None else odds
@@ -66,6 +66,7 @@ def solve_bridge(at_posterior: Array, at_proposal: Array, odds: float | None = N
     c = odds * np.exp(log_z)
     edge = proposal[proposal > max(c / 100, 20 * np.exp(log_z))]
     unsure = odds * (edge / (edge + c)).sum() / proposal.size
+    unsure += 2 * odds * proposal.max() / (proposal.max() + c) / proposal.size  # and tails that no draw has reached
     return Solved(float(log_z + middle), variances[0] + unsure**2, variances[1], float(overlap))
 
 
@@ -104,7 +105,9 @@ class Bridge:
     def draw_proposal(self, count: int) -> None:
         """Add ``count`` draws, a power of two, to each replicate."""
         block = min(count, 2 ** int(np.log2(max(2**14 // self.warped.size, 8))))
-        ratios = [self.warped.terms(self.warped.from_uniform(self._sobol.take(block)))[1] for _ in range(count // block)]
+        ratios = [
+            self.warped.terms(self.warped.from_uniform(self._sobol.take(block)))[1] for _ in range(count // block)
+        ]
         self.at_proposal = np.hstack([self.at_proposal, *[x.reshape(REPLICATES, -1) for x in ratios]])
 
     def forget_first_half(self) -> None:

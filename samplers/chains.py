@@ -27,7 +27,9 @@ def diagnose(points: Array, labels: tuple[str, ...]) -> tuple[dict[str, float], 
     chance = (2 * len(halves) + 3 * np.log(moving.size)) / max(np.nanmedian(ess), LOWEST_ESS)
     if r_hat.max() > max(HIGHEST_R_HAT, 1 + chance):
         worst = labels[moving[r_hat.argmax()]]
-        doubts.append(f"The chains disagree on {worst} (R-hat {r_hat.max():.3f}). Draw more, or use 'smc' if it has several modes.")
+        doubts.append(
+            f"The chains disagree on {worst} (R-hat {r_hat.max():.3f}). Draw more, or use 'smc' if it has several modes."
+        )
     if np.nanmin(ess) < LOWEST_ESS:
         worst = labels[moving[np.nanargmin(ess)]]
         doubts.append(f"The draws of {worst} are worth only {np.nanmin(ess):.0f} independent ones. Draw more.")

@@ -82,7 +82,9 @@ class Coupling:
         def pull(gradient: Array) -> Array:
             own, gradient = gradient[:, self.children], gradient.copy(order="K")
             gradient[:, self.children] = scaled = own * scale
-            gradient[:, self.parents] += pull_features(self.weights.T @ np.vstack([own.T, scaled.T, (own * offset + 1).T])).T
+            gradient[:, self.parents] += pull_features(
+                self.weights.T @ np.vstack([own.T, scaled.T, (own * offset + 1).T])
+            ).T
             return gradient
 
         return x, log_scale.sum(1), pull
@@ -115,7 +117,9 @@ def fit_coupling(x: Array, gradient: Array, is_global: Array) -> Coupling | None
             own = list(parents)
             pairs = np.array(list(permutations(range(len(own)), 2)), int).reshape(-1, 2)
             features = Basis(knots[own], widths[own], pairs)(x.T[own])[0].T
-            weights, residual[:, children], slope[:, children] = _regress(features, len(own), x[:, children], gradient[:, children])
+            weights, residual[:, children], slope[:, children] = _regress(
+                features, len(own), x[:, children], gradient[:, children]
+            )
             fitted |= dict(zip(children, weights, strict=True))
         if not new:
             break
@@ -133,7 +137,10 @@ def _gains(residual: Array, slope: Array, scores: list[Array], is_global: Array)
     """Roughly the nats gained if each row took each column as a parent. Zero where chance could explain it."""
     count, gains = len(residual), np.zeros((residual.shape[1],) * 2, np.float32)
     squares = residual**2, slope**2
-    signals = np.clip(residual + slope, -5, 5), 1.4 * (squares[0] - squares[1]) / (squares[0] + squares[1] + 2)
+    signals = (
+        np.clip(residual + slope, -5, 5),
+        1.4 * (squares[0] - squares[1]) / (squares[0] + squares[1] + 2),
+    )
     for is_scale, signal in enumerate(signals):
         signal = (signal - signal.mean(0)).astype(np.float32)
         linear, curved = ((signal.T @ score / count) ** 2 for score in scores)
@@ -182,7 +189,9 @@ def _regress(features: Array, parents: int, x: Array, gradient: Array) -> tuple[
         """Each child's weighted products of columns, in whichever order is less work."""
         if x.shape[1] < min(left.shape[1], right.shape[1]):
             return (left.T * weights.T[:, None]) @ right
-        return (weights.T @ (left[:, :, None] * right[:, None]).reshape(count, -1)).reshape(x.shape[1], left.shape[1], -1)
+        return (weights.T @ (left[:, :, None] * right[:, None]).reshape(count, -1)).reshape(
+            x.shape[1], left.shape[1], -1
+        )
 
     for round_ in range(5):
         scale = np.exp(np.clip(features @ log_scale, -20, 20))
@@ -193,11 +202,19 @@ def _regress(features: Array, parents: int, x: Array, gradient: Array) -> tuple[
         slope = gradient * scale
         weights = 1 / (1 + ((x - location) / scale + slope) ** 2 / 16)  # robust to a stray draw
         target, cross = weights * (x / scale + slope), gram(weights / scale, lines, features)
-        normal = np.block([[gram(weights / scale**2, lines, lines), cross], [cross.mT, gram(weights, features, features)]])
-        fitted = np.linalg.solve(normal + ridge, np.hstack([(target / scale).T @ lines, target.T @ features])[..., None])
+        normal = np.block(
+            [[gram(weights / scale**2, lines, lines), cross], [cross.mT, gram(weights, features, features)]]
+        )
+        fitted = np.linalg.solve(
+            normal + ridge, np.hstack([(target / scale).T @ lines, target.T @ features])[..., None]
+        )
         line, shift = np.split(fitted[..., 0], [len(straight)], axis=1)
         location = lines @ line.T + scale * (features @ shift.T)
-    return np.stack([line @ np.eye(size)[straight], shift, log_scale.T], axis=1), (x - location) / scale, slope
+    return (
+        np.stack([line @ np.eye(size)[straight], shift, log_scale.T], axis=1),
+        (x - location) / scale,
+        slope,
+    )
 
 
 def _assemble(families: dict[int, tuple[int, ...]], fitted: dict[int, Array], knots: Array, widths: Array) -> Coupling:
@@ -211,8 +228,12 @@ def _assemble(families: dict[int, tuple[int, ...]], fitted: dict[int, Array], kn
     for row, (child, family) in enumerate(families.items()):
         own = [place[parent] for parent in family]
         columns = [0, *[1 + SINGLES * i + k for i in own for k in range(SINGLES)]]
-        weights[:, row, columns + [start[pair] + k for pair in permutations(own, 2) for k in range(CROSSES)]] = fitted[child]
+        weights[:, row, columns + [start[pair] + k for pair in permutations(own, 2) for k in range(CROSSES)]] = fitted[
+            child
+        ]
     matrix = weights.reshape(3 * len(families), -1)
     basis = Basis(knots[parents], widths[parents], np.array(pairs, int).reshape(-1, 2))
     is_sparse = np.count_nonzero(matrix) < 0.05 * matrix.size
-    return Coupling(np.array(parents), np.array(list(families)), basis, sparse.csr_array(matrix) if is_sparse else matrix)
+    return Coupling(
+        np.array(parents), np.array(list(families)), basis, sparse.csr_array(matrix) if is_sparse else matrix
+    )

@@ -1,6 +1,6 @@
 """Information criteria, on the scale of a log evidence. They ignore the prior, and so only approximate it.
 
-    -BIC / 2 = log p(y | best fit) - k/2 log n        -AIC / 2 = log p(y | best fit) - k
+-BIC / 2 = log p(y | best fit) - k/2 log n        -AIC / 2 = log p(y | best fit) - k
 """
 
 import numpy as np
@@ -26,7 +26,9 @@ def criterion(density: Density, rng: np.random.Generator, method: str) -> Soluti
     terms = likelihood.factors(point[None])
     best, count = sum(term.sum() for term in terms.values()), sum(term.size for term in terms.values())
     if method == "bic" and not density.model.observed_RVs and count == len(terms):
-        raise ModelError(f"BIC needs the number of observations, which the Potential {density.likelihood[0]!r} hides. Leave it unsummed.")
+        raise ModelError(
+            f"BIC needs the number of observations, which the Potential {density.likelihood[0]!r} hides. Leave it unsummed."
+        )
     log_z = best - density.size * (np.log(count) / 2 if method == "bic" else 1)
     diagnostics = {"log_likelihood": float(best), "parameters": density.size, "observations": count}
     evidence = Evidence(log_z=float(log_z), mcse=0.0, method=method, kind="approximation", diagnostics=diagnostics)

@@ -20,7 +20,7 @@ from pytensor.graph.basic import Variable
 
 from bayesmodels.samplers.blueprint import Names, blueprint_of
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.function import BoundFunction, Cost, Function
+from bayesmodels.samplers.function import BoundFunction, Cost, Function, NoGradient
 from bayesmodels.samplers.results import Array
 from bayesmodels.samplers.structure import digest
 
@@ -82,10 +82,31 @@ class Density:
         return np.add(*self.terms(points))
 
     def gradient(self, points: Array, beta: float = 1.0, jacobian: bool = True) -> tuple[Array, Array, Array]:
-        """Both terms, and the gradient of ``log prior + beta * log likelihood``."""
-        function = self.function("gradient", self.prior, self.likelihood, jacobian)
+        """Both terms, and the gradient of ``log prior + beta * log likelihood``. A black box is differenced."""
+        if self.blueprint.memo.get("has no gradient") and jacobian:
+            return *self.terms(points), self._differences(points, beta)
+        try:
+            function = self.function("gradient", self.prior, self.likelihood, jacobian)
+        except NoGradient:
+            if not jacobian:
+                raise
+            self.blueprint.memo["has no gradient"] = True
+            return self.gradient(points, beta)
         log_prior, log_likelihood, *slopes = function(*self.split(points), np.full(len(points), beta))
-        return _or_nothing(log_prior), _or_nothing(log_likelihood), self.join(slopes, self._order, len(points))
+        return (
+            _or_nothing(log_prior),
+            _or_nothing(log_likelihood),
+            self.join(slopes, self._order, len(points)),
+        )
+
+    def _differences(self, points: Array, beta: float) -> Array:
+        gradient = np.zeros(points.shape)
+        for i in np.flatnonzero(self.is_continuous):
+            step = np.outer(1e-5 * np.maximum(np.abs(points[:, i]), 1), np.arange(self.size) == i)
+            with np.errstate(invalid="ignore"):
+                changes = np.subtract(self.terms(points + step), self.terms(points - step))
+                gradient[:, i] = (changes[0] + beta * changes[1]) / (2 * step[:, i])
+        return gradient
 
     def factors(self, points: Array, names: Names | None = None) -> dict[str, Array]:
         """Each term's elementwise log density. It is NaN where a distribution's parameters are invalid."""
@@ -187,7 +208,9 @@ class Density:
 
     @cached_property
     def is_continuous(self) -> Array:
-        return np.array([name not in self.discrete for name in self.names for _ in range(prod(self.shapes[name]))], bool)
+        return np.array(
+            [name not in self.discrete for name in self.names for _ in range(prod(self.shapes[name]))], bool
+        )
 
     @cached_property
     def labels(self) -> tuple[str, ...]:

@@ -30,10 +30,14 @@ class SummedOut:
         rng = np.random.default_rng(0)
         starts, self._whole = density.starts(64, rng), density
         self._unseen, self._supports = _finite_supports(density, starts)
-        self.density = density.only(tuple(name for name in density.prior if name not in self._unseen), density.likelihood)
+        self.density = density.only(
+            tuple(name for name in density.prior if name not in self._unseen), density.likelihood
+        )
         self._coordinates = list(self._supports)
         self._shapes = {name: term.shape[1:] for name, term in self.density.factors(starts[:1]).items()}
-        self._in_prior = np.repeat([name in density.prior for name in self._shapes], [*map(prod, self._shapes.values())])
+        self._in_prior = np.repeat(
+            [name in density.prior for name in self._shapes], [*map(prod, self._shapes.values())]
+        )
 
         count = len(self._coordinates)
         if count:
@@ -86,10 +90,15 @@ class SummedOut:
         sums, gradients = [], []
         for part in self._parts(points):
             prior, joint = self._tables(part)
-            of_prior, of_joint = (_shares(table).reshape(len(part), -1)[:, self._group_of_term] for table in (prior, joint))
+            of_prior, of_joint = (
+                _shares(table).reshape(len(part), -1)[:, self._group_of_term] for table in (prior, joint)
+            )
             flat = beta * of_joint + (1 - beta) * self._in_prior * of_prior
             pieces = np.split(flat, np.cumsum([*map(prod, self._shapes.values())])[:-1], axis=1)
-            weights = {name: x.reshape(len(part), *shape) for (name, shape), x in zip(self._shapes.items(), pieces, strict=True)}
+            weights = {
+                name: x.reshape(len(part), *shape)
+                for (name, shape), x in zip(self._shapes.items(), pieces, strict=True)
+            }
             each = np.nan_to_num(self.density.weighted_gradient(part, weights), nan=0, posinf=0, neginf=0)
             gradients.append(each.reshape(len(prior), len(self._states), -1).sum(1))
             sums.append([_log_sum(prior), _log_sum(joint)])
@@ -131,7 +140,7 @@ class SummedOut:
 
 def _finite_supports(density: Density, starts: Array) -> tuple[tuple[str, ...], dict[int, Array]]:
     """The unbounded variables that nothing depends on, which sum to 1, and each other coordinate's values."""
-    unseen, supports = [], {}
+    unseen, supports = [], dict[int, Array]()
     for name in density.discrete:
         values, part = support(density, name, starts), density.slices[name]
         if values is not None:

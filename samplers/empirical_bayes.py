@@ -19,7 +19,7 @@ from scipy import optimize
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.evidence import estimate
+from bayesmodels.samplers.evidence import quiet_evidence
 from bayesmodels.samplers.fit import one_thread
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.integrate import integrate
@@ -57,7 +57,11 @@ class EmpiricalBayes:
 
 
 def empirical_bayes(
-    model: pm.Model, hyperparameters: str | Sequence[str], *, potentials: Roles = None, random_seed: Seed = None
+    model: pm.Model,
+    hyperparameters: str | Sequence[str],
+    *,
+    potentials: Roles = None,
+    random_seed: Seed = None,
 ) -> EmpiricalBayes:
     """Choose the named free variables by maximising the evidence.
 
@@ -79,7 +83,9 @@ def empirical_bayes(
     doubts: tuple[str, ...] = (f"The evidence was still rising after {MOST_ROUNDS} rounds.",)
     with one_thread():
         for _ in range(MOST_ROUNDS):
-            solution = integrate(Integrand(given, Budget(10), rest, point), rng, "auto", 0.02, draws=4000 if rest else 1)
+            solution = integrate(
+                Integrand(given, Budget(10), rest, point), rng, "auto", 0.02, draws=4000 if rest else 1
+            )
             assert solution.points is not None
             assert solution.evidence is not None
             steps.append([solution.evidence.log_z, *point[columns]])
@@ -89,8 +95,7 @@ def empirical_bayes(
                 break
         values = {name: value[0] for name, value in density.constrain(point[None]).items() if name in names}
         fixed = pm.do(model, values)
-        found = estimate(Density(fixed, potentials), rng).evidence
-    assert found is not None
+        found = quiet_evidence(Density(fixed, potentials), rng, "auto", {})
     doubts += found.warnings
     warn(doubts)
     path = pd.DataFrame(steps, columns=["log_z", *[density.labels[i] for i in columns]])

@@ -83,11 +83,17 @@ def evidence(
     """
     given = {"idata": idata, "tolerance": tolerance, "budget": budget}
     options |= {name: value for name, value in given.items() if value is not None}
-    density, rng = Density(model, potentials), generator(random_seed)
-    with one_thread():
-        result = estimate(density, rng, method, progressbar=progressbar, **options).evidence
-    assert result is not None
+    options["progressbar"] = progressbar
+    result = quiet_evidence(Density(model, potentials), generator(random_seed), method, options)
     warn(result.warnings)
+    return result
+
+
+def quiet_evidence(density: Density, rng: np.random.Generator, method: str, options: dict[str, Any]) -> Evidence:
+    """:func:`evidence`, raising no warning itself."""
+    with one_thread():
+        result = estimate(density, rng, method, **options).evidence
+    assert result is not None
     return result
 
 
@@ -97,7 +103,7 @@ def estimate(
     method: str = "auto",
     *,
     quick: bool = False,
-    progressbar: bool = False,
+    progressbar: bool = True,
     potentials: Roles = None,
     **options: Any,
 ) -> Solution:
@@ -110,7 +116,7 @@ def estimate(
         return normalise(criterion(density, rng, method, **options), density, (0.0, 0.0), rng)
     mass = prior_mass(density, rng)
     if method in ESTIMATORS or not density.size:
-        solution = _by_sampling(density, rng, method, quick, progressbar, **options)
+        solution = _by_sampling(density, rng, method, quick, progressbar and not quick, **options)
     else:
         solution = solve(density, rng, method, **options)
     if solution.evidence is None:
@@ -132,7 +138,9 @@ def _by_sampling(
     draws: int = 1000,
 ) -> Solution:
     if density.is_continuous.sum() > MOST_PARAMETERS:
-        raise ModelError(f"The model has {density.size} parameters, and the limit is {MOST_PARAMETERS}. Integrate some out.")
+        raise ModelError(
+            f"The model has {density.size} parameters, and the limit is {MOST_PARAMETERS}. Integrate some out."
+        )
     aim = tolerance if tolerance is not None else STUDY_TOLERANCE if quick else TOLERANCE
     with Budget.for_model(density.size, budget, progressbar) as allowed:
         integrand = Integrand(density, allowed)

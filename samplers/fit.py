@@ -30,7 +30,12 @@ METHODS = (
 
 
 def fit(
-    model: pm.Model, method: str = "nuts", *, potentials: Roles = None, random_seed: Seed = None, **options: Any
+    model: pm.Model,
+    method: str = "nuts",
+    *,
+    potentials: Roles = None,
+    random_seed: Seed = None,
+    **options: Any,
 ) -> Fit:
     """Find a model's posterior.
 
@@ -68,7 +73,9 @@ def fit(
     return result
 
 
-def quiet_fit(model: pm.Model, method: str, potentials: Roles, rng: np.random.Generator, options: Mapping[str, Any]) -> Fit:
+def quiet_fit(
+    model: pm.Model, method: str, potentials: Roles, rng: np.random.Generator, options: Mapping[str, Any]
+) -> Fit:
     """:func:`fit`, raising no warning itself."""
     started = time.perf_counter()
     density, refusal = Density(model, potentials), ""
@@ -119,6 +126,7 @@ _thread_pools = cache(ThreadpoolController)
 
 def _label(density: Density, solution: Solution) -> DataTree:
     model = density.model
+    points: Array
     if solution.points is not None:
         layout, points = solution.points.shape[:2], solution.points.reshape(-1, density.size)
         values = density.constrain(points)

@@ -22,7 +22,10 @@ def standard_normal_log_density(z: Array) -> Array:
 def gaussian_draws(mean: Array, root: Array) -> Callable[[Array], tuple[Array, Array]]:
     """A map from standard normal draws to points and their log density. ``root`` is a matrix or its diagonal."""
     log_volume = np.linalg.slogdet(root)[1] if root.ndim == 2 else np.log(root).sum()
-    return lambda z: (mean + (z @ root.T if root.ndim == 2 else z * root), standard_normal_log_density(z) - log_volume)
+    return lambda z: (
+        mean + (z @ root.T if root.ndim == 2 else z * root),
+        standard_normal_log_density(z) - log_volume,
+    )
 
 
 def free_energy(density: Density, mean: Array, root: Array, rng: np.random.Generator) -> dict[str, float]:
@@ -42,4 +45,7 @@ def free_energy(density: Density, mean: Array, root: Array, rng: np.random.Gener
                 found[f"{name}_mcse"] = float(values.mean(1).std(ddof=1) / np.sqrt(REPLICATES))
             if not found["free_energy_mcse"] > 0.005 or accuracy.size >= most:
                 log_weights = parts["free_energy"].ravel()
-                return found | {"pareto_k": pareto_k(log_weights), "efficiency": effective_size(log_weights) / log_weights.size}
+                return found | {
+                    "pareto_k": pareto_k(log_weights),
+                    "efficiency": effective_size(log_weights) / log_weights.size,
+                }

@@ -9,11 +9,13 @@ import numpy as np
 import pytensor.tensor as pt
 from cachetools import LRUCache
 from pymc.pytensorf import pregrad_inner_graphs
+from pytensor.gradient import NullTypeGradError
 from pytensor.graph import rewrite_graph
 from pytensor.graph.basic import Variable
 
 from bayesmodels.samplers import batch_indexing, batch_rules  # noqa: F401  (they register the rules)
 from bayesmodels.samplers.batching import Program, Ragged, Stream, for_all_points, widest
+from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.results import Array
 from bayesmodels.samplers.structure import structure_of
 
@@ -25,6 +27,10 @@ LARGEST_ARRAY = 2**19  # elements
 np.empty(31 << 20, np.uint8)
 
 _PROGRAMS: LRUCache[Any, tuple[Program, dict[Any, "Cost"]]] = LRUCache(512)
+
+
+class NoGradient(ModelError):
+    """Part of the model, such as a Python function, has no derivative."""
 
 
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
@@ -39,7 +45,10 @@ def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
 
 
 def derivatives(scalar: Variable, variables: Sequence[Variable]) -> list[Variable]:
-    return pt.grad(scalar, list(variables), disconnected_inputs="ignore")
+    try:
+        return pt.grad(scalar, list(variables), disconnected_inputs="ignore")
+    except (NotImplementedError, NullTypeGradError) as error:
+        raise NoGradient(f"This method needs the model's gradient, and there is none: {error}. Use 'smc'.") from error
 
 
 @dataclass(frozen=True)
@@ -74,7 +83,8 @@ class Function:
         key = (structure.key, len(inputs), gradient, random)
         if key not in _PROGRAMS:
             sources, slots, results = structure.rebuild()
-            results = results if random else stabilise(results)
+            results = [pt.as_tensor(x, allow_xtensor_conversion=True) for x in results]
+            results = rewrite_graph(results, include=("lower_xtensor",), clone=True) if random else stabilise(results)
             if gradient is not None:
                 results = stabilise([*results[:-1], *derivatives(results[-1], sources[:gradient])])
             _PROGRAMS[key] = Program(sources[: len(inputs)], [*sources[len(inputs) :], *slots], results), {}
@@ -130,6 +140,11 @@ class BoundFunction:
             calls, largest = calls + repeats, max(largest, size)
             if hasattr(step.op, "work"):
                 work += step.op.work(*inputs)
+            elif (
+                not type(step.op).__module__.startswith(("pytensor.", "pymc."))
+                or type(step.op).__name__ == "FromFunctionOp"
+            ):
+                work += 30 * CALL  # the user's Python, one point at a time
             elif type(step.op).__name__ == "Dot":
                 work += size * (1 + inputs[0].shape[1] / 16)
             elif "linalg" in type(getattr(step.op, "core_op", step.op)).__module__:
@@ -162,7 +177,7 @@ def _price(op: Any) -> int:
     """Operations per element. Special functions are computed one element at a time."""
     scalar_op = getattr(op, "scalar_op", None)
     name = (getattr(scalar_op, "nfunc_spec", None) or [""])[0]
-    return 25 if name.startswith("scipy") and name != "scipy.special.expit" or name in ("sin", "cos", "tan") else 1
+    return 25 if (name.startswith("scipy") and name != "scipy.special.expit") or name in ("sin", "cos", "tan") else 1
 
 
 _FOR_SHAPES = np.random.default_rng(0)  # a graph that is not random may still ask a draw for its shape

@@ -23,12 +23,16 @@ def given_draws(integrand: Integrand, idata: Any) -> Array:
             raise ModelError(f"The draws lack the free variable {name!r}. Sample this model again, or leave out idata.")
         draws = idata.posterior[name].transpose("chain", "draw", ...).values
         if draws.shape[2:] != example.shape[1:]:
-            raise ModelError(f"The draws of {name!r} have shape {draws.shape[2:]}, but in this model it has {example.shape[1:]}.")
+            raise ModelError(
+                f"The draws of {name!r} have shape {draws.shape[2:]}, but in this model it has {example.shape[1:]}."
+            )
         values[name] = draws[:, :: -(-draws.shape[0] * draws.shape[1] // MOST)].reshape(-1, *draws.shape[2:])
     for name, observed in density.observations.items():
         stored = idata.observed_data[name].values if name in getattr(idata, "observed_data", ()) else observed
         if stored.size != observed.size or not np.allclose(stored.ravel(), observed.ravel()):
-            raise ModelError(f"The draws were made with other data for {name!r}. Sample this model again, or leave out idata.")
+            raise ModelError(
+                f"The draws were made with other data for {name!r}. Sample this model again, or leave out idata."
+            )
 
     points = density.unconstrain(values)[:, integrand.moving]
     points = points[np.isfinite(points).all(1)] if not np.isnan(points).any() else points  # stored values can underflow
@@ -40,7 +44,9 @@ def given_draws(integrand: Integrand, idata: Any) -> Array:
     has_walls = is_possible.all() and not np.isfinite(np.add(*integrand.terms(_mirrored(points)))).all()
     if strangeness.max() > 1 and not has_walls:
         label = density.labels[integrand.moving[strangeness.argmax()]]
-        raise ModelError(f"The draws do not follow this model's posterior (see {label}). Sample it again, or leave out idata.")
+        raise ModelError(
+            f"The draws do not follow this model's posterior (see {label}). Sample it again, or leave out idata."
+        )
     return points[None]
 
 

@@ -60,7 +60,11 @@ def grid(density: Density, rng: np.random.Generator, *, draws: int = 4000) -> So
     error = max(error, gap if gap > 5 * scout.evidence.mcse + 1e-3 else 0)
     doubts = scout.warnings + (("The grid is too coarse for this posterior. Use 'smc'.",) if error > 0.01 else ())
     evidence = Evidence(
-        log_z=log_z, mcse=error, method="grid", kind="exact" if error < CONVERGED else "estimate", warnings=doubts
+        log_z=log_z,
+        mcse=error,
+        method="grid",
+        kind="exact" if error < CONVERGED else "estimate",
+        warnings=doubts,
     )
     points = integrand.complete(centre + 2 * np.sinh(chosen) @ root.T, rng)
     return Solution(points=points[None], evidence=evidence, diagnostics={"points": len(nodes)}, warnings=doubts)

@@ -100,11 +100,15 @@ def move(
     return old.replaced(accepted, new), tuned, float(accepted.mean())
 
 
-def settle(target: Target, particles: Particles, kernel: Kernel, watched: Array, rng: np.random.Generator) -> tuple[Particles, Kernel]:
+def settle(
+    target: Target, particles: Particles, kernel: Kernel, watched: Array, rng: np.random.Generator
+) -> tuple[Particles, Kernel]:
     """Move at ``beta = 1``, in ever longer spells, until the density and the ``watched`` coordinates stop drifting."""
 
     def state() -> Array:
-        values = np.column_stack([particles.log_start, particles.log_ratio, particles.points[:, np.flatnonzero(watched)]])
+        values = np.column_stack(
+            [particles.log_start, particles.log_ratio, particles.points[:, np.flatnonzero(watched)]]
+        )
         return np.hstack([values, np.abs(values - np.median(values, axis=0))])  # a spread can drift too
 
     for spell in (2, 4, 8, 16, 32, 64, 128):
@@ -112,7 +116,9 @@ def settle(target: Target, particles: Particles, kernel: Kernel, watched: Array,
         for _ in range(spell):
             particles, kernel, _ = move(target, particles, 1.0, kernel, rng)
         change = state() - before
-        if (np.abs(change.mean(0)) <= 3.5 * change.std(0) / np.sqrt(len(change))).all() and spell > target.size**0.5 / 4:
+        if (
+            np.abs(change.mean(0)) <= 3.5 * change.std(0) / np.sqrt(len(change))
+        ).all() and spell > target.size**0.5 / 4:
             break
         kernel = replace(kernel, metric=CrossFitted.fit(particles.points[:, : target.size], particles.force))
     return particles, kernel

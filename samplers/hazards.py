@@ -35,9 +35,14 @@ def refuse_hazards(density: Density) -> None:
         memo["is safe", density.prior, tuple(density.roles)] = True
     for rv in model.basic_RVs:  # this one depends on the numbers, so each model is asked
         if type(rv.owner.op).__name__ == "TruncatedRV" and not rv.dtype.startswith("float"):
-            bounds = density.evaluate([x for x in rv.owner.inputs if hasattr(x, "dtype")][-2:], density.starts(4, np.random.default_rng(0)))
+            bounds = density.evaluate(
+                [x for x in rv.owner.inputs if hasattr(x, "dtype")][-2:],
+                density.starts(4, np.random.default_rng(0)),
+            )
             if any((bound != np.round(bound)).any() for bound in bounds):
-                raise ModelError(f"{rv.name!r} is a count truncated between two whole numbers, which PyMC normalises wrongly. Round the bound.")
+                raise ModelError(
+                    f"{rv.name!r} is a count truncated between two whole numbers, which PyMC normalises wrongly. Round the bound."
+                )
 
 
 def suspects(density: Density) -> Names:
@@ -46,7 +51,9 @@ def suspects(density: Density) -> Names:
     if "suspects" not in memo:
         unusual = IMPROPER | ATOMS | NO_CONSTANT | CUSTOM | {"foreign"}
         free = density.model.free_RVs
-        memo["suspects"] = tuple(rv.name for rv in free if families(density, rv) & unusual or not _has_own_transform(density, rv))
+        memo["suspects"] = tuple(
+            rv.name for rv in free if families(density, rv) & unusual or not _has_own_transform(density, rv)
+        )
     return memo["suspects"]
 
 
@@ -84,7 +91,9 @@ def _has_own_transform(density: Density, rv: Variable) -> bool:
     value = density.model.rvs_to_values[rv]
 
     def shape_of(transform: Any) -> str:
-        return structure_of([value, *rv.owner.inputs], [], verbatim=[transform.backward(value, *rv.owner.inputs)]).digest
+        return structure_of(
+            [value, *rv.owner.inputs], [], verbatim=[transform.backward(value, *rv.owner.inputs)]
+        ).digest
 
     return type(used) is type(own) and shape_of(used) == shape_of(own)
 
@@ -118,7 +127,7 @@ def _of_priors(density: Density) -> Iterator[str]:
                 "Remove it, or pass it as default_transform=."
             )
         own = _default_transform(rv.owner.op, rv)
-        if used is None and getattr(own, "ndim_supp", 0):
+        if used is None and own is not None and own.ndim_supp:
             yield f"Without its default transform, {rv.name!r} can leave the surface that its prior lies on. Keep the transform."
 
 

@@ -61,7 +61,9 @@ class Batch:
     log_weights: Array
 
 
-def importance(integrand: Integrand, rng: np.random.Generator, tolerance: float, sweep: int, draws: int) -> Solution | str:
+def importance(
+    integrand: Integrand, rng: np.random.Generator, tolerance: float, sweep: int, draws: int
+) -> Solution | str:
     """The evidence and ``draws`` posterior points, or the reason why this method cannot vouch for them."""
     integrand.budget.activity = "Importance sampling"
     seen = [_sweep(integrand, sweep, rng)]
@@ -74,7 +76,10 @@ def importance(integrand: Integrand, rng: np.random.Generator, tolerance: float,
         return Batch(x, log_joint, log_joint - log_q)
 
     # Until the weights are even enough, flatten them: q then closes in on the posterior by stages.
-    needed, each = 12 + 6 * integrand.size, 2 ** int(np.log2(np.clip(sweep // 32, 16 + 8 * integrand.size, 256)))
+    needed, each = (
+        12 + 6 * integrand.size,
+        2 ** int(np.log2(np.clip(sweep // 32, 16 + 8 * integrand.size, 256))),
+    )
     for _ in range(MOST_ROUNDS):
         last = seen[-1]
         power = largest_power(last.log_weights, needed)
@@ -119,7 +124,9 @@ def _sweep(integrand: Integrand, count: int, rng: np.random.Generator) -> Batch:
         log_prior, log_likelihood = integrand.terms(x)
         return Batch(x, log_prior + log_likelihood, np.where(np.isfinite(log_prior), log_likelihood, -np.inf))
     low, middle, high = np.percentile(integrand.starts(256, rng), [16, 50, 84], axis=0)
-    x, log_q = Student(middle, np.diag(np.maximum(high - low, 1e-6) / 2)).draw(rng.uniform(1e-12, 1, (count, integrand.size)))
+    x, log_q = Student(middle, np.diag(np.maximum(high - low, 1e-6) / 2)).draw(
+        rng.uniform(1e-12, 1, (count, integrand.size))
+    )
     log_joint = np.add(*integrand.terms(x))
     return Batch(x, log_joint, log_joint - log_q)
 

@@ -11,6 +11,7 @@ from bayesmodels.samplers.blueprint import Names
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.discrete import SummedOut
+from bayesmodels.samplers.function import Cost
 from bayesmodels.samplers.hazards import angles, has_own_term, suspects
 from bayesmodels.samplers.results import Array
 
@@ -51,7 +52,7 @@ class Integrand:
         self._given = np.zeros(density.size) if given is None else given
         wrapped = [i for angle in angles(density) for i in coordinates[density.slices[angle]]]
         self._angles = np.flatnonzero(np.isin(self.moving, wrapped)) if wrapped else np.empty(0, int)
-        self.work = self.overhead = 0.0
+        self._cost: Cost | None = None
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
         return self.density.starts(count, rng)[:, self.moving]
@@ -59,7 +60,13 @@ class Integrand:
     def prior_draws(self, count: int, rng: np.random.Generator) -> Array | None:
         """Draws that are known to follow the prior's density, or None if PyMC's cannot be relied on."""
         density = self.density
-        if not self._whole or suspects(density) or len(self._angles) or density.prior != density.names or not has_own_term(density):
+        if (
+            not self._whole
+            or suspects(density)
+            or len(self._angles)
+            or density.prior != density.names
+            or not has_own_term(density)
+        ):
             return None
         with suppress(Exception):  # whatever stops PyMC from drawing, there is a way without it
             points = density.prior_draws(count, rng)
@@ -92,6 +99,12 @@ class Integrand:
         whole = self._embed(points, 0)
         return self._source.complete(whole, rng) if isinstance(self._source, SummedOut) else whole
 
+    @property
+    def work(self) -> float:
+        """Operations for each point."""
+        self._cost = self._cost or self._source.cost(self.density.starts(1, np.random.default_rng(0))[0])
+        return self._cost.work + BOOKKEEPING * self.size
+
     @cached_property
     def is_global(self) -> Array:
         """Coordinates of small variables, which tend to govern the large ones."""
@@ -102,16 +115,17 @@ class Integrand:
         if self.size != self.density.size:
             points, moving = np.tile(self._given, (len(points), 1)), points
             points[:, self.moving] = moving
-        if not self.work:
-            cost = self._source.cost(points[0])
-            self.work, self.overhead = cost.work + BOOKKEEPING * self.size, cost.overhead + 50_000
-        self.budget.charge(price * (len(points) * self.work + self.overhead))
+        self._cost = self._cost or self._source.cost(points[0])
+        self.budget.charge(price * (len(points) * self.work + self._cost.overhead + 50_000))
         return points
 
     def _window(self, points: Array) -> tuple[Array | float, Array | float]:
         """An angle's density repeats for ever. The shifted copies of this smooth window sum to 1, so it keeps one period."""
         if not len(self._angles):
             return 0.0, 0.0
-        rise, fall = (np.pi + points[:, self._angles]) / WINDOW_EDGE, (np.pi - points[:, self._angles]) / WINDOW_EDGE
+        rise, fall = (
+            (np.pi + points[:, self._angles]) / WINDOW_EDGE,
+            (np.pi - points[:, self._angles]) / WINDOW_EDGE,
+        )
         log_window = log_expit(rise) + log_expit(fall) + np.log1p(-np.exp(-2 * np.pi / WINDOW_EDGE))
         return log_window.sum(1), (expit(-rise) - expit(-fall)) / WINDOW_EDGE

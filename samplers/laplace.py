@@ -27,7 +27,9 @@ def laplace(density: Density, rng: np.random.Generator, *, draws: int = 4000) ->
     diagnostics = free_energy(density, best.point, root, rng)
     # For a Gaussian posterior these two are equal, so a wide gap means that the peak misleads.
     if not abs(log_z - diagnostics["free_energy"]) < 2 + 0.05 * density.size:
-        doubts.append("The posterior is far from Gaussian, so its peak says little about it. Use 'full_rank' or 'nuts'.")
+        doubts.append(
+            "The posterior is far from Gaussian, so its peak says little about it. Use 'full_rank' or 'nuts'."
+        )
     points, _ = gaussian_draws(best.point, root)(rng.normal(size=(draws, density.size)))
     return Solution(
         points=points[None],

@@ -187,7 +187,10 @@ def fit_margins(x: Array) -> Margins:
     span, beyond = min(reach, 8), np.arange(1, middle - reach + 2)
     low, high = (
         end.mean(1, keepdims=True) + np.clip((end - within).mean(1, keepdims=True) / span, 0, STEP) * (beyond + 1)
-        for end, within in ((inner[:, :3], inner[:, span : span + 3]), (inner[:, -3:], inner[:, -3 - span : -span]))
+        for end, within in (
+            (inner[:, :3], inner[:, span : span + 3]),
+            (inner[:, -3:], inner[:, -3 - span : -span]),
+        )
     )
     log_slopes = np.hstack([low[:, -2::-1], inner, high])
     heights = STEP * (np.exp(log_slopes).cumsum(1) - np.exp(log_slopes))

@@ -33,7 +33,9 @@ def metropolis(
     """
     if density.size > MOST_PARAMETERS:
         largest = max(density.names, key=lambda name: np.prod(density.shapes[name]))
-        raise ModelError(f"A random walk is too slow for over {MOST_PARAMETERS} parameters, as with {largest!r}. Use 'nuts' or 'smc'.")
+        raise ModelError(
+            f"A random walk is too slow for over {MOST_PARAMETERS} parameters, as with {largest!r}. Use 'nuts' or 'smc'."
+        )
     thin, moving = thin or density.size, np.flatnonzero(density.is_continuous)
     points = density.near_initial_point(chains, rng)
     heights, bounds = density.log_joint(points), _bounds(density, rng)
@@ -76,7 +78,7 @@ def _bounds(density: Density, rng: np.random.Generator) -> list[tuple[int, float
     for name in density.discrete:
         values, part = support(density, name, density.starts(16, rng)), density.slices[name]
         ends = (-np.inf, np.inf) if values is None else (values[0], values[-1])
-        bounds += [(i, *ends) for i in range(part.start, part.stop)]
+        bounds += [(i, ends[0], ends[1]) for i in range(part.start, part.stop)]
     return bounds
 
 

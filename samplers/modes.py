@@ -12,7 +12,7 @@ DEEP = 25  # how many times denser both sides must be than a valley; chance give
 
 def separate(x: Array, gradient: Array) -> list[Array]:
     """The rows of each mode."""
-    pending, modes = [np.arange(len(x))], []
+    pending, modes = [np.arange(len(x))], list[Array]()
     while pending:
         rows = pending.pop(0)
         side = _cut(x[rows], gradient[rows]) if len(pending) + len(modes) + 1 < MOST_MODES else None

@@ -38,7 +38,10 @@ class Noncentring:
         x[:, own] = location + scale * z[:, own]
 
         def pull(gradient: Array) -> Array:
-            weights = gradient[:, own].reshape(shape), (gradient[:, own] * scale * z[:, own] + 1).reshape(shape)
+            weights = (
+                gradient[:, own].reshape(shape),
+                (gradient[:, own] * scale * z[:, own] + 1).reshape(shape),
+            )
             slopes = density.function("placement_gradient", self.name)(*density.split(z), *weights)
             gradient = gradient + density.join(slopes, density.names, len(z))
             gradient[:, own] *= scale

@@ -79,7 +79,10 @@ def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: f
         rows += list(starts[:, density.slices[parent]].sum(1).argsort()[[6, -7]])
     alone = density.only((name,))
     masses, errors = np.transpose(
-        [_measure(Integrand(alone, Budget(10), (name,), starts[row]), repr(name), rng, tolerance) for row in dict.fromkeys(rows)]
+        [
+            _measure(Integrand(alone, Budget(10), (name,), starts[row]), repr(name), rng, tolerance)
+            for row in dict.fromkeys(rows)
+        ]
     )
     if (np.abs(masses - masses.mean()) > 4 * errors.max() + NEGLIGIBLE).any():
         raise ModelError(
@@ -99,7 +102,9 @@ def _measure(integrand: Integrand, names: str, rng: np.random.Generator, toleran
         is_extreme = (values > 1e30) | ((values < 1e-100) & (values > 0))
         if not solution.warnings and solution.evidence.mcse < 0.05 and is_extreme.mean() < 0.001:
             return solution.evidence.log_z, solution.evidence.mcse
-    raise ModelError(f"The prior set by {names} is improper, or its mass could not be measured. Give it a proper prior.")
+    raise ModelError(
+        f"The prior set by {names} is improper, or its mass could not be measured. Give it a proper prior."
+    )
 
 
 def _refuse_atoms(density: Density, name: str, rng: np.random.Generator) -> None:
@@ -139,7 +144,7 @@ def _refuse_undefined_likelihood(density: Density, rng: np.random.Generator) -> 
         undefined = points[np.isnan(density.factors(points, (name,))[name]).reshape(count, -1).any(1)]
         term = density.function("factors", (name,))
         is_real = [not term.overflows(*density.split(point[None])) for point in undefined[:32]]
-        share = len(undefined) / count * np.mean(is_real or [0])
+        share = len(undefined) / count * np.mean(is_real or [False])
         if share > NEGLIGIBLE:
             parents = [parent for parent in density.names if parent in density.blueprint.parents[name]]
             raise ModelError(_undefined(name, share) + f" They depend on {', '.join(map(repr, parents))}.")

@@ -92,7 +92,9 @@ def _compile(values: list[Variable], slots: list[Variable], log_joint: Variable)
     outputs = stabilise([log_joint, *derivatives(log_joint, values)])
     data = _from_data_alone(values, outputs)
     stand_ins = [pt.tensor(dtype=x.type.dtype, shape=getattr(x.type, "shape", ())) for x in data]
-    as_typed = [s if isinstance(x.type, TensorType) else pt.scalar_from_tensor(s) for x, s in zip(data, stand_ins, strict=True)]
+    as_typed = [
+        s if isinstance(x.type, TensorType) else pt.scalar_from_tensor(s) for x, s in zip(data, stand_ins, strict=True)
+    ]
     outputs = graph_replace(outputs, dict(zip(data, as_typed, strict=True)), strict=False)
     mode = pytensor.compile.get_mode("NUMBA").including("local_check_parameter_to_ninf_switch")
 
@@ -106,12 +108,20 @@ def _compile(values: list[Variable], slots: list[Variable], log_joint: Variable)
             arguments.append(array if variable.dtype == "float64" else f"{array}.astype(np.{variable.dtype})")
         entry += 1 + variable.ndim
     copies = "".join(_OUTPUT.format(i + 1) for i in range(len(values)))
-    source = _SOURCE.format(entries=entry, arguments=", ".join(arguments).replace("np.bool", "np.bool_"), outputs=copies)
+    source = _SOURCE.format(
+        entries=entry, arguments=", ".join(arguments).replace("np.bool", "np.bool_"), outputs=copies
+    )
 
     with warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):  # that a user's Op cannot be cached
         function = pytensor.function([*values, *stand_ins], outputs, mode=mode, on_unused_input="ignore").vm.jit_fn
         known_as = CACHED_SRC_FUNCTIONS.get(function.py_func)
-        scope = {"function": function, "carray": numba.carray, "pointer": _pointer, "np": np, "__name__": __name__}
+        scope = {
+            "function": function,
+            "carray": numba.carray,
+            "pointer": _pointer,
+            "np": np,
+            "__name__": __name__,
+        }
         logp = compile_numba_function_src(source, "logp", scope, cache_key=known_as and digest([known_as, source]))
         signature = numba.int64(numba.uint64, _DOUBLES, _DOUBLES, _DOUBLES, numba.types.voidptr)
         logp = numba.cfunc(signature, cache=bool(known_as))(logp)
@@ -121,7 +131,7 @@ def _compile(values: list[Variable], slots: list[Variable], log_joint: Variable)
 
 def _from_data_alone(values: Sequence[Variable], outputs: Sequence[Variable]) -> list[Variable]:
     """The last results that need no parameter, such as the log factorials of counts. They are computed once."""
-    varies, found = set(values), {}
+    varies, found = set(values), dict[Variable, None]()
     for node in toposort(outputs):
         if not varies.isdisjoint(node.inputs):
             varies.update(node.outputs)

@@ -6,7 +6,7 @@ stays only if it raises the density of draws that were held out from its fit.
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -14,7 +14,16 @@ from scipy import special
 from bayesmodels.samplers.coupling import Coupling, fit_coupling
 from bayesmodels.samplers.free_energy import standard_normal_log_density
 from bayesmodels.samplers.integrand import GRADIENT, Integrand
-from bayesmodels.samplers.layers import Layer, Linear, Pullback, fit_linear, fit_margins, fit_scales, heavy_tails, principal_axes
+from bayesmodels.samplers.layers import (
+    Layer,
+    Linear,
+    Pullback,
+    fit_linear,
+    fit_margins,
+    fit_scales,
+    heavy_tails,
+    principal_axes,
+)
 from bayesmodels.samplers.modes import separate
 from bayesmodels.samplers.noncentring import noncentrings
 from bayesmodels.samplers.results import Array
@@ -55,6 +64,8 @@ class Flow:
 class Proposal:
     flows: tuple[Flow, ...]
     weights: Array
+    modes: int = 1
+    """How many the draws showed, whether or not each has a component."""
 
     def joint(self, x: Array) -> Array:
         """The log density of each point together with each component, components by points."""
@@ -75,11 +86,11 @@ def fit_proposal(x: Array, gradient: Array, integrand: Integrand) -> Proposal:
     integrand.budget.charge(x.size * 3000 + len(modes) * 2e7)
     weights = np.array([len(rows) for rows in modes]) ** 0.9  # a light mode may be heavier than it has seemed so far
     flows = tuple(_fit_flow(x[rows], gradient[rows], integrand) for rows in modes)
-    mixture = Proposal(flows, weights / weights.sum())
+    mixture = Proposal(flows, weights / weights.sum(), len(modes))
     # Where each coordinate has two humps of its own, one flow is the better description.
     some = x[:: -(-len(x) // 2000)]
     gain = np.clip(mixture.log_density(some) - whole.log_density(some), -30, 30).mean()
-    return mixture if gain > len(modes) * x.shape[1] * 4 / len(x) else whole
+    return mixture if gain > len(modes) * x.shape[1] * 4 / len(x) else replace(whole, modes=len(modes))
 
 
 def broad_proposal(x: Array) -> Proposal:
@@ -95,7 +106,9 @@ def _fit_flow(x: Array, gradient: Array, integrand: Integrand) -> Flow:
     flow = _grow(x, gradient, [], is_global)
     # Each rival starts differently, and must gain this much. Non-centring wins a tie: it is right beyond the draws.
     rivals: list[tuple[Sequence[Layer], float]] = []
-    if x.shape[1] > 3 and any(isinstance(layer, Linear) and layer.mix is not None and np.linalg.cond(layer.mix) > 3 for layer in flow.layers):
+    if x.shape[1] > 3 and any(
+        isinstance(layer, Linear) and layer.mix is not None and np.linalg.cond(layer.mix) > 3 for layer in flow.layers
+    ):
         rivals.append(([principal_axes(fit_linear(x[len(held_out) :], gradient[len(held_out) :]), ~is_global)], 0))
     if noncentred := noncentrings(integrand, x):
         rivals.append((noncentred, -0.1))
@@ -142,7 +155,11 @@ def _grow(x: Array, gradient: Array, first: Sequence[Layer], is_global: Array) -
         while couplings < 2 and x.shape[1] > 1 and add_best(lambda x, g: fit_coupling(x, g, is_global)):
             couplings += 1
         is_round = x.shape[1] > 500 and np.median(np.abs(x + gradient)) < 0.1  # so a large matrix is not worth trying
-        if is_round or not (is_first or couplings) or not add_best(fit_linear, lambda x, g: fit_linear(x, g, use_gradient=False)):
+        if (
+            is_round
+            or not (is_first or couplings)
+            or not add_best(fit_linear, lambda x, g: fit_linear(x, g, use_gradient=False))
+        ):
             break
     # A chain is slow to reach the tails of a scale or a parent, so that is where a fit is most likely to fall short.
     margins = fit_margins(x)

@@ -89,7 +89,10 @@ class Refiner:
                 chains = len(bridge.at_posterior)
                 self._draw("posterior", max(-(-self._wanted // chains) - steps, 1))
                 self.refit(bridge.draws()[:, -max(self._wanted // chains, 4) :])
-            elif not is_sound or solved.posterior_variance / costs["posterior"] > solved.proposal_variance / costs["proposal"]:
+            elif (
+                not is_sound
+                or solved.posterior_variance / costs["posterior"] > solved.proposal_variance / costs["proposal"]
+            ):
                 if costs["posterior"] > 1.5 * left or solved.overlap < 3:
                     return
                 self._draw("posterior", steps)

@@ -16,6 +16,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.traversal import toposort
+from pytensor.graph.type import HasShape
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.symbolic import SymbolicOp
@@ -136,7 +137,7 @@ def value_of(variable: Variable) -> Any:
 
 
 def _is_number(variable: Variable, data: Collection[Variable]) -> bool:
-    if not isinstance(variable, Constant | SharedVariable) or not isinstance(variable.type, TensorType):
+    if not isinstance(variable, Constant | SharedVariable) or not isinstance(variable.type, HasShape):
         return False
     if isinstance(variable, SharedVariable) or variable in data or variable.data.size > SMALL:
         return not sparse.issparse(value_of(variable))

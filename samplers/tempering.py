@@ -68,13 +68,19 @@ def temper(
         if schedule:
             rise = schedule[len(stages)].beta - beta
         else:
-            rise = largest_power(log_ratio, (KEPT / 3 if hasty else KEPT) * min(np.isfinite(log_ratio).sum(), 2 * islands * each), 1 - beta)
+            rise = largest_power(
+                log_ratio,
+                (KEPT / 3 if hasty else KEPT) * min(np.isfinite(log_ratio).sum(), 2 * islands * each),
+                1 - beta,
+            )
         beta = 1.0 if beta + rise > 1 - 1e-12 else beta + rise
         log_weights = rise * log_ratio.reshape(islands, -1)
         log_z += log_mean_exp(log_weights)
         alive = np.isfinite(log_weights).any(1)  # an island that dies counts as zero, and follows another from then on
         sources = np.where(alive, np.arange(islands), alive.argmax())
-        points = points[np.concatenate([i * log_weights.shape[1] + resample(log_weights[i], each, rng) for i in sources])]
+        points = points[
+            np.concatenate([i * log_weights.shape[1] + resample(log_weights[i], each, rng) for i in sources])
+        ]
         if schedule and not schedule[len(stages)].kernels:
             stages.append(Stage(beta, ()))
             continue
@@ -87,7 +93,9 @@ def temper(
         else:
             if fit_metric:
                 kernel = replace(kernel, metric=CrossFitted.fit(points[:, : target.size], particles.force))
-            particles, kernel, kernels = _move_until_mixed(target, particles, beta, kernel, 2 if hasty else MOST_MOVES, rng)
+            particles, kernel, kernels = _move_until_mixed(
+                target, particles, beta, kernel, 2 if hasty else MOST_MOVES, rng
+            )
         points, log_ratio = particles.points, particles.log_ratio
         stages.append(Stage(beta, kernels))
     return Run(points, log_z, tuple(stages))

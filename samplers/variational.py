@@ -73,7 +73,11 @@ def variational(density: Density, rng: np.random.Generator, method: str, draws: 
         points=points[None],
         gaussian=gaussian,
         evidence=Evidence(
-            log_z=found["free_energy"], mcse=found["free_energy_mcse"], method=method, kind="lower bound", warnings=doubts
+            log_z=found["free_energy"],
+            mcse=found["free_energy_mcse"],
+            method=method,
+            kind="lower bound",
+            warnings=doubts,
         ),
         path=steps.assign(free_energy=steps.accuracy - steps.complexity),
         diagnostics=found,
