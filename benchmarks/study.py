@@ -36,7 +36,8 @@ def main(name):
     print(f"bayesmodels: {len(exact)} subjects, {ours:.1f} CPU s, of which the group's verdict {ours - fitted:.1f} s")
     print(f"  RMS error {np.sqrt((errors**2).mean()):.4f}, worst {np.abs(errors).max():.4f}")
     print(
-        f"  {(np.abs(errors) < 3 * study.mcse.to_numpy() + 1e-4).mean():.1%} within 3 mcse, {len(study.warnings)} warnings"
+        f"  {(np.abs(errors) < 3 * study.mcse.to_numpy() + 1e-4).mean():.1%} within 3 mcse, "
+        f"{len(study.warnings)} warnings"
     )
     print(f"  peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB", flush=True)
 

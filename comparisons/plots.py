@@ -1,4 +1,4 @@
-"""Pictures of posteriors and evidences. Each draws on the axes that it is given, or on new ones, and returns the figure."""
+"""Pictures of posteriors and evidences. Each draws on the given axes, or on new ones, and returns the figure."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, cast

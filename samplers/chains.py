@@ -28,7 +28,8 @@ def diagnose(points: Array, labels: tuple[str, ...]) -> tuple[dict[str, float], 
     if r_hat.max() > max(HIGHEST_R_HAT, 1 + chance):
         worst = labels[moving[r_hat.argmax()]]
         doubts.append(
-            f"The chains disagree on {worst} (R-hat {r_hat.max():.3f}). Draw more, or use 'smc' if it has several modes."
+            f"The chains disagree on {worst} (R-hat {r_hat.max():.3f}). Draw more, "
+            "or use 'smc' if it has several modes."
         )
     if np.nanmin(ess) < LOWEST_ESS:
         worst = labels[moving[np.nanargmin(ess)]]

@@ -29,7 +29,7 @@ LARGEST_LOG_SCALE = 40
 
 @dataclass(frozen=True)
 class Basis:
-    """Smooth functions of the parents that continue as straight lines: rounded hinges, and one parent times a step in another."""
+    """Smooth features that end as straight lines: hinges in each parent, and one parent times a step in another."""
 
     knots: Array
     widths: Array

@@ -27,7 +27,8 @@ def criterion(density: Density, rng: np.random.Generator, method: str) -> Soluti
     best, count = sum(term.sum() for term in terms.values()), sum(term.size for term in terms.values())
     if method == "bic" and not density.model.observed_RVs and count == len(terms):
         raise ModelError(
-            f"BIC needs the number of observations, which the Potential {density.likelihood[0]!r} hides. Leave it unsummed."
+            f"BIC needs the number of observations, which the Potential {density.likelihood[0]!r} hides. "
+            "Leave it unsummed."
         )
     log_z = best - density.size * (np.log(count) / 2 if method == "bic" else 1)
     diagnostics = {"log_likelihood": float(best), "parameters": density.size, "observations": count}

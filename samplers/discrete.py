@@ -58,7 +58,8 @@ class SummedOut:
             coordinate = self._coordinates[members[counts.index(max(counts))][0]]
             name = next(name for name, part in self.density.slices.items() if part.start <= coordinate < part.stop)
             raise ModelError(
-                f"{name!r} and the discrete variables tied to it have more than {WIDEST_SUPPORT} joint values, too many "
+                f"{name!r} and the discrete variables tied to it have more than {WIDEST_SUPPORT} joint "
+                "values, too many "
                 "to sum over. Sum them out in the model, as a Mixture or a forward recursion does."
             )
         self._states = np.zeros((max(counts), len(groups)))

@@ -51,7 +51,7 @@ def given_draws(integrand: Integrand, idata: Any) -> Array:
 
 
 def _strangeness(x: Array, gradient: Array) -> Array:
-    """Above 1 where draws break Stein's identities, E[g] = 0 and E[(x - m) g] = -1, by far more than a chain's noise."""
+    """Above 1 where draws break Stein's identities, E[g] = 0 and E[(x - m) g] = -1, by far more than noise."""
     spread = x.std(0) + 1e-300
     scaled = gradient * spread
     ratios = []

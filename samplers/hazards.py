@@ -41,7 +41,8 @@ def refuse_hazards(density: Density) -> None:
             )
             if any((bound != np.round(bound)).any() for bound in bounds):
                 raise ModelError(
-                    f"{rv.name!r} is a count truncated between two whole numbers, which PyMC normalises wrongly. Round the bound."
+                    f"{rv.name!r} is a count truncated between two whole numbers, "
+                    "which PyMC normalises wrongly. Round the bound."
                 )
 
 
@@ -104,7 +105,10 @@ def _of_potentials(density: Density) -> Iterator[str]:
         yield "The model has no observed variable and no Potential for a likelihood. Give its data with observed=."
     for name in (potential.name for potential in model.potentials if potential.name not in density.roles):
         if "marginalapprox_loglik" in name:
-            yield f"{name!r} approximates a Gaussian process's likelihood. Use gp.Marginal, or accept it with potentials='likelihood'."
+            yield (
+                f"{name!r} approximates a Gaussian process's likelihood. Use gp.Marginal, "
+                "or accept it with potentials='likelihood'."
+            )
         if model.observed_RVs:
             yield (
                 f"The Potential {name!r} could be part of the prior or of the likelihood, and the evidence differs. "
@@ -117,7 +121,10 @@ def _of_priors(density: Density) -> Iterator[str]:
     for rv in density.model.free_RVs:
         kinds, used = families(density, rv), density.model.rvs_to_transforms[rv]
         if kinds & IMPROPER and not any(rv.name in parents for parents in shaping):
-            yield f"{rv.name!r} has an improper (flat) prior, under which the evidence is undefined. Give it a proper prior."
+            yield (
+                f"{rv.name!r} has an improper (flat) prior, under which the evidence is undefined. "
+                "Give it a proper prior."
+            )
         if kinds & ATOMS and rv.name not in density.discrete:
             yield atom_refusal(rv.name)
         added = used.transform_list[1:] if isinstance(used, ChainedTransform) else []
@@ -128,7 +135,10 @@ def _of_priors(density: Density) -> Iterator[str]:
             )
         own = _default_transform(rv.owner.op, rv)
         if used is None and own is not None and own.ndim_supp:
-            yield f"Without its default transform, {rv.name!r} can leave the surface that its prior lies on. Keep the transform."
+            yield (
+                f"Without its default transform, {rv.name!r} can leave the surface that its prior lies on. "
+                "Keep the transform."
+            )
 
 
 def _of_likelihoods(density: Density) -> Iterator[str]:
@@ -139,7 +149,10 @@ def _of_likelihoods(density: Density) -> Iterator[str]:
         if density.model.rvs_to_transforms[rv] is not None:
             yield f"A transform on the observed {rv.name!r} makes PyMC score other data than you gave. Remove it."
         if kinds & (IMPROPER | NO_CONSTANT):
-            yield f"PyMC's density of {rv.name!r} is not normalised (Flat, CAR or ICAR). Use a proper one, such as MvNormal."
+            yield (
+                f"PyMC's density of {rv.name!r} is not normalised (Flat, CAR or ICAR). Use a proper one, "
+                "such as MvNormal."
+            )
 
 
 def atom_refusal(name: str) -> str:

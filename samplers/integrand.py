@@ -120,7 +120,7 @@ class Integrand:
         return points
 
     def _window(self, points: Array) -> tuple[Array | float, Array | float]:
-        """An angle's density repeats for ever. The shifted copies of this smooth window sum to 1, so it keeps one period."""
+        """Keep one period of an angle's repeating density, by a smooth window whose shifted copies sum to 1."""
         if not len(self._angles):
             return 0.0, 0.0
         rise, fall = (

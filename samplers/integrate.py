@@ -96,7 +96,10 @@ def _by_bridge(
         doubt = "The posterior may have more modes than were found. Raise the budget, or order exchangeable parameters."
         evidence = _doubted(evidence, doubt, max(3 * missing, from_prior - evidence.log_z))
     elif explorer.excess(evidence.log_z, evidence.mcse) > 1:
-        doubt = f"SMC from the prior gave {from_prior:.2f} ± {error:.2g}, so part of the posterior may be missing. Raise the budget."
+        doubt = (
+            f"SMC from the prior gave {from_prior:.2f} ± {error:.2g}, so part of the posterior may be missing. "
+            "Raise the budget."
+        )
         evidence = _doubted(evidence, doubt, from_prior - evidence.log_z)
     found = {
         "modes": refiner.bridge.warped.proposal.modes,

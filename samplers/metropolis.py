@@ -34,7 +34,8 @@ def metropolis(
     if density.size > MOST_PARAMETERS:
         largest = max(density.names, key=lambda name: np.prod(density.shapes[name]))
         raise ModelError(
-            f"A random walk is too slow for over {MOST_PARAMETERS} parameters, as with {largest!r}. Use 'nuts' or 'smc'."
+            f"A random walk is too slow for over {MOST_PARAMETERS} parameters, as with {largest!r}. "
+            "Use 'nuts' or 'smc'."
         )
     thin, moving = thin or density.size, np.flatnonzero(density.is_continuous)
     points = density.near_initial_point(chains, rng)

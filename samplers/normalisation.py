@@ -86,7 +86,8 @@ def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: f
     )
     if (np.abs(masses - masses.mean()) > 4 * errors.max() + NEGLIGIBLE).any():
         raise ModelError(
-            f"The prior of {name!r} has a mass that changes with {', '.join(map(repr, parents))}, so the model does not "
+            f"The prior of {name!r} has a mass that changes with {', '.join(map(repr, parents))}, "
+            "so the model does not "
             "determine its evidence. Write a normalised prior: for ordered values, a first one plus positive gaps."
         )
     return float(masses.mean()), float(max(np.hypot.reduce(errors) / len(errors), 1e-12))
@@ -152,6 +153,7 @@ def _refuse_undefined_likelihood(density: Density, rng: np.random.Generator) -> 
 
 def _undefined(name: str, share: float) -> str:
     return (
-        f"On {share:.1%} of the prior, {name!r} has invalid parameters, such as a negative scale, so there is no model. "
+        f"On {share:.1%} of the prior, {name!r} has invalid parameters, such as a negative scale, "
+        "so there is no model. "
         "Give them priors with the right support, such as HalfNormal for a scale."
     )

@@ -58,7 +58,7 @@ class Refiner:
 
     @property
     def discord(self) -> float:
-        """How far two different bridges disagree beyond chance. They would not if the chains had reached the posterior."""
+        """How far two different bridges disagree beyond chance. Chains at the posterior would agree."""
         even = self.bridge.solve(odds=1.0)
         gap = abs(even.log_z - self.solved.log_z)
         return gap if gap > 4.5 * np.hypot(even.mcse, self.solved.mcse) + 1e-3 else 0.0
@@ -77,7 +77,7 @@ class Refiner:
             is_sound = solved.overlap > FEWEST_OVERLAPPING and not self.discord
             steps = bridge.at_posterior.shape[1]
             round_cost = 2 * self._fit_cost + costs["posterior"] / bridge.at_posterior.size * 2 * self._wanted
-            # The first draws come from plain chains, which are slow to reach the tails. A rough first fit gets a second.
+            # The first draws come from plain chains, slow to reach the tails, so a rough first fit gets a second.
             is_rough = self._fits == 1 and bridge.at_proposal.max() > solved.log_z + 2 and left > 5 * round_cost
             if is_sound and solved.mcse <= tolerance and not is_rough:
                 return

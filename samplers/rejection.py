@@ -14,7 +14,7 @@ from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.integrand import Integrand
-from bayesmodels.samplers.results import Evidence, Solution
+from bayesmodels.samplers.results import Array, Evidence, Solution
 from bayesmodels.samplers.weights import log_mean_exp, pooled
 
 
