@@ -44,9 +44,7 @@ def group_analysis(fits, design, templates, like):
     check = group.leave_one_out("LI", "B[Words: rdF -> rdF]")
     effect = group.effects.loc["LI", "B[Words: rdF -> rdF]"]
     error = ((check.table["predicted"] - check.table["actual"]) ** 2).mean() / check.table["actual"].var()
-    print(
-        f"  PEB like={like}: LI acts on {list(laterality.index[laterality['probability'] > 0.95])}", end=", "
-    )
+    print(f"  PEB like={like}: LI acts on {list(laterality.index[laterality['probability'] > 0.95])}", end=", ")
     print(f"by {effect['mean']:.2f} ± {effect['sd']:.2f}; template {best.idxmax()} ({best.max():.2f})")
     print(f"    {check}; squared error {error:.1f} of LI's variance")
 
@@ -61,29 +59,21 @@ def tutorial(folder):
         fit(specs[0], like)
         fits, seconds = zip(*(timed(fit, spec, like, **options) for spec in specs), strict=True)
         median = np.median(seconds)
-        print(
-            f"like={like} {options}: median {median:.3f} s, "
-            f"most {max(seconds):.3f}; {spm_seconds / median:.0f}x SPM"
-        )
+        print(f"like={like} {options}: median {median:.3f} s, most {max(seconds):.3f}; {spm_seconds / median:.0f}x SPM")
         if like:
             against(fits, group["first_level"])
         if options:
             continue
         for second in ("spm", None):
             _, analysis = timed(group_analysis, fits, design, templates, second)
-        print(
-            f"  from file to leave-one-out: {reading + sum(seconds) + analysis:.1f} s, "
-            f"of which group {analysis:.2f}"
-        )
+        print(f"  from file to leave-one-out: {reading + sum(seconds) + analysis:.1f} s, of which group {analysis:.2f}")
 
 
 def network(regions, scans=300, amplitudes=False):
     """A ring of regions, driven at two points, with every forward connection modulated."""
     rng, names = np.random.default_rng(0), [f"R{k}" for k in range(regions)]
     onsets = np.arange(10, 2 * scans - 20, 30.0)
-    events = pd.DataFrame(
-        {"onset": onsets, "duration": 15.0, "trial_type": rng.choice(["a", "b"], len(onsets))}
-    )
+    events = pd.DataFrame({"onset": onsets, "duration": 15.0, "trial_type": rng.choice(["a", "b"], len(onsets))})
     ring = list(zip(names, np.roll(names, -1), strict=True))
     spec = bm.dcm.specify(
         names,
@@ -134,10 +124,7 @@ def command(folder):
         for state in ("cold", "warm"):
             before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
             subprocess.run(arguments, env=environment, check=True, capture_output=True)
-            print(
-                f"bayesmodels dcm, {state}: "
-                f"{sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.1f} s"
-            )
+            print(f"bayesmodels dcm, {state}: {sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.1f} s")
 
 
 if __name__ == "__main__":

@@ -81,8 +81,7 @@ def main():
                 scores = {name: bm.fit(m, "variational_laplace").evidence.log_z for name, m in models.items()}
                 leads.append(scores.pop(truth) - max(scores.values()))
             print(
-                f"  {truth:9} wins {sum(x > 0 for x in leads)}, median {np.median(leads):.1f}, "
-                f"least {min(leads):.1f}"
+                f"  {truth:9} wins {sum(x > 0 for x in leads)}, median {np.median(leads):.1f}, least {min(leads):.1f}"
             )
 
 

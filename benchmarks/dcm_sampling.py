@@ -11,9 +11,6 @@ import numpy as np
 
 import bayesmodels as bm
 
-# Where an input lifts self-inhibition exponentially, the posterior ends in a cliff that needs shorter steps.
-OPTIONS = {"spm": {}, "default": {"target_accept": 0.97}}
-
 
 def timed(function, *args, **options):
     wall, cpu = time.perf_counter(), time.process_time()
@@ -27,11 +24,9 @@ def main(folder, likes):
         model = bm.dcm.model(spec, like=None if like == "default" else like)
         laplace = bm.fit(model, "variational_laplace")
         print(f"{like} model: free energy {laplace.evidence.log_z:.2f}", flush=True)
-        nuts, cost = timed(bm.fit, model, "nuts", random_seed=1, **OPTIONS[like])
+        nuts, cost = timed(bm.fit, model, "nuts", random_seed=1)
         print(f"  NUTS, {cost}: {nuts.diagnostics}", flush=True)
-        draws = np.hstack(
-            [nuts.idata.posterior[rv.name].values.reshape(-1, rv.size.eval()) for rv in model.free_RVs]
-        )
+        draws = np.hstack([nuts.idata.posterior[rv.name].values.reshape(-1, rv.size.eval()) for rv in model.free_RVs])
         shifts = np.abs(laplace.gaussian.mean - draws.mean(axis=0)) / draws.std(axis=0)
         ratios = np.sqrt(np.diag(laplace.gaussian.covariance)) / draws.std(axis=0)
         print(f"  variational Laplace's means are up to {shifts.max():.2f} SD off, and its SDs", end=" ")

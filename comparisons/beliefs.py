@@ -39,9 +39,7 @@ class Beliefs:
 def part(gaussian: Gaussian, where: Sequence[int] | Array) -> Gaussian:
     """The marginal of some coordinates."""
     labels = tuple(gaussian.labels[k] for k in where)
-    return Gaussian(
-        mean=gaussian.mean[where], covariance=gaussian.covariance[np.ix_(where, where)], labels=labels
-    )
+    return Gaussian(mean=gaussian.mean[where], covariance=gaussian.covariance[np.ix_(where, where)], labels=labels)
 
 
 def summary(gaussian: Gaussian) -> pd.DataFrame:
@@ -63,8 +61,7 @@ def choose(labels: Sequence[str], patterns: Patterns, *, transformed: bool = Fal
         found = found or [k for k, label in enumerate(labels) if re.fullmatch(rf"{name}(\[.*\])?", label)]
         if not found:
             raise ModelError(
-                f"{pattern!r} is not a parameter with a Gaussian prior. Those are: "
-                f"{listed(labels, 40, '; ')}."
+                f"{pattern!r} is not a parameter with a Gaussian prior. Those are: {listed(labels, 40, '; ')}."
             )
         chosen.update(found)
     return sorted(chosen)
@@ -86,33 +83,23 @@ def beliefs_of(fit: Any, model: pm.Model | None = None) -> Beliefs:
         density = Density(model)
         if model.potentials and prior is None:
             raise ModelError(
-                f"The Potential {model.potentials[0].name!r} may be part of the prior, "
-                "which must be Gaussian."
+                f"The Potential {model.potentials[0].name!r} may be part of the prior, which must be Gaussian."
             )
         prior = prior or gaussian_prior(density)[1]
         if posterior is None:
             values = {name: np.concatenate(fit.idata["posterior"][name].values) for name in density.names}
             draws = density.unconstrain(values)
             if len(draws) < 10 * density.size:
-                raise ModelError(
-                    f"{len(draws)} draws are too few to estimate the posterior's covariance. Draw more."
-                )
+                raise ModelError(f"{len(draws)} draws are too few to estimate the posterior's covariance. Draw more.")
             covariance = np.atleast_2d(np.cov(draws.T))
             posterior = Gaussian(mean=draws.mean(axis=0), covariance=covariance, labels=density.labels)
     if not prior.labels:
-        raise ModelError(
-            "No variable of this model has a Gaussian prior. Give those of interest a Normal one."
-        )
+        raise ModelError("No variable of this model has a Gaussian prior. Give those of interest a Normal one.")
     where = [posterior.labels.index(label) for label in prior.labels]
     doubts = tuple(getattr(fit, "warnings", ()))
     if getattr(fit, "method", None) in FACTORISED:
-        doubts += (
-            f"{fit.method} ignores posterior correlations, on which reduction relies. "
-            "Use 'laplace' or 'nuts'.",
-        )
-    return Beliefs(
-        prior, part(posterior, where), fit.evidence, None if draws is None else draws[:, where], doubts
-    )
+        doubts += (f"{fit.method} ignores posterior correlations, on which reduction relies. Use 'laplace' or 'nuts'.",)
+    return Beliefs(prior, part(posterior, where), fit.evidence, None if draws is None else draws[:, where], doubts)
 
 
 def shape_doubts(beliefs: Beliefs, where: Sequence[int] | Array) -> tuple[str, ...]:

@@ -14,17 +14,15 @@ from scipy.special import expit
 from bayesmodels.comparisons import peb_fit, peb_prediction
 from bayesmodels.comparisons.beliefs import Patterns, beliefs_of, choose, part, shape_doubts, summary
 from bayesmodels.comparisons.peb_design import aligned, design_matrix, subject_fits
-from bayesmodels.comparisons.peb_fit import Hierarchy
+from bayesmodels.comparisons.peb_fit import Variances, hierarchy, units_of, updated
 from bayesmodels.comparisons.reduction import Reduction, Templates, score, search_among, template_priors
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.results import Array, Evidence, Gaussian, Seed, generator, with_warnings
+from bayesmodels.samplers.results import Evidence, Gaussian, Seed, generator, with_warnings
 
 if TYPE_CHECKING:
     import pymc as pm
     from matplotlib.figure import Figure
-
-type Variances = Literal["each", "variable", "single"]
 
 MAX_EFFECTS, MAX_COMBINATIONS = 3000, 200_000
 MAX_WIDENING = 1.5  # of a posterior variance over the prior's; sampling noise stays below it
@@ -87,9 +85,7 @@ class PEB:
             len(self.between_sd),
         )
         if not 0 < len(templates) ** len(columns) <= MAX_COMBINATIONS:
-            raise ValueError(
-                f"Compare from 1 to {MAX_COMBINATIONS} combinations, not {len(templates)}^{len(columns)}."
-            )
+            raise ValueError(f"Compare from 1 to {MAX_COMBINATIONS} combinations, not {len(templates)}^{len(columns)}.")
         choices = np.indices([len(templates)] * len(columns)).reshape(len(columns), -1)
         full = self.prior.mean, np.sqrt(np.diag(self.prior.covariance))
         means, sds = (np.tile(x, (choices.shape[1], 1)) for x in full)
@@ -124,9 +120,7 @@ class PEB:
         """
         (column,), labels = self._columns(covariate), list(self.between_sd.index)
         if column == 0 or len(self.design) < self.design.shape[1] + 2:
-            raise ValueError(
-                "Leave-one-out needs a covariate other than the mean, and two more subjects than effects."
-            )
+            raise ValueError("Leave-one-out needs a covariate other than the mean, and two more subjects than effects.")
         if not 0 < prior_width < np.inf:
             raise ValueError(f"prior_width must be positive, not {prior_width}.")
         where = choose(labels, labels if parameters is None else parameters, transformed=True)
@@ -146,9 +140,7 @@ class PEB:
     def _columns(self, covariates: str | Sequence[str]) -> list[int]:
         names = [covariates] if isinstance(covariates, str) else list(dict.fromkeys(covariates))
         if unknown := [name for name in names if name not in self.design]:
-            raise ValueError(
-                f"There is no covariate {unknown[0]!r}. The design has: {listed(self.design, 20)}."
-            )
+            raise ValueError(f"There is no covariate {unknown[0]!r}. The design has: {listed(self.design, 20)}.")
         return [self.design.columns.get_loc(name) for name in names]
 
     def _by_effect(self, result: Reduction) -> Reduction:
@@ -160,57 +152,6 @@ class PEB:
             f"PEB of {len(self.design)} subjects, free energy {self.evidence.log_z:.2f}\n{table}",
             self.warnings,
         )
-
-
-def units_of(design: pd.DataFrame) -> Array:
-    return np.append(1.0, design.iloc[:, 1:].std(ddof=0))
-
-
-def hierarchy(
-    first_level: list[tuple[Gaussian, Gaussian]], design: pd.DataFrame, variances: Variances, like: str | None
-) -> tuple[Hierarchy, Gaussian, Array]:
-    """The second level in standard units, the average prior, and how much each posterior widened."""
-    priors, labels = [prior for prior, _ in first_level], first_level[0][0].labels
-    centre, covariance = (
-        np.mean([p.mean for p in priors], axis=0),
-        np.mean([p.covariance for p in priors], axis=0),
-    )
-    sd, rows = np.sqrt(np.diag(covariance)), []
-    for prior, posterior in first_level:
-        if like == "spm":  # SPM adds a sixteenth of the prior's precision to each posterior
-            precision = np.linalg.inv(posterior.covariance) + np.linalg.inv(covariance) / 16
-            posterior = replace(posterior, covariance=np.linalg.inv(precision))
-        rows.append(peb_fit.readings_of(prior, posterior, centre, sd))
-    readings, loadings, offsets, widening = map(np.array, zip(*rows, strict=True))
-    groups = {
-        "each": labels,
-        "variable": [label.split("[")[0] for label in labels],
-        "single": [""] * len(labels),
-    }
-    matrix = (design - design.mean()).to_numpy() / units_of(design) + np.eye(design.shape[1])[0]
-    h = Hierarchy(
-        readings=readings,
-        loadings=loadings,
-        offsets=offsets,
-        design=matrix,
-        correlation=covariance / np.outer(sd, sd),
-        components=pd.factorize(np.array(groups[variances]))[0],
-        spm=like == "spm",
-    )
-    return h, Gaussian(mean=centre, covariance=covariance, labels=labels), widening
-
-
-def updated(prior: Gaussian, posterior: Gaussian, where: Array, mean: Array, variances: Array) -> Gaussian:
-    """A subject's posterior when the prior of some parameters becomes the group's, which may be wider."""
-    before, after = part(prior, where), part(posterior, where)
-    readings, loadings, _, _ = peb_fit.readings_of(before, after, mean, np.ones(len(where)))
-    covariance = np.linalg.inv(loadings.T @ loadings + np.diag(1 / variances))
-    regression = np.linalg.solve(after.covariance, posterior.covariance[where]).T
-    return Gaussian(
-        mean=posterior.mean + regression @ (mean + covariance @ loadings.T @ readings - after.mean),
-        covariance=posterior.covariance + regression @ (covariance - after.covariance) @ regression.T,
-        labels=posterior.labels,
-    )
 
 
 def peb(
@@ -252,26 +193,21 @@ def peb(
         design = design.to_frame()
     elif not isinstance(design, pd.DataFrame):
         wanted = [design] if isinstance(design, str) else list(design)
-        if not hasattr(fits, "subjects") or not all(
-            isinstance(x, str) and x in fits.subjects for x in wanted
-        ):
+        if not hasattr(fits, "subjects") or not all(isinstance(x, str) and x in fits.subjects for x in wanted):
             raise ValueError("design is a DataFrame, or names of columns in the study's table of subjects.")
         design = fits.subjects[wanted]
     matrix = design_matrix(aligned(design, names, len(each)))
     beliefs = [beliefs_of(fit) for fit in each]
     available = beliefs[0].prior.labels
     labels = [
-        available[k]
-        for k in choose(available, available if parameters is None else parameters, transformed=True)
+        available[k] for k in choose(available, available if parameters is None else parameters, transformed=True)
     ]
     if not 0 < len(labels) * matrix.shape[1] <= MAX_EFFECTS:
         raise ValueError(f"PEB takes from 1 to {MAX_EFFECTS} effects, not {len(labels)} x {matrix.shape[1]}.")
     places, doubted = [], {}
     for name, b in zip(matrix.index, beliefs, strict=True):
         if missing := [label for label in labels if label not in b.prior.labels]:
-            raise ModelError(
-                f"Subject {name} has no parameter {missing[0]!r}. Fit the same model to everyone."
-            )
+            raise ModelError(f"Subject {name} has no parameter {missing[0]!r}. Fit the same model to everyone.")
         places.append(np.array([b.prior.labels.index(label) for label in labels]))
         if found := b.warnings + shape_doubts(b, places[-1]):
             doubted[name] = found[0]
@@ -286,14 +222,10 @@ def peb(
     prior = Gaussian(
         mean=centre, covariance=np.kron(np.eye(matrix.shape[1]), h.correlation) * units, labels=effect_labels
     )
-    posterior = Gaussian(
-        mean=centre + scale * fit.mean, covariance=fit.covariance * units, labels=effect_labels
-    )
+    posterior = Gaussian(mean=centre + scale * fit.mean, covariance=fit.covariance * units, labels=effect_labels)
     effects = summary(posterior).set_axis(index)
     # The Savage-Dickey ratio: the prior's density at zero over the posterior's.
-    log_odds = ((effects["mean"] / effects["sd"]) ** 2 - (centre / scale) ** 2) / 2 + np.log(
-        effects["sd"] / scale
-    )
+    log_odds = ((effects["mean"] / effects["sd"]) ** 2 - (centre / scale) ** 2) / 2 + np.log(effects["sd"] / scale)
     expected = first_prior.mean + sd * (h.design @ fit.mean.reshape(matrix.shape[1], -1))
 
     for name in matrix.index[widening > MAX_WIDENING]:
@@ -308,9 +240,7 @@ def peb(
     warn(doubts)
     return PEB(
         effects=effects.assign(probability=expit(log_odds)),
-        between_sd=pd.Series(
-            np.sqrt(fit.variances) * sd, pd.Index(labels, name="parameter"), name="between_sd"
-        ),
+        between_sd=pd.Series(np.sqrt(fit.variances) * sd, pd.Index(labels, name="parameter"), name="between_sd"),
         subjects={
             name: updated(b.prior, b.posterior, where, mean, fit.variances * sd**2)
             for name, b, where, mean in zip(matrix.index, beliefs, places, expected, strict=True)

@@ -34,9 +34,7 @@ def aligned(design: pd.DataFrame, subjects: list[Any] | None, count: int) -> pd.
         if not missing:
             design = design.iloc[[rows[str(name)] for name in subjects]]
         elif column is not None or not design.index.equals(pd.RangeIndex(len(design))):
-            raise ValueError(
-                f"The design has no row for subject {listed(missing)}. It has: {listed(design.index)}."
-            )
+            raise ValueError(f"The design has no row for subject {listed(missing)}. It has: {listed(design.index)}.")
     if len(design) != count:
         raise ValueError(f"The design has {len(design)} rows, but there are {count} subjects.")
     return design.set_axis(pd.Index(design.index if subjects is None else subjects, name="subject"))
@@ -54,27 +52,20 @@ def design_matrix(covariates: pd.DataFrame) -> pd.DataFrame:
                 continue
             raise ValueError(f"The covariate {name!r} is the same for every subject. Remove it.")
         if name in columns:
-            raise ValueError(
-                f"The design has two columns named {name!r} (the group's is {MEAN!r}). Rename one."
-            )
+            raise ValueError(f"The design has two columns named {name!r} (the group's is {MEAN!r}). Rename one.")
         if pd.api.types.is_numeric_dtype(values):
             columns[name] = values
         else:
             levels = values.astype("category").cat.remove_unused_categories().cat.categories
             if len(levels) == len(values):
                 raise ValueError(
-                    f"The column {name!r} is text that differs for every subject. Name it 'subject', "
-                    "or remove it."
+                    f"The column {name!r} is text that differs for every subject. Name it 'subject', or remove it."
                 )
             columns |= {f"{name}={level}": values == level for level in levels[1:]}
     design = pd.DataFrame(columns).astype(float)
     if len(design) <= design.shape[1]:
-        raise ValueError(
-            f"{len(design)} subjects are too few for {design.shape[1]} effects: {listed(design)}."
-        )
+        raise ValueError(f"{len(design)} subjects are too few for {design.shape[1]} effects: {listed(design)}.")
     standard = (design - design.mean()).iloc[:, 1:] / design.std().iloc[1:]
     for k in np.flatnonzero(np.abs(np.diag(np.linalg.qr(standard, mode="r"))) < 1e-7)[:1]:
-        raise ValueError(
-            f"The covariate {standard.columns[k]!r} follows from the mean and those before it. Remove it."
-        )
+        raise ValueError(f"The covariate {standard.columns[k]!r} follows from the mean and those before it. Remove it.")
     return design

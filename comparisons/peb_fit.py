@@ -11,15 +11,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize
 
+from bayesmodels.comparisons.beliefs import part
 from bayesmodels.samplers.results import Array, Gaussian
 
 if TYPE_CHECKING:
     import pymc as pm
+
+type Variances = Literal["each", "variable", "single"]
 
 # As in SPM, subjects are expected to differ by a quarter of the prior SD, and never by more than 14 of them.
 BETWEEN_PRECISION, FLOOR = 16.0, float(np.exp(-8))
@@ -64,9 +68,7 @@ class Estimate:
     slope: Array
 
 
-def readings_of(
-    prior: Gaussian, posterior: Gaussian, centre: Array, unit: Array
-) -> tuple[Array, Array, float, float]:
+def readings_of(prior: Gaussian, posterior: Gaussian, centre: Array, unit: Array) -> tuple[Array, Array, float, float]:
     """One subject's readings, loadings and offset, and by how much the posterior is wider than the prior."""
     root = np.linalg.cholesky(prior.covariance)
     whiten = np.linalg.inv(root)
@@ -79,6 +81,57 @@ def readings_of(
     return surprise + loadings @ (prior.mean - centre), loadings * unit, offset, shrinkage.max()
 
 
+def units_of(design: pd.DataFrame) -> Array:
+    return np.append(1.0, design.iloc[:, 1:].std(ddof=0))
+
+
+def hierarchy(
+    first_level: list[tuple[Gaussian, Gaussian]], design: pd.DataFrame, variances: Variances, like: str | None
+) -> tuple[Hierarchy, Gaussian, Array]:
+    """The second level in standard units, the average prior, and how much each posterior widened."""
+    priors, labels = [prior for prior, _ in first_level], first_level[0][0].labels
+    centre, covariance = (
+        np.mean([p.mean for p in priors], axis=0),
+        np.mean([p.covariance for p in priors], axis=0),
+    )
+    sd, rows = np.sqrt(np.diag(covariance)), []
+    for prior, posterior in first_level:
+        if like == "spm":  # SPM adds a sixteenth of the prior's precision to each posterior
+            precision = np.linalg.inv(posterior.covariance) + np.linalg.inv(covariance) / 16
+            posterior = replace(posterior, covariance=np.linalg.inv(precision))
+        rows.append(readings_of(prior, posterior, centre, sd))
+    readings, loadings, offsets, widening = map(np.array, zip(*rows, strict=True))
+    groups = {
+        "each": labels,
+        "variable": [label.split("[")[0] for label in labels],
+        "single": [""] * len(labels),
+    }
+    matrix = (design - design.mean()).to_numpy() / units_of(design) + np.eye(design.shape[1])[0]
+    h = Hierarchy(
+        readings=readings,
+        loadings=loadings,
+        offsets=offsets,
+        design=matrix,
+        correlation=covariance / np.outer(sd, sd),
+        components=pd.factorize(np.array(groups[variances]))[0],
+        spm=like == "spm",
+    )
+    return h, Gaussian(mean=centre, covariance=covariance, labels=labels), widening
+
+
+def updated(prior: Gaussian, posterior: Gaussian, where: Array, mean: Array, variances: Array) -> Gaussian:
+    """A subject's posterior when the prior of some parameters becomes the group's, which may be wider."""
+    before, after = part(prior, where), part(posterior, where)
+    readings, loadings, _, _ = readings_of(before, after, mean, np.ones(len(where)))
+    covariance = np.linalg.inv(loadings.T @ loadings + np.diag(1 / variances))
+    regression = np.linalg.solve(after.covariance, posterior.covariance[where]).T
+    return Gaussian(
+        mean=posterior.mean + regression @ (mean + covariance @ loadings.T @ readings - after.mean),
+        covariance=posterior.covariance + regression @ (covariance - after.covariance) @ regression.T,
+        labels=posterior.labels,
+    )
+
+
 def given(h: Hierarchy, log_precisions: Array) -> Estimate:
     (subjects, covariates), size = h.design.shape, len(h.components)
     growth = np.exp(log_precisions[h.components])
@@ -89,26 +142,18 @@ def given(h: Hierarchy, log_precisions: Array) -> Estimate:
     weights, pairs = loadings.mT @ loadings, h.design[:, :, None] * h.design[:, None]
 
     prior_precision = np.kron(np.eye(covariates), np.linalg.inv(h.correlation))
-    precision = prior_precision + np.tensordot(pairs, weights, (0, 0)).swapaxes(1, 2).reshape(
-        prior_precision.shape
-    )
+    precision = prior_precision + np.tensordot(pairs, weights, (0, 0)).swapaxes(1, 2).reshape(prior_precision.shape)
     covariance = np.linalg.inv(precision)
     mean = covariance @ (h.design.T @ np.vecmat(readings, loadings)).ravel()
     errors = readings - np.matvec(loadings, h.design @ mean.reshape(covariates, size))
 
     scores = log_precisions / h.log_precision_sd
-    peak = (
-        h.offsets.sum() - np.log(np.linalg.diagonal(factor)).sum() - subjects * size * np.log(2 * np.pi) / 2
-    )
+    peak = h.offsets.sum() - np.log(np.linalg.diagonal(factor)).sum() - subjects * size * np.log(2 * np.pi) / 2
     peak -= ((errors**2).sum() + mean @ prior_precision @ mean + scores @ scores) / 2
     occam = (np.linalg.slogdet(prior_precision)[1] - np.linalg.slogdet(precision)[1]) / 2
     by_variance = (np.vecmat(errors, loadings) ** 2 - np.linalg.diagonal(weights)).sum(axis=0) / 2
-    if (
-        not h.spm
-    ):  # SPM finds the joint peak, which takes the effects as known and so underestimates the variances
-        uncertainty = np.tensordot(
-            pairs, covariance.reshape(covariates, size, covariates, size), ((1, 2), (0, 2))
-        )
+    if not h.spm:  # SPM finds the joint peak, which takes the effects as known and so underestimates the variances
+        uncertainty = np.tensordot(pairs, covariance.reshape(covariates, size, covariates, size), ((1, 2), (0, 2)))
         by_variance += (weights @ uncertainty * weights).sum(axis=(0, 2)) / 2
     slope = np.bincount(h.components, -by_variance * variances * growth / (FLOOR + growth))
     return Estimate(
@@ -128,9 +173,7 @@ def best_log_precisions(h: Hierarchy, start: Array | None = None) -> Array:
 
     start = np.zeros(h.components.max() + 1) if start is None else start
     options = {"ftol": 1e-14, "gtol": 1e-6}
-    return minimize(
-        loss, start, jac=True, method="L-BFGS-B", bounds=[(-30, 30)] * len(start), options=options
-    ).x
+    return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(-30, 30)] * len(start), options=options).x
 
 
 def free_energy(h: Hierarchy, log_precisions: Array) -> float:
@@ -159,7 +202,5 @@ def as_model(h: Hierarchy, prior: Gaussian, covariates: Sequence[str], units: Ar
         pm.Deterministic("between_sd", pt.sqrt(variances) * sd, dims="parameter")
         expected = pt.dot(h.design * units, (effects - centre) / sd)
         covariance = np.eye(size) + (h.loadings * variances) @ h.loadings.mT
-        pm.MvNormal(
-            "readings", (h.loadings * expected[:, None]).sum(axis=-1), covariance, observed=h.readings
-        )
+        pm.MvNormal("readings", (h.loadings * expected[:, None]).sum(axis=-1), covariance, observed=h.readings)
     return model

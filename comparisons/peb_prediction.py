@@ -56,9 +56,7 @@ class LeaveOneOut:
         )
 
 
-def held_out(
-    h: Hierarchy, subject: int, column: int, start: Array, width: float
-) -> tuple[float, float, float, float]:
+def held_out(h: Hierarchy, subject: int, column: int, start: Array, width: float) -> tuple[float, float, float, float]:
     """The posterior mean, SD and 95% interval of one entry of the design."""
     others = h.rows(np.arange(len(h.design)) != subject)
     centre, unit = others.design.mean(axis=0), others.design.std(axis=0)
@@ -83,9 +81,7 @@ def held_out(
         return -(distance + np.linalg.slogdet(covariance)[1]) / 2
 
     levels = np.unique(h.design[:, column])
-    if (
-        len(levels) == 2
-    ):  # two groups, taken as equally probable so that leaving one out does not tip the odds
+    if len(levels) == 2:  # two groups, taken as equally probable so that leaving one out does not tip the odds
         values = (levels - centre[column]) / unit[column]
         weights = softmax(log_likelihood(values))
         lower, upper = values[np.searchsorted(np.cumsum(weights), [0.025, 0.975])]
@@ -99,9 +95,7 @@ def held_out(
             values = weights @ values + REACH * max(spread, (values[1] - values[0]) / 2) * GRID
         lower, upper = np.interp([0.025, 0.975], np.cumsum(weights) - weights / 2, values)
     mean = weights @ values
-    mean, lower, upper, sd = unit[column] * np.array(
-        [mean, lower, upper, np.sqrt(weights @ (values - mean) ** 2)]
-    )
+    mean, lower, upper, sd = unit[column] * np.array([mean, lower, upper, np.sqrt(weights @ (values - mean) ** 2)])
     return centre[column] + mean, sd, centre[column] + lower, centre[column] + upper
 
 

@@ -144,9 +144,7 @@ def sample_patterns(reducer: Reducer, rng: np.random.Generator) -> tuple[Array, 
     patterns, peaks, probabilities = [], [], np.zeros((CHAINS, size))
     for chain in range(CHAINS):
         board = Switchboard(reducer)
-        for k in np.flatnonzero(
-            rng.random(size) < chain / CHAINS
-        ).tolist():  # each chain starts sparser than the last
+        for k in np.flatnonzero(rng.random(size) < chain / CHAINS).tolist():  # each chain starts sparser than the last
             board.flip(k)
         peaks.append(board.climb())
         for sweep, thresholds in enumerate(rng.logistic(size=(sweeps + 8, size)), start=-8):

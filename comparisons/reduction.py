@@ -110,9 +110,7 @@ def template_priors(prior: Gaussian, templates: Templates) -> tuple[pd.Index, Ar
     """The templates' names, and each one's prior means and SDs of all parameters."""
     if isinstance(templates, pd.DataFrame):
         if not templates.isin([0, 1]).all(axis=None) or templates.index.has_duplicates:
-            raise ValueError(
-                "A table of templates has one named row for each, with 1 (on) or 0 (off) in each column."
-            )
+            raise ValueError("A table of templates has one named row for each, with 1 (on) or 0 (off) in each column.")
         choose(prior.labels, templates.columns)
         templates = {name: list(row.index[row == 0]) for name, row in templates.iterrows()}
     if not isinstance(templates, Mapping) or not templates:
@@ -130,14 +128,10 @@ def template_priors(prior: Gaussian, templates: Templates) -> tuple[pd.Index, Ar
     return pd.Index(list(templates), name="model", tupleize_cols=False), means, sds
 
 
-def score(
-    beliefs: Beliefs, names: pd.Index, means: Array, sds: Array, weights: Array | None = None
-) -> Reduction:
+def score(beliefs: Beliefs, names: pd.Index, means: Array, sds: Array, weights: Array | None = None) -> Reduction:
     """Score models, and average them by their probabilities or by ``weights``."""
     prior, posterior = beliefs.prior, beliefs.posterior
-    touched = np.flatnonzero(
-        ((means != prior.mean) | (sds != np.sqrt(np.diag(prior.covariance)))).any(axis=0)
-    )
+    touched = np.flatnonzero(((means != prior.mean) | (sds != np.sqrt(np.diag(prior.covariance)))).any(axis=0))
     if not len(touched):
         raise ValueError("Every model is the full one. Switch something off.")
     on, means, sds, reducer = sds > 0, means[:, touched], sds[:, touched], Reducer(prior, posterior, touched)
@@ -151,9 +145,7 @@ def score(
     columns = [prior.labels[k] for k in touched]
     return Reduction(
         table=table,
-        parameters=summary(average).assign(
-            probability=present / (present + absent), kept=on[log_factors.argmax()]
-        ),
+        parameters=summary(average).assign(probability=present / (present + absent), kept=on[log_factors.argmax()]),
         gaussian=average,
         prior_means=pd.DataFrame(means, names, columns),
         prior_sds=pd.DataFrame(sds, names, columns),
@@ -173,13 +165,9 @@ def search_among(beliefs: Beliefs, where: list[int], rng: np.random.Generator) -
     else:
         reducer = Reducer(prior, beliefs.posterior, np.array(where))
         if not np.allclose(reducer.root, np.eye(len(reducer.root))):
-            raise ModelError(
-                f"A search of over {MAX_ENUMERATED} parameters needs independent priors. Use templates."
-            )
+            raise ModelError(f"A search of over {MAX_ENUMERATED} parameters needs independent priors. Use templates.")
         sampled, peaks, probability, error = sample_patterns(reducer, rng)
-        patterns, which = np.unique(
-            np.vstack([sampled, peaks, np.ones(len(where), bool)]), axis=0, return_inverse=True
-        )
+        patterns, which = np.unique(np.vstack([sampled, peaks, np.ones(len(where), bool)]), axis=0, return_inverse=True)
         weights = np.bincount(which[: len(sampled)], minlength=len(patterns)) / len(sampled)
     means, sds = (np.tile(x, (len(patterns), 1)) for x in (prior.mean, np.sqrt(np.diag(prior.covariance))))
     means[:, where] *= patterns

@@ -28,9 +28,7 @@ def plot_effects(table: pd.DataFrame) -> Figure:
     strongest = table["probability"].groupby(level=-1).max().reindex(labels).fillna(1).nlargest(MAX_ROWS)
     labels, panels = labels[labels.isin(strongest.index)], panels[:MAX_PANELS]
     size = (0.08 * max(map(len, labels)) + 2.3 * max(len(panels), 2), 1.3 + 0.28 * len(labels))
-    figure, axes = plt.subplots(
-        1, len(panels), figsize=size, sharey=True, squeeze=False, layout="constrained"
-    )
+    figure, axes = plt.subplots(1, len(panels), figsize=size, sharey=True, squeeze=False, layout="constrained")
     for ax, (name, rows) in zip(axes[0], panels, strict=True):
         rows, y = rows.reindex(labels), np.arange(len(labels))
         colours = np.where(rows["probability"] < CONVINCING, WEAK, STRONG)
@@ -68,9 +66,7 @@ def plot_model_space(switches: pd.DataFrame, probability: pd.Series) -> Figure:
         1, 2, figsize=(width + 4.5, 1.4 + 0.22 * len(top) + 0.065 * longest),
         width_ratios=[width, 2.5], sharey=True, layout="constrained",
     )  # fmt: skip
-    grid.pcolormesh(
-        np.arange(on.shape[1]), y, on, cmap="Blues", vmin=0, vmax=1.2, edgecolors="white", linewidth=1
-    )
+    grid.pcolormesh(np.arange(on.shape[1]), y, on, cmap="Blues", vmin=0, vmax=1.2, edgecolors="white", linewidth=1)
     grid.set_xticks(range(on.shape[1]), list(map(plain, on.columns)), rotation=90, fontsize=8)
     grid.set_yticks(y, list(map(plain, top.index)), fontsize=8)
     grid.set(title="dark: present", ylabel=plain(tuple(top.index.names)), ylim=(len(y) - 0.5, -0.5))

@@ -55,9 +55,7 @@ def gaussian_prior(density: Density) -> tuple[Names, Gaussian, Array]:
     try:
         root = np.linalg.inv(np.linalg.cholesky((precision + precision.T) / 2))
     except np.linalg.LinAlgError:
-        raise ModelError(
-            f"The prior of {', '.join(names)} is flat in some direction. Make it proper."
-        ) from None
+        raise ModelError(f"The prior of {', '.join(names)} is flat in some direction. Make it proper.") from None
     covariance = root.T @ root
     centre[where] += covariance @ slopes[0]
     labels = tuple(density.labels[k] for k in where)

@@ -101,9 +101,7 @@ def step_noise(model: NoisyPrediction, state: State, columns: list[Array]) -> tu
             lengths = np.append(2.0 ** np.arange(2, -4, -1), 1 / np.abs(step).max())
         trials = np.tile(state.point, (len(lengths), 1))
         trials[:, model.noise] += lengths[:, None] * step
-        best = (
-            np.argmax(np.nan_to_num(model.noise_energy(columns, trials)[0], nan=-np.inf)) if gain > 1 else 0
-        )
+        best = np.argmax(np.nan_to_num(model.noise_energy(columns, trials)[0], nan=-np.inf)) if gain > 1 else 0
         state.point = trials[best]
     state.nudges[model.noise] = NUDGE * np.minimum(np.diag(state.noise_precision) ** -0.5, 1)
     return values[0], gain
@@ -119,9 +117,7 @@ def update(model: NoisyPrediction, state: State) -> None:
         state.precision = np.eye(len(theta)) + jacobian.T @ jacobian
         state.slope = -theta - jacobian.T @ errors
         spread = inverse_root(state.precision)
-        columns = [
-            np.concatenate([e, k @ spread], axis=-1) for e, k in zip(residuals, jacobians, strict=True)
-        ]
+        columns = [np.concatenate([e, k @ spread], axis=-1) for e, k in zip(residuals, jacobians, strict=True)]
         energy, noise_gain = step_noise(model, state, columns)
         state.gain = ((state.slope @ spread) ** 2).sum() / 2
         if not noise_gain > max(TOLERANCE / 10, min(state.gain / 10, 1)):
@@ -132,9 +128,7 @@ def update(model: NoisyPrediction, state: State) -> None:
     noise_entropy = (len(model.noise) * LOG_2PI - np.linalg.slogdet(state.noise_precision)[1]) / 2
     state.free_energy = energy - len(errors) * LOG_2PI / 2 - complexity + noise_entropy
     unstandardise = np.linalg.inv(model.root)
-    state.nudges[model.signal] = (
-        NUDGE * (unstandardise * (state.precision @ unstandardise)).sum(axis=0) ** -0.5
-    )
+    state.nudges[model.signal] = NUDGE * (unstandardise * (state.precision @ unstandardise)).sum(axis=0) ** -0.5
 
 
 def inverse_root(precision: Array) -> Array:
@@ -143,9 +137,7 @@ def inverse_root(precision: Array) -> Array:
     return np.linalg.inv(np.linalg.cholesky(precision + jitter)).T
 
 
-def step_signal(
-    model: NoisyPrediction, state: State, damping: float, previous: Array
-) -> tuple[float, Array] | None:
+def step_signal(model: NoisyPrediction, state: State, damping: float, previous: Array) -> tuple[float, Array] | None:
     """Take the best of a few Levenberg-Marquardt steps. Returns its damping and itself, if any gains."""
     identity = np.eye(len(state.slope))
     for _ in range(12):
@@ -239,12 +231,7 @@ def variational_laplace(
         raise ValueError("starts and iterations must each be at least 1.")
     model = NoisyPrediction(density)
     route, settled = getattr(density.model, "route", None), True
-    if (
-        isinstance(route, Route)
-        and route.names == tuple(density.model.named_vars)
-        and not converge
-        and starts == 1
-    ):
+    if isinstance(route, Route) and route.names == tuple(density.model.named_vars) and not converge and starts == 1:
         end, steps = route.follow()
         state, path = best_climb(model, end[None], rng, starts=1, iterations=1)
         path = steps[:-1] + path

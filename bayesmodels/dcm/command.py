@@ -32,13 +32,9 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     help="A column of DESIGN to use. Repeat for more. [default: all]",
 )
 @click.option("--in-order", is_flag=True, help="DESIGN is in the GCM's order, though not sorted by subject.")
-@click.option(
-    "--like", type=click.Choice(["spm"], case_sensitive=False), help="Use SPM's model at both levels."
-)
+@click.option("--like", type=click.Choice(["spm"], case_sensitive=False), help="Use SPM's model at both levels.")
 @click.option("--predict", "target", help="The covariate to predict by leave-one-out. [default: the first]")
-@click.option(
-    "--predict-from", multiple=True, help="The parameters to predict it from. [default: all chosen]"
-)
+@click.option("--predict-from", multiple=True, help="The parameters to predict it from. [default: all chosen]")
 def dcm(gcm: Path, design: Path | None, out: Path, **options: object) -> None:
     """Fit the DCMs of an SPM GCM file, and explain their connections by a table of covariates.
 

@@ -52,9 +52,7 @@ def unpack(theta: Array, n: int, m: int) -> Parameters:
 
 
 @kernel
-def connection(
-    a: float, modulation: float, own: bool, bilinear: bool, two_state: bool
-) -> tuple[float, float, float]:
+def connection(a: float, modulation: float, own: bool, bilinear: bool, two_state: bool) -> tuple[float, float, float]:
     """One connection in Hz, and its derivatives with respect to ``a`` and the modulation."""
     if not (own or two_state):
         return a + modulation, 1.0, 1.0

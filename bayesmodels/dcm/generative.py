@@ -76,9 +76,7 @@ def prepared(spec: Specification, spm: bool) -> Array:
     """The time series that the model explains, regions by scans."""
     bold = np.array((spec.bold - spec.bold.mean()).to_numpy(float).T, order="C")
     if flat := [region for region, series in zip(spec.regions, bold, strict=True) if np.ptp(series) == 0]:
-        raise ModelError(
-            f"The time series of {flat[0]!r} is constant. Give data, as in spec.with_bold(simulated)."
-        )
+        raise ModelError(f"The time series of {flat[0]!r} is constant. Give data, as in spec.with_bold(simulated).")
     return bold * SPM_RANGE / max(np.ptp(bold), SPM_RANGE) if spm else bold
 
 
@@ -178,9 +176,7 @@ def simulate(
     for label, value in parameters.items():
         field, _, name = label.removesuffix("]").partition("[")
         if field not in FIELDS or (name and name not in spec.entries(field)):
-            raise ValueError(
-                f"There is no parameter {label!r}. There are: {', '.join(spec.parameters.index)}."
-            )
+            raise ValueError(f"There is no parameter {label!r}. There are: {', '.join(spec.parameters.index)}.")
         if name:
             values[field][spec.entries(field)[name]] = value
         elif np.size(value):  # SPM leaves D empty in a bilinear model

@@ -34,14 +34,10 @@ def read_design(path: Path | None, covariates: Sequence[str], count: int) -> pd.
         return pd.DataFrame(index=pd.RangeIndex(1, count + 1, name="subject"))
     table = read_table(path, labels=SUBJECT_NAMES)
     if numbers := [name for name in table if re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", name)]:
-        raise ValueError(
-            f"{path} has a column named {numbers[0]}. Give it a first row that names the covariates."
-        )
+        raise ValueError(f"{path} has a column named {numbers[0]}. Give it a first row that names the covariates.")
     if find_column(table, *SUBJECT_NAMES) is None:
         table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
-        if (
-            "column 1" in table and table.columns[-1] != f"column {table.shape[1]}"
-        ):  # the row names of R or pandas
+        if "column 1" in table and table.columns[-1] != f"column {table.shape[1]}":  # the row names of R or pandas
             table = table.rename(columns={"column 1": "subject"})
     table = aligned(table, None, count)
     return table[[require_column(table, name, str(path)) for name in covariates]] if covariates else table
@@ -115,9 +111,7 @@ def analyse(
     with warnings.catch_warnings(action="ignore", category=TrustWarning):  # they are gathered below
         fits, rows, console = {}, {}, Console(stderr=True)
         pairs = list(zip(table.index, specs, strict=True))
-        for name, row in track(
-            pairs, "Fitting", console=console, transient=True, disable=not console.is_terminal
-        ):
+        for name, row in track(pairs, "Fitting", console=console, transient=True, disable=not console.is_terminal):
             try:
                 fits[name] = fit(model(row[0], like), "variational_laplace", draws=100, random_seed=0)
             except ValueError as error:
@@ -127,21 +121,14 @@ def analyse(
             rows[name] = cast(Evidence, fits[name].evidence).log_z, explained
         group = peb(fits, table, labels, like=like)
         search = group.search()
-    quality = pd.DataFrame.from_dict(rows, orient="index", columns=["free_energy", "explained"]).rename_axis(
-        "subject"
-    )
+    quality = pd.DataFrame.from_dict(rows, orient="index", columns=["free_energy", "explained"]).rename_axis("subject")
     typical = quality["explained"].sort_values().index[len(quality) // 2]
     effects = search.parameters.assign(spm=np.tile(first.parameters.loc[labels, "spm"], matrix.shape[1]))
     found = effects[effects["probability"] > CONVINCING].drop(columns="kept")
-    lines = [
-        f"{len(fits)} subjects, {len(labels)} parameters. Effects with a probability above {CONVINCING}:"
-    ]
+    lines = [f"{len(fits)} subjects, {len(labels)} parameters. Effects with a probability above {CONVINCING}:"]
     lines.append(found.to_string(float_format="{:.3g}".format) if len(found) else "none")
 
-    slim = {
-        name: Findings(**{f.name: getattr(each, f.name) for f in fields(Findings)})
-        for name, each in fits.items()
-    }
+    slim = {name: Findings(**{f.name: getattr(each, f.name) for f in fields(Findings)}) for name, each in fits.items()}
     results: dict[str, object] = {"fits": slim, "peb": group, "search": search}
     sections = [
         Section(
@@ -156,13 +143,9 @@ def analyse(
     if len(templates) > 1:
         results["templates"] = compared = group.compare(templates)
         best = {name: compared.marginal(name) for name in compared.table.index.names}
-        lines += [
-            f"Best template for {name}: {p.idxmax()} (probability {p.max():.2f})" for name, p in best.items()
-        ]
+        lines += [f"Best template for {name}: {p.idxmax()} (probability {p.max():.2f})" for name, p in best.items()]
         tables = {"templates": pd.DataFrame(best).rename_axis("template"), "template_pairs": compared.table}
-        sections.append(
-            Section(title="Templates", tables=tables, figures={"templates": compared.plot_models()})
-        )
+        sections.append(Section(title="Templates", tables=tables, figures={"templates": compared.plot_models()}))
     if target is not None:
         results["leave_one_out"] = check = group.leave_one_out(target, predictors)
         lines.append(repr(check).splitlines()[0])

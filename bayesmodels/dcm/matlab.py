@@ -76,9 +76,7 @@ def fields(values: Array, like: dict[str, Array]) -> dict[str, Array]:
     if len(values) != sum(sizes):
         raise ValueError(f"its prior has {len(values)} parameters, which does not fit its a, b, c and d")
     parts = dict(zip(FIELDS, np.split(values, np.cumsum(sizes)[:-1]), strict=True))
-    return {
-        f: part.reshape(like[f].shape, order="F") if part.size else 0 * like[f] for f, part in parts.items()
-    }
+    return {f: part.reshape(like[f].shape, order="F") if part.size else 0 * like[f] for f, part in parts.items()}
 
 
 def variances(covariance: Any) -> Array:
@@ -87,9 +85,7 @@ def variances(covariance: Any) -> Array:
     if matrix.ndim < 2:
         return matrix
     if np.count_nonzero(matrix) > np.count_nonzero(np.diag(matrix)):
-        raise ValueError(
-            "its prior makes parameters correlated, as SPM's does above 8 regions, which is not modelled"
-        )
+        raise ValueError("its prior makes parameters correlated, as SPM's does above 8 regions, which is not modelled")
     return np.diag(matrix)
 
 
@@ -109,9 +105,7 @@ def specification(dcm: Struct) -> Specification:
     bold, inputs = shaped(bold, len(bold), n), inputs.reshape(len(inputs), -1)
     m, two_state = inputs.shape[1], bool(dense(option(options, "two_state", 0)).any())
     shapes = {"A": (n, n), "B": (n, n, m), "C": (n, m), "D": (n, n, n)}
-    mean, variance = default_priors(
-        {f: shaped(dcm.get(f.lower(), []), *shapes[f]) for f in shapes}, two_state
-    )
+    mean, variance = default_priors({f: shaped(dcm.get(f.lower(), []), *shapes[f]) for f in shapes}, two_state)
     if (given := option(fitted, "pE", option(options, "pE", None))) is not None:
         mean = fields(vector(given), mean)
     if (given := option(fitted, "pC", option(options, "pC", None))) is not None:
@@ -146,9 +140,7 @@ def estimate(dcm: Struct) -> Findings:
     labels, covariance = tuple(table.index), dense(dcm["Cp"])[np.ix_(free, free)]
     return Findings(
         gaussian=Gaussian(mean=vector(dcm["Ep"])[free], covariance=covariance, labels=labels),
-        prior=Gaussian(
-            mean=table.prior_mean.to_numpy(), covariance=np.diag(table.prior_sd**2), labels=labels
-        ),
+        prior=Gaussian(mean=table.prior_mean.to_numpy(), covariance=np.diag(table.prior_sd**2), labels=labels),
         evidence=Evidence(log_z=dense(dcm["F"]).item(), mcse=0.0, method="SPM", kind="approximation"),
     )
 
@@ -168,9 +160,7 @@ def locate(files: list[str], folder: Path) -> dict[str, str]:
     layouts.insert(0, {file: folder / file.strip() for file in files})
     best = max(layouts, key=lambda layout: sum(path.is_file() for path in layout.values()))
     if missing := [file for file, path in best.items() if not path.is_file()]:
-        raise FileNotFoundError(
-            f"The GCM names {missing[0]}, which is neither there nor under {folder.resolve()}."
-        )
+        raise FileNotFoundError(f"The GCM names {missing[0]}, which is neither there nor under {folder.resolve()}.")
     return {file: str(path) for file, path in best.items()}
 
 
@@ -252,9 +242,7 @@ def read_session(spm: File, vois: Sequence[File], *, echo_time: float, **wiring:
         columns = [dense(u).reshape(np.shape(u)[0], -1)[LEAD_IN:] for u in listed(conditions["u"])]
         labels = [name for cell in listed(conditions["name"]) for name in listed(cell)]
         spec = specify(
-            pd.DataFrame(
-                np.column_stack([dense(r["u"]) for r in regions]), columns=[r["name"] for r in regions]
-            ),
+            pd.DataFrame(np.column_stack([dense(r["u"]) for r in regions]), columns=[r["name"] for r in regions]),
             pd.DataFrame(np.hstack(columns), columns=labels),
             dt=dense(listed(conditions["dt"])[0]).item(),
             repetition_time=dense(design["xY"]["RT"]).item(),
@@ -264,10 +252,6 @@ def read_session(spm: File, vois: Sequence[File], *, echo_time: float, **wiring:
         if "confounds" in wiring:
             return spec
         # SPM's own constant is whitened, so specify would not know it for one, and would add another.
-        return replace(
-            spec, confounds=dense(option(regions[0], "X0", spec.confounds)).reshape(len(spec.bold), -1)
-        )
+        return replace(spec, confounds=dense(option(regions[0], "X0", spec.confounds)).reshape(len(spec.bold), -1))
     except KeyError as error:
-        raise ValueError(
-            f"{spm} or one of the VOI files has no {error}. Are they SPM's first-level files?"
-        ) from error
+        raise ValueError(f"{spm} or one of the VOI files has no {error}. Are they SPM's first-level files?") from error

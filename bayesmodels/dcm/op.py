@@ -78,9 +78,7 @@ class BoldGradient(Op):
 
 def for_each_point(kernel: Kernel, varying: Sequence[Array], arrays: Sequence[Array]) -> Array:
     e, count = experiment([same_for_all(array) for array in arrays]), batch_size(varying)
-    rows = [
-        np.array(np.moveaxis(np.broadcast_to(x, (*x.shape[:-1], count)), -1, 0), order="C") for x in varying
-    ]
+    rows = [np.array(np.moveaxis(np.broadcast_to(x, (*x.shape[:-1], count)), -1, 0), order="C") for x in varying]
     return np.moveaxis(np.array([kernel(*point, e) for point in zip(*rows, strict=True)]), 0, -1)
 
 

@@ -31,9 +31,7 @@ def plot_bold(fit: Fit, model: pm.Model | None = None) -> Figure:
     """Predicted against observed BOLD in each region, with the confounds removed."""
     predicted, observed = predict(fit, model)
     n = predicted.shape[1]
-    figure, axes = plt.subplots(
-        n, figsize=(9, 0.8 + 1.4 * n), sharex=True, squeeze=False, layout="constrained"
-    )
+    figure, axes = plt.subplots(n, figsize=(9, 0.8 + 1.4 * n), sharex=True, squeeze=False, layout="constrained")
     for ax, region in zip(axes[:, 0], predicted, strict=True):
         ax.plot(observed[region], color=WEAK, linewidth=0.8, label="observed")
         ax.plot(predicted[region], color=STRONG, label="predicted")
@@ -51,9 +49,7 @@ def strengths(result: Any, covariate: str) -> pd.DataFrame:
         return summary(beliefs_of(result).posterior)
     table = result.effects if isinstance(result, PEB) else result.parameters
     if table.index.nlevels > 1 and covariate not in table.index.unique(0):
-        raise ValueError(
-            f"There is no covariate {covariate!r}. There are: {', '.join(table.index.unique(0))}."
-        )
+        raise ValueError(f"There is no covariate {covariate!r}. There are: {', '.join(table.index.unique(0))}.")
     return table.loc[covariate] if table.index.nlevels > 1 else table
 
 
@@ -88,9 +84,7 @@ def plot_network(result: Fit | PEB | Reduction, covariate: str = "mean") -> Figu
     for label, row in strengths(result, covariate).iterrows():
         if found := ARROW.fullmatch(str(label)):
             field, modulator, source, target = found.groups()
-            panels[f"change with {modulator}" if modulator else "connections"].append(
-                (field, source, target, row)
-            )
+            panels[f"change with {modulator}" if modulator else "connections"].append((field, source, target, row))
             regions |= dict.fromkeys([target] if field == "C" else [source, target])
     if not panels:
         raise ValueError("This result has no connections of a DCM.")

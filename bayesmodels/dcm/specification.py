@@ -71,17 +71,13 @@ class Specification:
         if not 0 < self.echo_time < 0.2:
             raise ValueError(f"echo_time is {self.echo_time:g}. Give it in seconds, such as 0.03.")
         if len(self.confounds) != scans or self.confounds.shape[1] >= scans:
-            raise ValueError(
-                f"confounds has shape {self.confounds.shape}: it needs {scans} rows and fewer columns."
-            )
+            raise ValueError(f"confounds has shape {self.confounds.shape}: it needs {scans} rows and fewer columns.")
         if abs(len(self.inputs) * self.dt - scans * self.repetition_time) > self.repetition_time / 2:
             raise ValueError(
                 f"The inputs last {len(self.inputs) * self.dt:g} s, but the {scans} scans last "
                 f"{scans * self.repetition_time:g} s. They must cover the same time."
             )
-        if self.delays.shape != (n,) or not all(
-            0 <= d <= self.repetition_time + self.dt for d in self.delays
-        ):
+        if self.delays.shape != (n,) or not all(0 <= d <= self.repetition_time + self.dt for d in self.delays):
             raise ValueError(f"delays needs one time for each region, from 0 to {self.repetition_time:g} s.")
 
     @property
@@ -172,9 +168,7 @@ def table(source: Any, prefix: str) -> pd.DataFrame:
     if isinstance(source, str | PathLike):
         return read_table(source, text=["trial_type"]).rename(index=lambda row: row - 1)
     if not isinstance(source, pd.DataFrame):
-        source = pd.DataFrame(source).rename(
-            columns=lambda k: f"{prefix}{k + 1}" if isinstance(k, int) else k
-        )
+        source = pd.DataFrame(source).rename(columns=lambda k: f"{prefix}{k + 1}" if isinstance(k, int) else k)
     return source.rename(columns=str).reset_index(drop=True)
 
 
@@ -238,9 +232,7 @@ def specify(
         raise ValueError(f"repetition_time is {repetition_time:g}. Give it in seconds, such as 2.0.")
     if isinstance(bold, list | tuple) and is_named(bold):
         if scans is None:
-            raise ValueError(
-                "With the regions' names in place of their time series, give the number of scans."
-            )
+            raise ValueError("With the regions' names in place of their time series, give the number of scans.")
         bold = pd.DataFrame(0.0, index=range(scans), columns=list(bold))
     series, timing = numeric(table(bold, "R"), "bold"), table(events, "U")
     regions, n = list(series), series.shape[1]
@@ -266,17 +258,11 @@ def specify(
         "C": mask(drives, names, regions),
     }
     if not masks["C"].any():
-        raise ValueError(
-            "No input drives the network, so it stays at rest. Add one, as in drives=['task -> V1']."
-        )
+        raise ValueError("No input drives the network, so it stays at rest. Add one, as in drives=['task -> V1'].")
     for field, modulators in (("B", names), ("D", regions)):
-        masks[field] = np.stack(
-            [mask(modulations.get(name, ()), regions, regions) for name in modulators], axis=-1
-        )
+        masks[field] = np.stack([mask(modulations.get(name, ()), regions, regions) for name in modulators], axis=-1)
         if two_state and (masks[field].any(axis=-1) & ~masks["A"]).any():
-            raise ValueError(
-                "A two-state model scales its connections, so each modulated one must be in connections."
-            )
+            raise ValueError("A two-state model scales its connections, so each modulated one must be in connections.")
     nuisance = np.ones((len(series), 1))
     if confounds is not None:
         given = numeric(table(confounds, "X"), "confounds").to_numpy()

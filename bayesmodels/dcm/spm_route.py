@@ -68,13 +68,9 @@ def spm_route(
         grams, squares = jacobians @ jacobians.swapaxes(1, 2), (errors**2).sum(axis=1)
         for _ in range(NOISE_UPDATES):
             used, precision = log_precision, np.exp(log_precision)
-            curvature = np.bincount(blocks, (precision[:, None, None] * grams).ravel()).reshape(
-                len(prior), -1
-            )
+            curvature = np.bincount(blocks, (precision[:, None, None] * grams).ravel()).reshape(len(prior), -1)
             curvature += np.diag(prior)
-            uncertainty = (grams * np.linalg.inv(curvature).take(blocks).reshape(grams.shape)).sum(
-                axis=(1, 2)
-            )
+            uncertainty = (grams * np.linalg.inv(curvature).take(blocks).reshape(grams.shape)).sum(axis=(1, 2))
             misfit = precision * (squares + uncertainty) / 2
             noise_slope = scans / 2 - misfit - (used - noise_mean) / noise_variance
             step = np.clip(flow(np.diag(misfit + 1 / noise_variance), noise_slope, 4), -1, 1)

@@ -19,9 +19,7 @@ import numpy as np
 from bayesmodels.samplers.results import Array
 
 # Sums may be reordered, but infinities and NaN keep their meaning: they are how divergence is noticed.
-kernel = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"}
-)
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"})
 
 # A Taylor series of this order is good to 1e-11 on a matrix of this norm.
 ORDER, SMALL_NORM = 8, 0.25
@@ -107,9 +105,7 @@ def advance(rungs: Array, rung: int, x: Array, source: int, target: int) -> None
 
 
 @kernel
-def advance_pullback(
-    rungs: Array, rung: int, x: Array, source: int, target: int, d_x: Array, d_rungs: Array
-) -> None:
+def advance_pullback(rungs: Array, rung: int, x: Array, source: int, target: int, d_x: Array, d_rungs: Array) -> None:
     for j in range(x.shape[1]):
         total, value = 0.0, x[source, j]
         for i in range(x.shape[1]):
@@ -178,9 +174,7 @@ def lawson(
 
 
 @kernel
-def solve(
-    matrices: Array, gates: Array, gains: Array, steps: Array, tick: float
-) -> tuple[Array, Array, Array]:
+def solve(matrices: Array, gates: Array, gains: Array, steps: Array, tick: float) -> tuple[Array, Array, Array]:
     """The state at rest and after each of ``steps`` (rows of matrix and level), with the ladders used."""
     rungs, first = ladders(matrices, steps, tick / 2 if len(gates) else tick)
     states, x = np.zeros((len(steps) + 1, matrices.shape[1])), np.empty((END + 1, matrices.shape[1]))
