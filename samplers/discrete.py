@@ -20,7 +20,7 @@ from bayesmodels.samplers.function import Cost
 from bayesmodels.samplers.results import Array
 from bayesmodels.samplers.weights import log_mean_exp
 
-MOST_COORDINATES = 20_000
+MOST_ELEMENTS = 20_000
 
 
 class SummedOut:
@@ -29,7 +29,9 @@ class SummedOut:
     def __init__(self, density: Density):
         rng = np.random.default_rng(0)
         starts, self._whole = density.starts(64, rng), density
-        self._unseen, self._supports = _finite_supports(density, starts)
+        self._unseen, supports = _finite_supports(density, starts)
+        columns = np.arange(density.size)
+        self._supports = {i: values for name, values in supports.items() for i in columns[density.slices[name]]}
         self.density = density.only(
             tuple(name for name in density.prior if name not in self._unseen), density.likelihood
         )
@@ -41,7 +43,7 @@ class SummedOut:
 
         count = len(self._coordinates)
         if count:
-            touches = scopes(self.density, self._supports, starts[: 8 if count < 500 else 2], rng)
+            touches = scopes(self.density, supports, starts[:8], rng)
             groups = connected_components(touches.T @ touches, directed=False)[1]
             # A term that touches no discrete variable joins a last group, which has one state.
             first = touches.indices[np.minimum(touches.indptr[:-1], touches.nnz - 1)]
@@ -139,19 +141,18 @@ class SummedOut:
         return prior.reshape(shape) + self._repeats, joint.reshape(shape) + self._repeats
 
 
-def _finite_supports(density: Density, starts: Array) -> tuple[tuple[str, ...], dict[int, Array]]:
-    """The unbounded variables that nothing depends on, which sum to 1, and each other coordinate's values."""
-    unseen, supports = [], dict[int, Array]()
+def _finite_supports(density: Density, starts: Array) -> tuple[tuple[str, ...], dict[str, Array]]:
+    """The unbounded variables that nothing depends on, which sum to 1, and the values of each of the others."""
+    unseen, supports = [], {}
     for name in density.discrete:
-        values, part = support(density, name, starts), density.slices[name]
-        if values is not None:
-            supports |= dict.fromkeys(range(part.start, part.stop), values)
+        if prod(density.shapes[name]) > MOST_ELEMENTS:
+            raise ModelError(f"{name!r} has over {MOST_ELEMENTS} discrete elements. Sum them out with a Mixture.")
+        if (values := support(density, name, starts)) is not None:
+            supports[name] = values
         elif any(name in parents for term, parents in density.blueprint.parents.items() if term != name):
             raise ModelError(f"{name!r} takes too many values to sum over. Bound it with pm.Truncated, or sum it out.")
         else:
             unseen.append(name)
-        if len(supports) > MOST_COORDINATES:
-            raise ModelError(f"{name!r} has over {MOST_COORDINATES} discrete elements. Sum them out with a Mixture.")
     return tuple(unseen), supports
 
 

@@ -19,7 +19,7 @@ from bayesmodels.samplers.results import Evidence, Seed, Solution, generator
 
 ESTIMATORS = ("auto", "importance", "bridge", "smc")
 CRITERIA = ("bic", "aic")
-WITHOUT_EVIDENCE = ("nuts", "metropolis", "gibbs", "map")
+WITHOUT_EVIDENCE = ("nuts", "metropolis", "gibbs", "map", "em")
 TOLERANCE = 0.002
 STUDY_TOLERANCE = 0.003
 IMPRECISE = 0.1  # an error that is reported even if no tolerance was asked for

@@ -11,9 +11,11 @@ from dataclasses import replace
 import numpy as np
 from pymc.distributions.transforms import SimplexTransform
 
+from bayesmodels.samplers.belief_propagation import propagate
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.factor_graph import FactorGraph
 from bayesmodels.samplers.hazards import atom_refusal, refuse_hazards, suspects
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.integrate import integrate
@@ -67,9 +69,7 @@ def normalise(solution: Solution, density: Density, mass: Mass | None, rng: np.r
 def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: float) -> Mass:
     """One variable's mass, at several values of whatever its prior depends on."""
     if name in density.discrete:
-        mass = _measure(Integrand(density.only(density.names), Budget(10)), repr(name), rng, tolerance)
-        if len(suspects(density)) > 1 or abs(mass[0]) > 4 * mass[1] + 1e-9:
-            raise ModelError(f"The probabilities of {name!r} cannot be shown to sum to 1. Use a Categorical.")
+        _require_unit_sum(density, name, rng, tolerance)
         return 0.0, 0.0
     _refuse_atoms(density, name, rng)
     parents = [other for other in density.names if other != name and other in density.blueprint.parents[name]]
@@ -91,6 +91,17 @@ def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: f
             "determine its evidence. Write a normalised prior: for ordered values, a first one plus positive gaps."
         )
     return float(masses.mean()), float(max(np.hypot.reduce(errors) / len(errors), 1e-12))
+
+
+def _require_unit_sum(density: Density, name: str, rng: np.random.Generator, tolerance: float) -> None:
+    """Sum a chain or tree of discrete variables by belief propagation, and anything else by enumeration."""
+    graph = FactorGraph(density.only(density.discrete), "The evidence")
+    sums = [propagate(graph, point) for point in graph.starts[:3]]
+    log_mass, error = max(abs(each.log_z) for each in sums), 0.0
+    if not sums[0].is_tree:
+        log_mass, error = _measure(Integrand(density.only(density.names), Budget(10)), repr(name), rng, tolerance)
+    if abs(log_mass) > 4 * error + 1e-6:
+        raise ModelError(f"The probabilities of {name!r} do not sum to 1. Normalise its logp, or use a Categorical.")
 
 
 def _measure(integrand: Integrand, names: str, rng: np.random.Generator, tolerance: float) -> Mass:

@@ -146,5 +146,14 @@ class Fit(Findings):
         """
         return summaries.probability(self, statement)
 
+    def log_predictive(self, model: pm.Model) -> Evidence:
+        """``log p(new data | data)``, where ``model`` has the same free variables and observes the new data.
+
+        It is in closed form after ``exact``, and otherwise an average over the draws.
+        """
+        from bayesmodels.samplers.predictive import log_predictive
+
+        return log_predictive(self, model)
+
     def __repr__(self) -> str:
         return with_warnings(summaries.describe(self), self.warnings)

@@ -1,0 +1,49 @@
+"""The probability of new data: p(new | data) = E_posterior[p(new | x)] = Z(data and new) / Z(data)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pymc as pm
+from arviz_stats.base import array_stats
+
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.errors import ModelError, warn
+from bayesmodels.samplers.exact import solve_exactly
+from bayesmodels.samplers.results import Array, Evidence, Fit, generator
+from bayesmodels.samplers.summaries import draws_of
+from bayesmodels.samplers.weights import effective_size, log_mean_exp
+
+
+@dataclass(frozen=True)
+class Product:
+    old: Density
+    new: Density
+
+    def log_joint(self, points: Array) -> Array:
+        return self.old.log_joint(points) + self.new.log_joint(points)
+
+    def gradient(self, points: Array) -> tuple[Array, Array, Array]:
+        old, new = self.old.gradient(points), self.new.gradient(points)
+        return old[0], old[1] + new[1], old[2] + new[2]
+
+
+def log_predictive(fit: Fit, model: pm.Model) -> Evidence:
+    new = Density(model)
+    for name in new.names:
+        if name not in fit.idata.posterior:
+            raise ModelError(f"The new model has a free variable, {name!r}, that the fit lacks.")
+    likelihood = new.only((), tuple(rv.name for rv in model.observed_RVs) or new.likelihood)
+    if fit.method == "exact" and fit.model is not None:
+        old, rng = Density(fit.model), generator(0)
+        if old.labels == new.labels and not old.discrete:
+            log_z = solve_exactly(old, Product(old, likelihood), rng)[1] - solve_exactly(old, old, rng)[1]
+            return Evidence(log_z=log_z, mcse=0.0, method="predictive", kind="exact")
+    values = likelihood.log_joint(new.unconstrain({name: draws_of(fit, name) for name in new.names}))
+    log_z = float(log_mean_exp(values))
+    ratios = np.exp(values - log_z).reshape(fit.idata.posterior.sizes["chain"], -1)
+    mcse = float(ratios.std() / np.sqrt(array_stats.ess(ratios, method="mean"))) if ratios.std() else 0.0
+    doubts = fit.warnings
+    if not effective_size(values) > 50:
+        doubts += ("Few draws predict the new data. Subtract the evidence of the old data from that of all the data.",)
+    warn(doubts)
+    return Evidence(log_z=log_z, mcse=mcse, method="predictive", kind="estimate", warnings=doubts)
