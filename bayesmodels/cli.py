@@ -52,9 +52,7 @@ def main() -> None:
     """Posteriors, model evidence and group model selection for PyMC models."""
 
 
-def _families(
-    ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
-) -> dict[str, list[str]] | None:
+def _families(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]] | None:
     families: dict[str, list[str]] = {}
     for text in texts:
         name, _, models = text.partition("=")
@@ -171,9 +169,7 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
 
 @main.command()
 @click.argument("table", type=FILE)
-@click.option(
-    "--subject", metavar="COLUMN", help="The column that names the subject, if its name does not show it."
-)
+@click.option("--subject", metavar="COLUMN", help="The column that names the subject, if its name does not show it.")
 @group_options
 def bms(table: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) -> None:
     """Compare models in a group, from a table of log evidences.
@@ -193,16 +189,12 @@ def bms(table: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) 
     if not isinstance(saved, bm.Study):
         raise ValueError(f"{table} holds a {type(saved).__name__}, not a study.")
     if chosen:
-        raise click.UsageError(
-            "--model cannot be used with a saved study. Use it with the study's evidences.csv."
-        )
+        raise click.UsageError("--model cannot be used with a saved study. Use it with the study's evidences.csv.")
     _compare(saved, saved, out, options)
 
 
 @main.command()
-@click.option(
-    "--out", type=FOLDER, default="bayesmodels-demo", show_default=True, help="Folder for the figures."
-)
+@click.option("--out", type=FOLDER, default="bayesmodels-demo", show_default=True, help="Folder for the figures.")
 def demo(out: Path) -> None:
     """Compare posteriors of one model, then run a simulated study."""
     importlib.import_module("bayesmodels.demo").run(out)

@@ -82,20 +82,14 @@ def average_models(
     if window is not None:
         if not window >= 1:
             raise ValueError(f"The window is odds of at least 1, such as 20, not {window}.")
-        log_weights = log_weights.where(
-            log_weights.ge(log_weights.max(axis=1) - np.log(window), axis=0), -np.inf
-        )
+        log_weights = log_weights.where(log_weights.ge(log_weights.max(axis=1) - np.log(window), axis=0), -np.inf)
     names = (fit.parameters for model in log_weights for fit in study.fits[model].values())
-    parameters = pd.Index(
-        dict.fromkeys(name for each in dict.fromkeys(names) for name in each), name="parameter"
-    )
+    parameters = pd.Index(dict.fromkeys(name for each in dict.fromkeys(names) for name in each), name="parameter")
     fill = _absent_values(absent, parameters)
 
     rows, totals, counted = [], np.zeros((DRAWS, len(parameters))), np.zeros(len(parameters))
     for subject, own in zip(log_weights.index, log_weights.to_numpy(), strict=True):
-        summary, draws = _mix(
-            [study.fits[model][subject] for model in log_weights], own, parameters, fill, rng
-        )
+        summary, draws = _mix([study.fits[model][subject] for model in log_weights], own, parameters, fill, rng)
         rows.append(summary)
         totals += np.nan_to_num(draws)
         counted += ~np.isnan(draws[0])
@@ -166,9 +160,7 @@ def _log_weights(log_z: pd.DataFrame, group: GroupSelection | FixedEffects | Non
     return np.log(attributions.where(attributions > 0)).fillna(predicted)
 
 
-def _chosen(
-    names: pd.Index, group: Any, models: Iterable[Hashable] | None, family: Hashable | None
-) -> list[Hashable]:
+def _chosen(names: pd.Index, group: Any, models: Iterable[Hashable] | None, family: Hashable | None) -> list[Hashable]:
     chosen = list(names if models is None else [models] if isinstance(models, str) else models)
     for model in chosen:
         if model not in names:

@@ -90,9 +90,7 @@ def between_groups(
     """
     if groups is None:
         if not isinstance(evidences, Mapping):
-            raise ValueError(
-                "Give each subject's group, or a dict with a table of log evidences for each group."
-            )
+            raise ValueError("Give each subject's group, or a dict with a table of log evidences for each group.")
         parts = _aligned(evidences, "group")
         log_z = pd.concat({name: part.log_z for name, part in parts.items()}, names=["group"])
         doubts = tuple(doubt for part in parts.values() for doubt in part.warnings)
@@ -103,21 +101,16 @@ def between_groups(
         labels = for_subjects(groups, evidences, data.log_z.index).iloc[:, 0]
     codes, names = pd.factorize(labels, sort=groups is not None)
     if not 2 <= len(names) <= MAX_LEVELS:
-        raise ValueError(
-            f"There must be 2 to {MAX_LEVELS} groups, not {len(names)}. See also model_regression."
-        )
+        raise ValueError(f"There must be 2 to {MAX_LEVELS} groups, not {len(names)}. See also model_regression.")
 
     rng = generator(random_seed)
     pooled = select(data, method, prior, families, None, rng)
     each = {
-        name: select(data.rows(codes == k), method, prior, families, None, rng)
-        for k, name in enumerate(names.tolist())
+        name: select(data.rows(codes == k), method, prior, families, None, rng) for k, name in enumerate(names.tolist())
     }
     log_factor = sum(group.evidence.log_z for group in each.values()) - pooled.evidence.log_z
     # The subjects' errors are common to both hypotheses, and cancel as far as their attributions agree.
-    shifts = (
-        pd.concat([group.attributions for group in each.values()]).loc[data.log_z.index] - pooled.attributions
-    )
+    shifts = pd.concat([group.attributions for group in each.values()]).loc[data.log_z.index] - pooled.attributions
     sampling = [group.evidence.diagnostics["sampling_error"] for group in (pooled, *each.values())]
     result = GroupDifference(
         log_bayes_factor=log_factor,
@@ -126,9 +119,7 @@ def between_groups(
         table=pd.concat({name: group.table for name, group in each.items()}, names=["group"]),
         groups=each,
         pooled=pooled,
-        warnings=tuple(
-            dict.fromkeys(doubt for group in (pooled, *each.values()) for doubt in group.warnings)
-        ),
+        warnings=tuple(dict.fromkeys(doubt for group in (pooled, *each.values()) for doubt in group.warnings)),
     )
     warn(result.warnings)
     return result
@@ -164,25 +155,15 @@ def between_conditions(
     subjects, models = next(iter(parts.values())).log_z.axes
     for name, part in parts.items():
         if odd := set(subjects) ^ set(part.log_z.index):
-            raise ValueError(
-                f"Condition {name} does not have the same subjects as the first: see {listed(odd)}."
-            )
+            raise ValueError(f"Condition {name} does not have the same subjects as the first: see {listed(odd)}.")
         parts[name] = part.rows(part.log_z.index.get_indexer(subjects))
     if len(models) ** len(parts) > MAX_MODELS:
-        raise ValueError(
-            f"{len(models)} models in {len(parts)} conditions make over {MAX_MODELS:,} combinations."
-        )
+        raise ValueError(f"{len(models)} models in {len(parts)} conditions make over {MAX_MODELS:,} combinations.")
     if factor is not None and not all(isinstance(name, tuple) and 0 <= factor < len(name) for name in parts):
-        raise ValueError(
-            f"With factor={factor}, each condition's name must be a tuple with a level at that position."
-        )
+        raise ValueError(f"With factor={factor}, each condition's name must be a tuple with a level at that position.")
 
     combinations = np.array(list(product(range(len(models)), repeat=len(parts))))
-    kinds = (
-        combinations
-        if families is None
-        else membership(families, models).to_numpy().argmax(axis=1)[combinations]
-    )
+    kinds = combinations if families is None else membership(families, models).to_numpy().argmax(axis=1)[combinations]
     others = [() if factor is None else name[:factor] + name[factor + 1 :] for name in parts]
     same = (kinds == kinds[:, [others.index(levels) for levels in others]]).all(axis=1)
     if same.all():
@@ -192,9 +173,7 @@ def between_conditions(
     data = Evidences(
         log_z=pd.DataFrame(sum(part.log_z.to_numpy()[:, k] for part, k in chosen), subjects, names),
         mcse=np.sqrt(sum(part.mcse[:, k] ** 2 for part, k in chosen)),
-        warnings=tuple(
-            f"In condition {name}: {doubt}" for name, part in parts.items() for doubt in part.warnings
-        ),
+        warnings=tuple(f"In condition {name}: {doubt}" for name, part in parts.items() for doubt in part.warnings),
     )
     split = {"same": names[same], "different": names[~same]}
     result = select(data, method, prior, split, None, generator(random_seed))
@@ -210,11 +189,7 @@ def _aligned(tables: Mapping[Any, Any], kind: str) -> dict[Any, Evidences]:
     models = next(iter(parts.values())).log_z.columns
     for name, part in parts.items():
         if odd := set(models) ^ set(part.log_z.columns):
-            raise ValueError(
-                f"The {kind} {name} does not have the same models as the first: see {listed(odd)}."
-            )
+            raise ValueError(f"The {kind} {name} does not have the same models as the first: see {listed(odd)}.")
         order = part.log_z.columns.get_indexer(models)
-        parts[name] = Evidences(
-            log_z=part.log_z.iloc[:, order], mcse=part.mcse[:, order], warnings=part.warnings
-        )
+        parts[name] = Evidences(log_z=part.log_z.iloc[:, order], mcse=part.mcse[:, order], warnings=part.warnings)
     return parts

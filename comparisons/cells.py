@@ -29,9 +29,7 @@ def read_cells(path: Path, sheet: str | None) -> pd.DataFrame:
     try:
         if path.suffix.lower() in (".xls", ".ods"):
             raise ValueError("this spreadsheet format is not read. Save it as .xlsx or CSV.")
-        rows = (
-            readers[path.suffix.lower()](path, sheet) if path.suffix.lower() in readers else _text_rows(path)
-        )
+        rows = readers[path.suffix.lower()](path, sheet) if path.suffix.lower() in readers else _text_rows(path)
         return _below_header([(number, row) for number, row in rows if any(row)])
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
@@ -161,9 +159,7 @@ def _below_header(rows: Rows) -> pd.DataFrame:
         row, below = rows[place][1], rows[min(place + 1, len(rows) - 1)][1]
         numbers = [cell for cell in row if re.fullmatch(NUMBER, cell)]
         is_counting = numbers in [[str(k + start) for k in range(len(numbers))] for start in (0, 1)]
-        are_codes = (
-            row[0] not in numbers and all(map(str.isdigit, numbers)) and not any(map(str.isdigit, below))
-        )
+        are_codes = row[0] not in numbers and all(map(str.isdigit, numbers)) and not any(map(str.isdigit, below))
         return len(numbers) >= max(filled(row) - 1, 1) and not is_counting and not are_codes
 
     counts = Counter(filled(row) for _, row in rows[:SAMPLE_ROWS])

@@ -36,9 +36,7 @@ class Checkpoint:
             self._file.write(HEADER)
         elif first.strip() != HEADER:
             self._file.close()
-            raise FileExistsError(
-                f"{path} exists and is not a checkpoint of this format. Choose another name."
-            )
+            raise FileExistsError(f"{path} exists and is not a checkpoint of this format. Choose another name.")
         place = len(first)
         for line in self._file:
             try:

@@ -59,9 +59,7 @@ def as_evidences(source: Any, mcse: Any = None, **reading: Any) -> Evidences:
 
     subjects, models = source.shape
     if subjects < 1 or models < 2:
-        raise ValueError(
-            f"Selection needs a subject and two models, but the table is {subjects} by {models}."
-        )
+        raise ValueError(f"Selection needs a subject and two models, but the table is {subjects} by {models}.")
     if models > MAX_MODELS or source.size > MAX_CELLS:
         raise ValueError(
             f"The table is {subjects} subjects by {models} models. "
@@ -151,9 +149,7 @@ def membership(families: Families, models: pd.Index) -> pd.DataFrame:
         if family_of.setdefault(model, family) != family:
             raise ValueError(f"Model {model} is in two families, {family_of[model]} and {family}.")
     if len(family_of) < len(models):
-        raise ValueError(
-            f"Every model needs a family: {listed(m for m in models if m not in family_of)} has none."
-        )
+        raise ValueError(f"Every model needs a family: {listed(m for m in models if m not in family_of)} has none.")
     names = pd.Index(list(dict.fromkeys(family_of.values())), name="family")
     if len(names) < 2:
         raise ValueError("Comparing families needs at least two of them.")
@@ -168,14 +164,10 @@ def for_subjects(values: Any, source: Any, subjects: pd.Index) -> pd.DataFrame:
     """
     known = getattr(source, "subjects", None)
     names = [values] if isinstance(values, str) else values
-    if isinstance(values, str) or (
-        isinstance(values, list) and known is not None and len(values) != len(subjects)
-    ):
+    if isinstance(values, str) or (isinstance(values, list) and known is not None and len(values) != len(subjects)):
         for name in names:
             if not isinstance(known, pd.DataFrame) or name not in known:
-                raise ValueError(
-                    f"{name!r} is not a column of a study's trials with one value for each subject."
-                )
+                raise ValueError(f"{name!r} is not a column of a study's trials with one value for each subject.")
         values = known[names]  # type: ignore[index]
     elif isinstance(values, Mapping):
         values = pd.Series(values)

@@ -92,9 +92,7 @@ def compare(evidences: Any, families: Families | None = None, mcse: Any = None) 
     )
 
     ends = np.zeros((1, len(models)))  # sums before and after each subject: subtracting fails on -inf
-    without = np.vstack([ends, log_z.cumsum(axis=0)[:-1]]) + np.vstack(
-        [log_z[::-1].cumsum(axis=0)[-2::-1], ends]
-    )
+    without = np.vstack([ends, log_z.cumsum(axis=0)[:-1]]) + np.vstack([log_z[::-1].cumsum(axis=0)[-2::-1], ends])
     winners = (without + log_prior).argmax(axis=1) if len(subjects) > 1 else np.array([best])
     influence = pd.DataFrame(
         {"log_bayes_factor": log_z[:, best] - log_z[:, second], "winner_without": models[winners]}, subjects
@@ -110,9 +108,5 @@ def compare(evidences: Any, families: Families | None = None, mcse: Any = None) 
     family_table = None
     if members is not None:
         family_log_z = np.array([logsumexp(scores[members[family].to_numpy()]) for family in members])
-        family_table = pd.DataFrame(
-            {"log_z": family_log_z, "probability": softmax(family_log_z)}, members.columns
-        )
-    return FixedEffects(
-        table=table, influence=influence, families=family_table, membership=members, warnings=doubts
-    )
+        family_table = pd.DataFrame({"log_z": family_log_z, "probability": softmax(family_log_z)}, members.columns)
+    return FixedEffects(table=table, influence=influence, families=family_table, membership=members, warnings=doubts)

@@ -113,9 +113,7 @@ class GroupSelection:
         if self.prior.nunique() == 1:
             return f"Dirichlet prior with a count of {self.prior.iloc[0]:.3g} for each model"
         if self.membership is not None and np.ptp(totals := self.prior @ self.membership) < 1e-9:
-            return (
-                f"Dirichlet prior with a count of {totals.iloc[0]:.3g} for each family, shared by its models"
-            )
+            return f"Dirichlet prior with a count of {totals.iloc[0]:.3g} for each family, shared by its models"
         return f"Dirichlet prior with counts {', '.join(f'{count:.3g}' for count in self.prior)}"
 
     def __repr__(self) -> str:
@@ -214,14 +212,10 @@ def select(
         # Families may be equally frequent though their models are not. VBA's risk ignores that.
         odds = merged.weights @ merged.density_ratios(even)
         family_risk = risk if method == "vb" else float(odds / (1 + odds))
-        family_table = _table(solution, members.to_numpy(), data, method, family_risk).set_axis(
-            members.columns
-        )
+        family_table = _table(solution, members.to_numpy(), data, method, family_risk).set_axis(members.columns)
 
     doubts = data.warnings + solution.warnings
-    worst = max(
-        risk_error, *(each["exceedance_mcse"].max() for each in (table, family_table) if each is not None)
-    )
+    worst = max(risk_error, *(each["exceedance_mcse"].max() for each in (table, family_table) if each is not None))
     if worst > NOISY:
         doubts += (
             f"Monte Carlo error leaves the exceedance or omnibus risk uncertain by {worst:.2f}. "
@@ -252,9 +246,7 @@ def select(
     )
 
 
-def _solve(
-    method: str, likelihood: Array, prior: Array, draws: int | None, rng: np.random.Generator
-) -> GroupSolution:
+def _solve(method: str, likelihood: Array, prior: Array, draws: int | None, rng: np.random.Generator) -> GroupSolution:
     if method == "nuts":
         from bayesmodels.comparisons.group_nuts import sample  # only this method pays for importing PyMC
 
@@ -269,17 +261,13 @@ def prior_counts(prior: Prior, models: pd.Index, members: pd.DataFrame | None) -
         prior = pd.Series(prior).reindex(models).to_numpy() if len(prior) == len(models) else []
     counts = np.asarray(prior, float)
     if counts.shape not in ((), (len(models),)) or not np.all((counts > 0) & (counts < 1e6)):
-        raise ValueError(
-            f"The prior must be one positive count below 1e6, or one for each of {len(models)} models."
-        )
+        raise ValueError(f"The prior must be one positive count below 1e6, or one for each of {len(models)} models.")
     if counts.ndim == 0 and members is not None:
         return counts / (members @ members.sum()).to_numpy(float)
     return np.broadcast_to(counts, len(models)).copy()
 
 
-def _table(
-    solution: GroupSolution, members: Array | None, data: Evidences, method: str, risk: float
-) -> pd.DataFrame:
+def _table(solution: GroupSolution, members: Array | None, data: Evidences, method: str, risk: float) -> pd.DataFrame:
     posterior = solution.posterior if members is None else solution.posterior.merge(members)
     means, exceedances = posterior.means(), posterior.exceedances()
     inherited = inherited_errors(solution.posterior, members, data, method)

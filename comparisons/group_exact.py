@@ -93,9 +93,7 @@ def _lattice(subjects: int, models: int) -> tuple[Array, Array]:
     for known in range(models - 1):
         totals = counts.sum(axis=0, dtype=np.int16)
         ends = [comb(total + known, known) for total in range(subjects + 1)]
-        counts = np.hstack(
-            [np.vstack([counts[:, :end], total - totals[:end]]) for total, end in enumerate(ends)]
-        )
+        counts = np.hstack([np.vstack([counts[:, :end], total - totals[:end]]) for total, end in enumerate(ends)])
     running = counts.cumsum(axis=0, dtype=np.int16)
     successors = np.empty((models, counts.shape[1]), np.int32)
     successors[-1] = np.arange(counts.shape[1])

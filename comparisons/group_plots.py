@@ -113,9 +113,7 @@ def recovery(result: Recovery) -> Figure:
     axes, confusion = top.subplots(), result.confusion
     axes.imshow(confusion, cmap="Blues", vmin=0, vmax=1)
     for (row, column), share in np.ndenumerate(confusion.to_numpy()):
-        axes.text(
-            column, row, f"{share:.2f}", ha="center", va="center", color="white" if share > 0.6 else "black"
-        )
+        axes.text(column, row, f"{share:.2f}", ha="center", va="center", color="white" if share > 0.6 else "black")
     axes.set_xticks(range(confusion.shape[1]), map(_literal, confusion.columns), rotation=30, ha="right")
     axes.set_yticks(range(len(confusion)), map(_literal, confusion.index))
     axes.set(xlabel="model with the highest evidence", ylabel="model that made the data")

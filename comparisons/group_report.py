@@ -22,9 +22,7 @@ INFERENCE = {
 def group_sections(group: GroupSelection, fixed: FixedEffects | None) -> list[Section]:
     sections = [_verdict("Models", "models", "", group.table, group.omnibus_risk)]
     if group.families is not None and group.family_omnibus_risk is not None:
-        sections.append(
-            _verdict("Families", "families", "family_", group.families, group.family_omnibus_risk)
-        )
+        sections.append(_verdict("Families", "families", "family_", group.families, group.family_omnibus_risk))
     sections.append(
         Section(
             title="Subjects",
@@ -106,9 +104,7 @@ def closing_sections(group: GroupSelection, study: Study | None) -> list[Section
     sentences = []
     if study is not None:
         fits = study.evidences()
-        ways = " or ".join(
-            f"{method} ({kind})" for method, kind in fits[["method", "kind"]].drop_duplicates().values
-        )
+        ways = " or ".join(f"{method} ({kind})" for method, kind in fits[["method", "kind"]].drop_duplicates().values)
         sentences.append(
             f"Each model was written in PyMC {version('pymc')} and fitted to each subject separately. "
             f"Log evidences were computed with the method {ways}, "

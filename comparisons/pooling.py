@@ -84,14 +84,10 @@ def average_parameters(fits: Study | Sequence[Any], model: Hashable | None = Non
     else:
         gaussian = _add_precisions([fit.gaussian for fit in fits], [fit.prior for fit in fits])
         mean, sd = gaussian.mean, np.sqrt(gaussian.covariance.diagonal())
-        table = _table(
-            gaussian.labels, mean, sd, mean + ndtri(0.025) * sd, mean + ndtri(0.975) * sd, ndtr(mean / sd)
-        )
+        table = _table(gaussian.labels, mean, sd, mean + ndtri(0.025) * sd, mean + ndtri(0.975) * sd, ndtr(mean / sd))
     warn(doubts)
     method = "product of likelihoods" if densities else "sum of precisions"
-    return ParameterAverage(
-        table=table, gaussian=gaussian, subjects=len(fits), method=method, warnings=doubts
-    )
+    return ParameterAverage(table=table, gaussian=gaussian, subjects=len(fits), method=method, warnings=doubts)
 
 
 def _add_precisions(posteriors: list[Gaussian], priors: list[Any]) -> Gaussian:
@@ -102,8 +98,7 @@ def _add_precisions(posteriors: list[Gaussian], priors: list[Any]) -> Gaussian:
             "Pass the result of bm.study; with its checkpoint, nothing is refitted."
         )
     if not all(
-        np.allclose(each.mean, prior.mean) and np.allclose(each.covariance, prior.covariance)
-        for each in priors
+        np.allclose(each.mean, prior.mean) and np.allclose(each.covariance, prior.covariance) for each in priors
     ):
         raise ModelError(DIFFERENT_PRIORS)
     powers = np.array([1] * len(posteriors) + [1 - len(posteriors)])
@@ -127,15 +122,11 @@ def _multiply_likelihoods(densities: list[Density], means: Array) -> Gaussian:
 
     def surface(points: Array) -> tuple[Array, Array]:
         parts = [part.gradient(points) for part in (densities[0], *likelihoods)]
-        return np.sum([part[0] + part[1] for part in parts], axis=0), np.sum(
-            [part[2] for part in parts], axis=0
-        )
+        return np.sum([part[0] + part[1] for part in parts], axis=0), np.sum([part[2] for part in parts], axis=0)
 
     peak = peaks(surface, candidates, count=1)[0]
     if not peak.converged:
-        raise ModelError(
-            "The subjects' joint posterior has no proper peak, so their parameters cannot be pooled."
-        )
+        raise ModelError("The subjects' joint posterior has no proper peak, so their parameters cannot be pooled.")
     return Gaussian(mean=peak.point, covariance=np.linalg.inv(peak.precision), labels=densities[0].labels)
 
 

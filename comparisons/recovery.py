@@ -64,9 +64,7 @@ class Recovery:
 
     def __repr__(self) -> str:
         title = "How often each model (column) wins on data from each model (row)"
-        return with_warnings(
-            f"{title}\n{printed(self.confusion)}\n\n{printed(self.parameters)}", self.warnings
-        )
+        return with_warnings(f"{title}\n{printed(self.confusion)}\n\n{printed(self.parameters)}", self.warnings)
 
 
 def recover(
@@ -103,9 +101,7 @@ def recover(
 
     functions, designs = named(models), by_subject(trials, by)
     if not isinstance(designs, Trials):
-        raise TypeError(
-            "Recovery needs a table of trials, so that simulated responses can be written into it."
-        )
+        raise TypeError("Recovery needs a table of trials, so that simulated responses can be written into it.")
     if simulations < 2:
         raise ValueError(f"simulations must be at least 2, not {simulations}.")
     check_builds(functions, designs)
@@ -123,9 +119,7 @@ def recover(
     fitted = study(functions, data, random_seed=random_seed, **options)
     winners = (as_evidences(fitted.without_failures()) if len(functions) > 1 else fitted).log_z.idxmax(axis=1)
 
-    confusion = pd.DataFrame(
-        0.0, fitted.log_z.columns.rename("simulated"), fitted.log_z.columns.rename("best")
-    )
+    confusion = pd.DataFrame(0.0, fitted.log_z.columns.rename("simulated"), fitted.log_z.columns.rename("best"))
     records = []
     for name in functions:
         for number in range(simulations):
@@ -137,14 +131,10 @@ def recover(
                     records.append(
                         (name, fit.parameters[k], number, true, fit.mean[k], fit.sd[k], 0.05 <= rank <= 0.95)
                     )
-    estimates = pd.DataFrame(
-        records, columns=["model", "parameter", "simulation", "true", "mean", "sd", "covered"]
-    )
+    estimates = pd.DataFrame(records, columns=["model", "parameter", "simulation", "true", "mean", "sd", "covered"])
     return Recovery(
         confusion=confusion.div(confusion.sum(axis=1), axis=0),
-        parameters=estimates.groupby(["model", "parameter"], sort=False)[["true", "mean", "covered"]].apply(
-            _accuracy
-        ),
+        parameters=estimates.groupby(["model", "parameter"], sort=False)[["true", "mean", "covered"]].apply(_accuracy),
         estimates=estimates,
         study=fitted,
         warnings=fitted.warnings,
@@ -172,13 +162,9 @@ def simulate(
     density = first = Density(build(function, rows))
     if density.model.potentials or not density.model.observed_RVs:
         raise refuse("a Potential has no random draws. Write the likelihood as an observed variable.")
-    columns = {
-        variable: _column_of(variable, values, rows) for variable, values in density.observations.items()
-    }
+    columns = {variable: _column_of(variable, values, rows) for variable, values in density.observations.items()}
     for variable in (variable for variable, column in columns.items() if column is None):
-        raise refuse(
-            f"the observed values of {variable!r} are not one whole column of the trials, named alike."
-        )
+        raise refuse(f"the observed values of {variable!r} are not one whole column of the trials, named alike.")
     try:
         probes = density.prior_draws(PROBES, stream(0))
         values = density.constrain(probes[np.isfinite(probes).all(axis=1)]) if density.size else {}
@@ -208,8 +194,7 @@ def simulate(
     # Changing the responses from the middle trial on must leave the predictions up to it alone.
     middle = len(rows) // 2
     mixed = {
-        each: np.r_[first.observations[each].ravel()[:middle], responses[each].ravel()[middle:]]
-        for each in columns
+        each: np.r_[first.observations[each].ravel()[:middle], responses[each].ravel()[middle:]] for each in columns
     }
     is_causal = respond is None or _same_draws(
         play(first.observations)[1].simulate(values, stream(3)),

@@ -102,8 +102,7 @@ def model_regression(
             },
             pd.MultiIndex.from_product([design.columns, models], names=["covariate", "model"]),
         ),
-        warnings=data.warnings
-        + tuple(doubt for each in (full.evidence, *reduced) for doubt in each.warnings),
+        warnings=data.warnings + tuple(doubt for each in (full.evidence, *reduced) for doubt in each.warnings),
         model=density.model,
     )
     warn(result.warnings)
@@ -120,9 +119,7 @@ def _design(covariate: pd.Series) -> pd.DataFrame:
             raise ValueError(f"The covariate {name!r} is infinite for subject {covariate.abs().idxmax()}.")
         return ((covariate - covariate.mean()) / covariate.std()).to_frame()
     if levels > MAX_LEVELS:
-        raise ValueError(
-            f"The covariate {name!r} is text with {levels} different values. Convert it to numbers."
-        )
+        raise ValueError(f"The covariate {name!r} is text with {levels} different values. Convert it to numbers.")
     indicators = pd.get_dummies(covariate, prefix=str(name), prefix_sep=" = ", drop_first=True, dtype=float)
     return indicators - indicators.mean()
 

@@ -77,17 +77,13 @@ def _write_section(section: Section, folder: Path) -> dict[str, Any]:
     for name, table in section.tables.items():
         write_csv(table, folder / f"{name}.csv")
         shown = table.iloc[:SHOWN_ROWS, :SHOWN_COLUMNS]
-        html = with_labels(shown).to_html(
-            index=False, float_format=readable, na_rep="", border=0, escape=True
-        )
+        html = with_labels(shown).to_html(index=False, float_format=readable, na_rep="", border=0, escape=True)
         tables.append({"name": name, "html": html, "rows": len(table), "is_cut": shown.shape != table.shape})
     for name, figure in section.figures.items():
         figure.savefig(folder / f"{name}.png", dpi=150)
         figure.set_layout_engine("none")  # laying it out again would double the time
         figure.savefig(folder / f"{name}.svg")
-        figures.append(
-            {"name": name, "png": base64.b64encode((folder / f"{name}.png").read_bytes()).decode()}
-        )
+        figures.append({"name": name, "png": base64.b64encode((folder / f"{name}.png").read_bytes()).decode()})
     return {"title": section.title, "text": section.text, "tables": tables, "figures": figures}
 
 

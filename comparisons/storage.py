@@ -102,9 +102,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     def fetch(reference: dict[str, Any]) -> Any:
         if "group" in reference:
             nodes = {
-                place: node.to_dataset(inherit=False).assign_attrs(
-                    decode(reference["attributes"][place], fetch)
-                )
+                place: node.to_dataset(inherit=False).assign_attrs(decode(reference["attributes"][place], fetch))
                 for place, node in tree[reference["group"]].subtree_with_keys
             }
             return xr.DataTree.from_dict(nodes)

@@ -58,9 +58,7 @@ class Study:
     seconds: float
     notes: tuple[str, ...] = ()
     """Doubts about the study as a whole."""
-    functions: Mapping[Hashable, Builder] | None = field(
-        default=None, compare=False, metadata={"saved": False}
-    )
+    functions: Mapping[Hashable, Builder] | None = field(default=None, compare=False, metadata={"saved": False})
     data: Mapping[Hashable, Any] | None = field(default=None, compare=False, metadata={"saved": False})
 
     @cached_property
@@ -135,9 +133,7 @@ class Study:
 
     def _each_fit(self) -> Iterator[tuple[Hashable, Hashable, SubjectFit]]:
         for subject in self.log_z.index:
-            yield from (
-                (subject, model, fits[subject]) for model, fits in self.fits.items() if subject in fits
-            )
+            yield from ((subject, model, fits[subject]) for model, fits in self.fits.items() if subject in fits)
 
     def __repr__(self) -> str:
         subjects, models = self.log_z.shape
@@ -211,9 +207,7 @@ def study(
     reused, total = 0, len(data) * len(functions)
     with ExitStack() as stack:
         saved = None if checkpoint is None else stack.enter_context(closing(Checkpoint(checkpoint)))
-        outcomes = stack.enter_context(
-            closing(run(plan, _tasks(data, functions, saved), total, cores, scheduler))
-        )
+        outcomes = stack.enter_context(closing(run(plan, _tasks(data, functions, saved), total, cores, scheduler)))
         advance = stack.enter_context(progress("Fitting", total, progressbar))
         for task, outcome in outcomes:
             pair, fit = (task.subject, task.model), outcome.fit
@@ -234,13 +228,9 @@ def study(
     return result
 
 
-def _tasks(
-    data: Mapping[Hashable, Any], models: Iterable[Hashable], saved: Checkpoint | None
-) -> Iterator[Task]:
+def _tasks(data: Mapping[Hashable, Any], models: Iterable[Hashable], saved: Checkpoint | None) -> Iterator[Task]:
     for subject, rows in data.items():
-        yield from (
-            Task(subject, model, rows, saved.keys(subject, model) if saved else ()) for model in models
-        )
+        yield from (Task(subject, model, rows, saved.keys(subject, model) if saved else ()) for model in models)
 
 
 def _doubted(fit: SubjectFit, gap: str) -> SubjectFit:
@@ -283,13 +273,9 @@ def _assemble(
     return Study(
         log_z=table("log_z"),
         mcse=table("mcse"),
-        fits={
-            model: {who: fits[who, model] for who in data if (who, model) in fits} for model in plan.models
-        },
+        fits={model: {who: fits[who, model] for who in data if (who, model) in fits} for model in plan.models},
         failures=failures,
-        subjects=data.constants().set_axis(subjects)
-        if isinstance(data, Trials)
-        else pd.DataFrame(index=subjects),
+        subjects=data.constants().set_axis(subjects) if isinstance(data, Trials) else pd.DataFrame(index=subjects),
         method=plan.method,
         reused=reused,
         seconds=seconds,

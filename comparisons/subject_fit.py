@@ -146,9 +146,7 @@ def flatten(values: Mapping[str, Array], model: pm.Model) -> tuple[tuple[str, ..
     return tuple(labels), np.hstack([draws.reshape(len(draws), -1) for draws in values.values()], dtype=float)
 
 
-def _summarise(
-    solution: Solution, density: Density, derived: list[Any], rng: np.random.Generator
-) -> SubjectFit:
+def _summarise(solution: Solution, density: Density, derived: list[Any], rng: np.random.Generator) -> SubjectFit:
     evidence = solution.evidence
     if evidence is None or not evidence.log_z < np.inf:
         raise ValueError("the method gave no evidence")
@@ -157,9 +155,7 @@ def _summarise(
     if solution.points is not None and density.size:
         points = solution.points.reshape(-1, density.size)
     elif solution.values:
-        points = density.unconstrain(
-            {name: x.reshape(-1, *x.shape[2:]) for name, x in solution.values.items()}
-        )
+        points = density.unconstrain({name: x.reshape(-1, *x.shape[2:]) for name, x in solution.values.items()})
     else:
         nothing = np.empty((KEPT_DRAWS, 0))
         return SubjectFit(evidence=evidence, parameters=(), mean=nothing[0], sd=nothing[0], draws=nothing)
@@ -206,9 +202,7 @@ def _normal_prior(density: Density) -> Gaussian | None:
 
 def _is_small(variable: Any, model: pm.Model) -> bool:
     dims = model.named_vars_to_dims.get(variable.name) or [None] * variable.ndim
-    shape = [
-        size or len(model.coords.get(dim) or ()) for size, dim in zip(variable.type.shape, dims, strict=True)
-    ]
+    shape = [size or len(model.coords.get(dim) or ()) for size, dim in zip(variable.type.shape, dims, strict=True)]
     return 0 < prod(shape) <= LARGEST_DERIVED
 
 

@@ -59,9 +59,7 @@ def read_table(
     return pd.DataFrame(columns)
 
 
-def read_trials(
-    path: File, by: str = "subject", *, text: Iterable[str] = (), sheet: str | None = None
-) -> pd.DataFrame:
+def read_trials(path: File, by: str = "subject", *, text: Iterable[str] = (), sheet: str | None = None) -> pd.DataFrame:
     """Read a table with one row per trial from a CSV, TSV, Excel or MATLAB file.
 
     Parameters
@@ -121,9 +119,7 @@ def read_evidence_tables(
     return {name: table.rename_axis(index="subject", columns="model") for name, table in tables.items()}
 
 
-def _from_wide(
-    cells: pd.DataFrame, key: str | None, models: Sequence[str] | None, path: File
-) -> pd.DataFrame:
+def _from_wide(cells: pd.DataFrame, key: str | None, models: Sequence[str] | None, path: File) -> pd.DataFrame:
     def whole(name: str) -> bool:
         return all(cell.isdigit() for cell in cells[name].to_numpy())
 
@@ -170,9 +166,7 @@ def _from_long(cells: pd.DataFrame, subject: str, model: str, path: File) -> dic
     if doubts:
         columns["warnings"] = cells[doubts]
     tables = {
-        name: column.set_axis(pd.MultiIndex.from_arrays(keys))
-        .unstack()
-        .loc[keys[0].unique(), keys[1].unique()]
+        name: column.set_axis(pd.MultiIndex.from_arrays(keys)).unstack().loc[keys[0].unique(), keys[1].unique()]
         for name, column in columns.items()
     }
     for row, column in np.argwhere(tables["log_z"].isna().to_numpy())[:1]:

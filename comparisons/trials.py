@@ -89,17 +89,13 @@ def by_subject(trials: Any, by: str) -> Mapping[Hashable, Any]:
     if isinstance(trials, str | os.PathLike):
         trials = read_trials(trials, by)
     if not isinstance(trials, pd.DataFrame | Mapping):
-        raise TypeError(
-            f"The trials must be a DataFrame, a path, or a dict by subject, not {type(trials).__name__}."
-        )
+        raise TypeError(f"The trials must be a DataFrame, a path, or a dict by subject, not {type(trials).__name__}.")
     data = Trials(trials, by) if isinstance(trials, pd.DataFrame) else trials
     if not len(data):
         raise ValueError("There are no subjects: the table of trials is empty.")
     labels = pd.Index([str(subject) for subject in data])
     if labels.has_duplicates:
-        raise ValueError(
-            f"Subject {labels[labels.duplicated()][0]} is labelled both as text and as a number."
-        )
+        raise ValueError(f"Subject {labels[labels.duplicated()][0]} is labelled both as text and as a number.")
     return data
 
 
@@ -114,9 +110,7 @@ def named(models: Any) -> dict[Hashable, Builder]:
         raise ValueError("There are no models.")
     for name, function in models.items():
         if not callable(function):
-            raise TypeError(
-                f"Model {name!r} must be a function that takes a subject's rows and returns a pm.Model."
-            )
+            raise TypeError(f"Model {name!r} must be a function that takes a subject's rows and returns a pm.Model.")
     return dict(models)
 
 
@@ -143,9 +137,7 @@ def _problem(function: Builder, data: Mapping[Hashable, Any], subject: Hashable)
             wanted = error.name
         if isinstance(data, Trials) and isinstance(wanted, str) and wanted not in data.table:
             if (spelled := find_column(data.table, wanted)) is None:
-                return (
-                    f"{message}. The data have no column {wanted!r}, only: {listed(data.table.columns, 20)}."
-                )
+                return f"{message}. The data have no column {wanted!r}, only: {listed(data.table.columns, 20)}."
             data.supply(wanted, spelled)
             return _problem(function, data, subject)
         return message

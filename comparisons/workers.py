@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import ExitStack, contextmanager
@@ -20,10 +21,12 @@ import cloudpickle
 from bayesmodels.comparisons.subject_fit import Outcome, Plan, Task, fit_subject
 
 IDLE_SECONDS = 120  # workers stay this long, so that the next study does not wait for PyMC to load
-QUEUED = 4  # tasks sent ahead for each worker: enough to keep it busy, few enough to bound the memory
+BATCH_SECONDS = 0.25
+QUEUED = 2  # batches sent ahead for each worker: enough to keep it busy, few enough to bound the memory
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
-type Submit = Callable[[Task], Future[Outcome]]
+type Promise = Future[list[tuple[Outcome, float]]]  # each task's outcome and seconds
+type Submit = Callable[[list[Task]], Promise]
 type Outcomes = Generator[tuple[Task, Outcome]]
 
 _pools: dict[Any, Any] = {}
@@ -40,18 +43,27 @@ def run(plan: Plan, tasks: Iterator[Task], total: int, cores: int | None, schedu
     modules = _own_modules(plan)
     packed = _pack(plan, modules)
     workers = _processes(packed, cores, modules) if scheduler is None else _cluster(packed, scheduler)
+    latest = dict.fromkeys(plan.models, BATCH_SECONDS)
+
+    def batches() -> Iterator[list[Task]]:
+        """Quick fits travel together, or sending them would cost a tenth as much as running them."""
+        while batch := list(islice(tasks, int(BATCH_SECONDS / max(*latest.values(), 0.01)) or 1)):
+            yield batch
+
     with workers as (submit, count):
         lost = []
-        for task, future in _as_completed(submit, tasks, QUEUED * count):
+        for batch, future in _as_completed(submit, batches(), QUEUED * count):
             if future.cancelled() or future.exception():
-                lost.append(task)
-            else:
-                yield task, future.result()
+                lost += batch
+                continue
+            for task, (outcome, seconds) in zip(batch, future.result(), strict=True):
+                latest[task.model] = seconds if outcome.fit else latest[task.model]
+                yield task, outcome
         # A worker that dies takes innocent tasks with it. Run alone, only the guilty one fails again.
-        for task, future in _as_completed(submit, iter(lost), 1):
+        for (task,), future in _as_completed(submit, ([task] for task in lost), 1):
             cause = "cancelled" if future.cancelled() else future.exception()
             error = f"its worker died or was lost: {' '.join(str(cause).split())[:300]}"
-            yield task, Outcome(error=error) if cause else future.result()
+            yield task, Outcome(error=error) if cause else future.result()[0][0]
 
 
 @contextmanager
@@ -68,15 +80,13 @@ def progress(title: str, total: int, shown: bool) -> Iterator[Callable[[], None]
         yield lambda: bar.advance(task)
 
 
-def _as_completed(
-    submit: Submit, tasks: Iterator[Task], window: int
-) -> Iterator[tuple[Task, Future[Outcome]]]:
-    running: dict[Future[Outcome], Task] = {}
-    ended: SimpleQueue[Future[Outcome]] = SimpleQueue()
+def _as_completed(submit: Submit, batches: Iterator[list[Task]], window: int) -> Iterator[tuple[list[Task], Promise]]:
+    running: dict[Promise, list[Task]] = {}
+    ended: SimpleQueue[Promise] = SimpleQueue()
     while True:
-        for task in islice(tasks, window - len(running)):
-            future = submit(task)
-            running[future] = task
+        for batch in islice(batches, window - len(running)):
+            future = submit(batch)
+            running[future] = batch
             future.add_done_callback(ended.put)
         if not running:
             return
@@ -97,15 +107,15 @@ def _processes(packed: bytes, cores: int, modules: Iterable[ModuleType]) -> Iter
         while _pools:
             _pools.popitem()[1].shutdown(kill_workers=True)
 
-    def submit(task: Task) -> Future[Outcome]:
+    def submit(batch: list[Task]) -> Promise:
         if setting in _pools:
             try:
-                return _pools[setting].submit(_fit_packed, packed, task)
+                return _pools[setting].submit(_fit_packed, packed, batch)
             except BrokenExecutor:
                 pass
         stop()
         _pools[setting] = ProcessPoolExecutor(cores, timeout=IDLE_SECONDS, env=ONE_THREAD)
-        return _pools[setting].submit(_fit_packed, packed, task)
+        return _pools[setting].submit(_fit_packed, packed, batch)
 
     try:
         yield submit, cores
@@ -127,8 +137,8 @@ def _cluster(packed: bytes, scheduler: Any) -> Iterator[tuple[Submit, int]]:
         executor = client.get_executor(pure=False)
         stack.callback(executor.shutdown, wait=False)  # which cancels whatever is left
 
-        def submit(task: Task) -> Future[Outcome]:
-            return executor.submit(_fit_packed, packed, task)
+        def submit(batch: list[Task]) -> Promise:
+            return executor.submit(_fit_packed, packed, batch)
 
         yield submit, 2 * max(sum(client.nthreads().values()), 4)  # the cluster may still be growing
 
@@ -153,17 +163,13 @@ def _own_modules(plan: Plan) -> list[ModuleType]:
 
 def _pack(plan: Plan, modules: list[ModuleType]) -> bytes:
     """Send the user's code itself: a worker may not have the file, or may have an older copy."""
-    added = [
-        module for module in modules if module.__name__ not in cloudpickle.list_registry_pickle_by_value()
-    ]
+    added = [module for module in modules if module.__name__ not in cloudpickle.list_registry_pickle_by_value()]
     for module in added:
         cloudpickle.register_pickle_by_value(module)
     try:
         return cloudpickle.dumps(plan)
     except Exception as error:
-        raise ValueError(
-            f"The model functions cannot be sent to other processes ({error}). Use cores=1."
-        ) from error
+        raise ValueError(f"The model functions cannot be sent to other processes ({error}). Use cores=1.") from error
     finally:
         for module in added:
             cloudpickle.unregister_pickle_by_value(module)
@@ -172,9 +178,13 @@ def _pack(plan: Plan, modules: list[ModuleType]) -> bytes:
 _unpack = lru_cache(2)(cloudpickle.loads)
 
 
-def _fit_packed(packed: bytes, task: Task) -> Outcome:
+def _fit_packed(packed: bytes, batch: list[Task]) -> list[tuple[Outcome, float]]:
     try:
         plan = _unpack(packed)
     except Exception as error:
-        return Outcome(error=f"a worker could not load the model functions: {error!r}")
-    return fit_subject(plan, task)
+        return [(Outcome(error=f"a worker could not load the model functions: {error!r}"), 0.0)] * len(batch)
+    results = []
+    for task in batch:
+        started = time.perf_counter()
+        results.append((fit_subject(plan, task), time.perf_counter() - started))
+    return results

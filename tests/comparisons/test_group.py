@@ -41,9 +41,7 @@ def by_enumeration(log_z, prior):
 def on_a_grid(log_z):
     """The posterior of the first of two frequencies, under a flat prior."""
     r = (np.arange(20_000) + 0.5) / 20_000
-    log_joint = np.logaddexp(np.log(r)[:, None] + log_z[:, 0], np.log1p(-r)[:, None] + log_z[:, 1]).sum(
-        axis=1
-    )
+    log_joint = np.logaddexp(np.log(r)[:, None] + log_z[:, 0], np.log1p(-r)[:, None] + log_z[:, 1]).sum(axis=1)
     return r, special.softmax(log_joint), special.logsumexp(log_joint) - np.log(len(r))
 
 
@@ -67,9 +65,7 @@ def test_1100_subjects_with_evidences_near_minus_a_million(method):
     row, null = group.table.iloc[0], (special.logsumexp(log_z, axis=1) - np.log(2)).sum()
     assert row["frequency"] == pytest.approx(weights @ r, abs=4 * row["frequency_mcse"] + 1e-6)
     assert row["exceedance"] == pytest.approx(weights[r > 0.5].sum(), abs=4 * row["exceedance_mcse"] + 1e-5)
-    np.testing.assert_allclose(
-        row[["lower", "upper"]], np.interp([0.025, 0.975], weights.cumsum(), r), atol=2e-3
-    )
+    np.testing.assert_allclose(row[["lower", "upper"]], np.interp([0.025, 0.975], weights.cumsum(), r), atol=2e-3)
     assert group.omnibus_risk == pytest.approx(special.expit(null - log_evidence), abs=1e-5)
 
 
@@ -87,12 +83,8 @@ def test_decisive_subjects_give_one_dirichlet(method):
     group = bm.group_bms(decisive(9, 4, 2), method, random_seed=1)
     draws = stats.dirichlet([10, 5, 3]).rvs(200_000, random_state=0)
     np.testing.assert_allclose(group.table["frequency"], np.array([10, 5, 3]) / 18, atol=1e-6)
-    np.testing.assert_allclose(
-        group.table["exceedance"], np.bincount(draws.argmax(1)) / len(draws), atol=0.003
-    )
-    np.testing.assert_allclose(
-        group.table["lower"], stats.beta([10, 5, 3], [8, 13, 15]).ppf(0.025), atol=1e-5
-    )
+    np.testing.assert_allclose(group.table["exceedance"], np.bincount(draws.argmax(1)) / len(draws), atol=0.003)
+    np.testing.assert_allclose(group.table["lower"], stats.beta([10, 5, 3], [8, 13, 15]).ppf(0.025), atol=1e-5)
     assert group.pairwise().loc[1, 2] == pytest.approx(stats.beta(5, 3).sf(0.5))
     assert group.draws(4000, 1).mean()[0] == pytest.approx(10 / 18, abs=4 * draws[:, 0].std() / 4000**0.5)
     assert "Dirichlet prior with a count of 1 for each model" in repr(group)
@@ -138,9 +130,7 @@ def test_subjects_errors_reach_the_result(method):
         np.testing.assert_allclose(
             group.table[f"{name}_mcse"], np.std([g.table[name] for g in again], axis=0), rtol=0.45
         )
-    assert group.omnibus_risk_mcse == pytest.approx(
-        np.std([g.omnibus_risk for g in again]), rel=4 / (2 * runs) ** 0.5
-    )
+    assert group.omnibus_risk_mcse == pytest.approx(np.std([g.omnibus_risk for g in again]), rel=4 / (2 * runs) ** 0.5)
     with pytest.warns(bm.TrustWarning, match="Monte Carlo error"):
         bm.group_bms(log_z, method, mcse=1.0)
 
@@ -151,9 +141,7 @@ def test_families_of_unequal_size_are_treated_alike():
     np.testing.assert_allclose(group.families[["frequency", "exceedance"]], 0.5, atol=1e-6)
     assert group.family_omnibus_risk == pytest.approx(0.5)
     assert "for each family" in repr(group)
-    np.testing.assert_allclose(
-        bm.fixed_effects(np.zeros((10, 4)), families=families).families["probability"], 0.5
-    )
+    np.testing.assert_allclose(bm.fixed_effects(np.zeros((10, 4)), families=families).families["probability"], 0.5)
     for same in (["many", "many", "many", "one"], {0: "many", 1: "many", 2: "many", 3: "one"}):
         assert bm.group_bms(np.zeros((10, 4)), "exact", families=same).families.equals(group.families)
 
@@ -174,9 +162,7 @@ def test_the_pymc_model_has_the_same_evidence():
 def test_diagnosis_equals_the_attribution_on_joining_the_group():
     log_z = random_table(9, 3)
     diagnosis = bm.group_bms(log_z[:-1], "exact").diagnose(dict(enumerate(log_z[-1])))
-    np.testing.assert_allclose(
-        diagnosis.iloc[0], bm.group_bms(log_z, "exact").attributions.iloc[-1], atol=1e-6
-    )
+    np.testing.assert_allclose(diagnosis.iloc[0], bm.group_bms(log_z, "exact").attributions.iloc[-1], atol=1e-6)
 
 
 def test_fixed_effects_name_the_outlier():
@@ -237,11 +223,7 @@ def dirichlet_multinomial(counts):
 
 def test_between_groups_is_a_test_of_a_contingency_table():
     first, second = decisive(8, 1, 1), decisive(2, 7, 3)
-    expected = (
-        dirichlet_multinomial([8, 1, 1])
-        + dirichlet_multinomial([2, 7, 3])
-        - dirichlet_multinomial([10, 8, 4])
-    )
+    expected = dirichlet_multinomial([8, 1, 1]) + dirichlet_multinomial([2, 7, 3]) - dirichlet_multinomial([10, 8, 4])
     labels = pd.Series(["x"] * 10 + ["y"] * 12)
     for result in (
         bm.between_groups({"x": first, "y": pd.DataFrame(second).iloc[:, ::-1]}),
@@ -274,12 +256,8 @@ def test_regression_agrees_with_quadrature_in_any_units():
         -60.0 * np.column_stack([~first, first]), pd.Series(1e4 * age + 7, name="age"), random_seed=1
     )
     row = result.table.loc["age"]
-    assert row["log_bayes_factor"] == pytest.approx(
-        np.log(weights.sum() / likelihood[100]), abs=4 * row["mcse"] + 1e-3
-    )
-    assert 2 * result.effects.loc[("age", 0), "mean"] == pytest.approx(
-        weights @ slope / weights.sum(), abs=0.06
-    )
+    assert row["log_bayes_factor"] == pytest.approx(np.log(weights.sum() / likelihood[100]), abs=4 * row["mcse"] + 1e-3)
+    assert 2 * result.effects.loc[("age", 0), "mean"] == pytest.approx(weights @ slope / weights.sum(), abs=0.06)
 
 
 @pytest.fixture(scope="module")
@@ -306,17 +284,13 @@ def assert_matches_gibbs(table, frequency, error, exceedance):
 def test_the_default_matches_spms_gibbs_sampler(recorded):
     for case in recorded["bms"].values():
         log_z, spm = case["log_evidence"], case["spm_BMS_gibbs"]
-        assert_matches_gibbs(
-            bm.group_bms(log_z, random_seed=1).table, spm["exp_r"], spm["exp_r_mcse"], spm["xp"]
-        )
+        assert_matches_gibbs(bm.group_bms(log_z, random_seed=1).table, spm["exp_r"], spm["exp_r_mcse"], spm["xp"])
         if "families" in case:
             group, spm = (
                 bm.group_bms(log_z, families=case["families"], random_seed=1),
                 case["spm_compare_families_RFX"],
             )
-            assert_matches_gibbs(
-                group.families, spm["family_exp_r"], spm["family_exp_r_mcse"], spm["family_xp"]
-            )
+            assert_matches_gibbs(group.families, spm["family_exp_r"], spm["family_exp_r_mcse"], spm["family_xp"])
             with warnings.catch_warnings(action="ignore", category=bm.TrustWarning):
                 fixed = bm.fixed_effects(log_z, families=case["families"])
             np.testing.assert_allclose(
@@ -325,19 +299,13 @@ def test_the_default_matches_spms_gibbs_sampler(recorded):
 
 
 def test_spms_stored_result_on_faces(shared):
-    table = bm.group_bms(shared / "data" / "face_dcm_log_evidence.csv", random_seed=1).table.loc[
-        ["m10", "m11"]
-    ]
-    np.testing.assert_allclose(
-        table[["frequency", "exceedance"]], [[0.2028, 0.5695], [0.1454, 0.2298]], atol=0.015
-    )
+    table = bm.group_bms(shared / "data" / "face_dcm_log_evidence.csv", random_seed=1).table.loc[["m10", "m11"]]
+    np.testing.assert_allclose(table[["frequency", "exceedance"]], [[0.2028, 0.5695], [0.1454, 0.2298]], atol=0.015)
 
 
 def test_vb_reproduces_vba_between_groups_and_conditions(recorded):
     for case in recorded["between_groups"].values():
-        result = bm.between_groups(
-            {k: case[f"log_evidence_group{k}"] for k in (1, 2)}, method="vb", prior=1 / 3
-        )
+        result = bm.between_groups({k: case[f"log_evidence_group{k}"] for k in (1, 2)}, method="vb", prior=1 / 3)
         assert result.probability_same == pytest.approx(case["p_same"], rel=0.01)
     for name, case in recorded["between_conditions"].items():
         tables = np.moveaxis(case["log_evidence"], 2, 0)

@@ -34,9 +34,7 @@ def make_results():
         return {
             "evidence": bm.evidence(line(trials), random_seed=1),
             "fit": bm.fit(line(trials), "laplace", draws=20, random_seed=1),
-            "models": bm.compare_models(
-                {name: build(trials) for name, build in models.items()}, random_seed=1
-            ),
+            "models": bm.compare_models({name: build(trials) for name, build in models.items()}, random_seed=1),
             "reduction": bm.reduce(bm.fit(line(trials), "laplace", draws=20, random_seed=1), "effect[slope]"),
             "peb": (peb := bm.peb(study, ["patient"], model="wide")),
             "leave_one_out": peb.leave_one_out("patient"),

@@ -72,8 +72,7 @@ def test_evidences_and_estimates_match_the_closed_form(study):
     for subject, rows in TRIALS.groupby("subject"):
         exact = [regression(rows, columns) for columns in range(3)]
         assert (
-            np.abs(study.log_z.loc[subject] - [each[0] for each in exact])
-            < 5 * study.mcse.loc[subject] + 1e-6
+            np.abs(study.log_z.loc[subject] - [each[0] for each in exact]) < 5 * study.mcse.loc[subject] + 1e-6
         ).all()
         sd = np.sqrt(exact[2][2].diagonal())
         assert (np.abs(estimates.loc[subject, "mean"] - exact[2][1]) < 0.15 * sd).all()
@@ -160,9 +159,7 @@ def test_a_missing_value_casts_a_doubt_on_everything_built_on_it():
 
     trials = TRIALS.assign(unused=np.nan)
     trials.loc[12, "x"] = np.nan
-    with pytest.warns(
-        bm.TrustWarning, match="masked is in doubt for subject 001.*row 12 has no value in column 'x'"
-    ):
+    with pytest.warns(bm.TrustWarning, match="masked is in doubt for subject 001.*row 12 has no value in column 'x'"):
         result = run([null, masked], trials)
     assert len(result.warnings) == 1
     for analysis in (
@@ -183,9 +180,7 @@ def test_a_gap_does_not_turn_other_subjects_choices_into_floats():
         return sloped(rows.assign(x=np.array([-1.0, 1.0])[rows["arm"].to_numpy()]))
 
     trials = TRIALS.assign(arm=(TRIALS["x"] > 0).astype(int).mask(TRIALS.index == 3))
-    with pytest.warns(
-        bm.TrustWarning, match="1 of 5 fits failed: subject 000 .*row 3 has no value in column 'arm'"
-    ):
+    with pytest.warns(bm.TrustWarning, match="1 of 5 fits failed: subject 000 .*row 3 has no value in column 'arm'"):
         run([indexed], trials)
 
 
@@ -235,9 +230,7 @@ def test_model_averages_match_the_closed_form(study):
 
     def shift(*args, **options):
         return (
-            bm.average_models(study, *args, **options)
-            .estimates.set_index(["subject", "parameter"])
-            .loc["001", "shift"]
+            bm.average_models(study, *args, **options).estimates.set_index(["subject", "parameter"]).loc["001", "shift"]
         )
 
     error = 0.15 * np.sqrt(variances[2])

@@ -107,9 +107,7 @@ def test_trials(file):
         "rt": [0.5, np.nan, 1.25],
         "key": ["left", "None", "left"],
     }
-    pd.testing.assert_frame_equal(
-        bm.read_trials(path, "id"), pd.DataFrame(expected, pd.Index([2, 3, 4], name="row"))
-    )
+    pd.testing.assert_frame_equal(bm.read_trials(path, "id"), pd.DataFrame(expected, pd.Index([2, 3, 4], name="row")))
     path = file("subject,key\n1,1\n1,space\n1,2\n")
     with pytest.raises(ValueError, match="row 3, column 'key': 'space' is not a number"):
         bm.read_trials(path)
@@ -117,9 +115,7 @@ def test_trials(file):
 
 
 def test_written_labels_are_not_formulas_and_read_back(tmp_path):
-    table = pd.DataFrame(
-        {"=1+1": [-1 / 3, -2.5], "b": [-1e6 / 7, -3.0]}, pd.Index(["@x", "-1"], name="subject")
-    )
+    table = pd.DataFrame({"=1+1": [-1 / 3, -2.5], "b": [-1e6 / 7, -3.0]}, pd.Index(["@x", "-1"], name="subject"))
     write_csv(table, path := tmp_path / "table.csv")
     assert [line.split(",")[0] for line in path.read_text().splitlines()] == ["subject", "'@x", "-1"]
     assert ",'=1+1," in path.read_text()
