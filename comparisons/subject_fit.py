@@ -152,14 +152,11 @@ def _summarise(solution: Solution, density: Density, derived: list[Any], rng: np
         raise ValueError("the method gave no evidence")
     doubts = tuple(dict.fromkeys(evidence.warnings + solution.warnings))
     evidence = replace(evidence, warnings=doubts, data=density.data_digest)
-    if solution.points is not None and density.size:
-        points = solution.points.reshape(-1, density.size)
-    elif solution.values:
-        points = density.unconstrain({name: x.reshape(-1, *x.shape[2:]) for name, x in solution.values.items()})
-    else:
+    if solution.points is None or not density.size:
         nothing = np.empty((KEPT_DRAWS, 0))
         return SubjectFit(evidence=evidence, parameters=(), mean=nothing[0], sd=nothing[0], draws=nothing)
 
+    points = solution.points.reshape(-1, density.size)
     values = density.constrain(points)
     if derived:
         values |= dict(zip([each.name for each in derived], density.evaluate(derived, points), strict=True))
