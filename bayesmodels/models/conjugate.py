@@ -1,0 +1,85 @@
+"""The conjugate pairs. ``bm.fit(model, "exact")`` gives each one's posterior and evidence in closed form."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesmodels.models.inputs import codes, numbers, require_positive, whole_numbers
+
+
+def beta_binomial(successes: Any, trials: Any = 1, *, alpha: float = 1, beta: float = 1) -> pm.Model:
+    """One ``rate`` of success with a Beta prior, for counts out of ``trials`` or for zeros and ones."""
+    successes, trials = whole_numbers(successes, "successes"), whole_numbers(trials, "trials")
+    require_positive(alpha=alpha, beta=beta)
+    if (successes > trials).any():
+        raise ValueError("There are more successes than trials.")
+    with pm.Model() as model:
+        pm.Binomial("successes", trials, pm.Beta("rate", alpha, beta), observed=successes)
+    return model
+
+
+def gamma_poisson(counts: Any, exposure: Any = 1, *, shape: float = 1, rate: float = 1) -> pm.Model:
+    """An ``intensity`` of events for each unit of ``exposure``, with the prior Gamma(shape, rate)."""
+    counts, exposure = whole_numbers(counts, "counts"), numbers(exposure, "exposure")
+    require_positive(exposure=exposure, shape=shape, rate=rate)
+    with pm.Model() as model:
+        pm.Poisson("counts", pm.Gamma("intensity", shape, rate) * exposure, observed=counts)
+    return model
+
+
+def dirichlet_multinomial(counts: Any, *, concentration: Any = 1) -> pm.Model:
+    """The ``probabilities`` of some categories, from a count of each, with a Dirichlet prior."""
+    counts = whole_numbers(counts, "counts")
+    require_positive(concentration=concentration)
+    with pm.Model() as model:
+        probabilities = pm.Dirichlet("probabilities", np.ones(len(counts)) * concentration)
+        pm.Multinomial("counts", counts.sum(), probabilities, observed=counts)
+    return model
+
+
+def normal_normal(y: Any, sigma: Any = 1, *, prior_mean: float = 0, prior_sigma: float = 1) -> pm.Model:
+    """A ``mean`` with a normal prior, seen through noise of known SD. Precisions add."""
+    require_positive(sigma=sigma, prior_sigma=prior_sigma)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mean", prior_mean, prior_sigma), np.asarray(sigma), observed=numbers(y, "y"))
+    return model
+
+
+def normal_gamma(
+    y: Any, groups: Any = None, *, prior_mean: float = 0, kappa: float = 1, shape: float = 1, rate: float = 1
+) -> pm.Model:
+    """A normal distribution of unknown ``mean`` and ``precision``, or one for each group.
+
+    Parameters
+    ----------
+    y, groups
+        The observations, and a label for each. Groups are sorted, along the dimension ``group``.
+    prior_mean, kappa
+        The mean's prior is normal, with precision ``kappa * precision``: it is worth ``kappa`` observations.
+    shape, rate
+        The precision's prior is Gamma. With ``kappa = shape = rate = 0`` the prior is the uninformative
+        limit: each mean is then Student t with n degrees of freedom, and there is no evidence.
+    """
+    y = numbers(y, "y")
+    if min(kappa, shape, rate) < 0:
+        raise ValueError("kappa, shape and rate must not be negative.")
+    group, labels = (..., None) if groups is None else codes(groups, "groups")
+    if groups is not None and len(groups) != len(y):
+        raise ValueError(f"There are {len(groups)} group labels for {len(y)} observations.")
+    dims = None if labels is None else "group"
+    with pm.Model(coords={"group": labels} if dims else None) as model:
+        # In the limit a density loses its constant, and keeps its dependence on the precision.
+        if shape and rate:
+            precision = pm.Gamma("precision", shape, rate, dims=dims)
+        else:
+            precision = pm.HalfFlat("precision", dims=dims)
+            pm.Potential("precision_limit", (shape - 1) * pt.log(precision) - rate * precision)
+        if kappa:
+            mean = pm.Normal("mean", prior_mean, tau=kappa * precision, dims=dims)
+        else:
+            mean = pm.Flat("mean", dims=dims)
+            pm.Potential("mean_limit", pt.log(precision) / 2)
+        pm.Normal("y", mean[group], tau=precision[group], observed=y)
+    return model

@@ -1,0 +1,63 @@
+"""The checks that the models make of their data."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.samplers.results import Array
+
+
+def numbers(values: Any, name: str, ndim: int = 1) -> Array:
+    """Finite floats with ``ndim`` axes. A vector serves as a table of one column."""
+    try:
+        array = np.atleast_1d(np.asarray(values, float))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers only: {error}.") from None
+    array = array[:, None] if array.ndim == 1 and ndim == 2 else array
+    if array.ndim != ndim or not array.size:
+        raise ValueError(
+            f"{name} must be a {'table' if ndim == 2 else 'vector'} of numbers, not of shape {array.shape}."
+        )
+    if not np.isfinite(array).all():
+        raise ValueError(
+            f"{name} has a missing or infinite value at position {np.argwhere(~np.isfinite(array))[0, 0]}."
+        )
+    return array
+
+
+def whole_numbers(values: Any, name: str) -> Array:
+    array = numbers(values, name)
+    if (wrong := (array < 0) | (array % 1 != 0)).any():
+        raise ValueError(f"{name} must hold whole numbers from 0, not {array[wrong][0]:g}.")
+    return array.astype(int)
+
+
+def table(values: Any, name: str, rows: int | None = None) -> tuple[Array, list[Any]]:
+    """A matrix and the names of its columns, which are their numbers unless it is a DataFrame."""
+    array = numbers(values, name, 2)
+    if rows not in (None, len(array)):
+        raise ValueError(f"{name} has {len(array)} rows, but there are {rows} observations.")
+    columns = list(values.columns if isinstance(values, pd.DataFrame) else range(array.shape[1]))
+    if len(set(columns)) < len(columns):
+        raise ValueError(f"{name} has two columns of one name.")
+    return array, columns
+
+
+def codes(values: Any, name: str) -> tuple[Array, list[Any]]:
+    """Each value's place among the sorted labels, or among a categorical column's own, and those labels."""
+    found = pd.Categorical(values)
+    if (found.codes < 0).any():
+        raise ValueError(f"{name} has a missing value at position {found.codes.argmin()}.")
+    return found.codes.astype(int), found.categories.tolist()
+
+
+def require_one_of(value: Any, name: str, options: tuple[Any, ...]) -> None:
+    if value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
+
+
+def require_positive(**values: Any) -> None:
+    for name, value in values.items():
+        if not np.all(np.greater(value, 0)):
+            raise ValueError(f"{name} must be positive, not {value!r}.")

@@ -1,0 +1,151 @@
+"""How people learn which arm of a bandit pays. Each model takes one subject's rows, as ``bm.study`` gives them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from scipy import special
+
+from bayesmodels.models.inputs import codes, numbers, require_positive
+from bayesmodels.samplers.results import Array, Seed, generator
+
+type Arms = int | Sequence[Any] | None
+
+
+def rescorla_wagner(
+    trials: pd.DataFrame,
+    *,
+    dual_rates: bool = False,
+    sticky: bool = False,
+    forgetting: bool = False,
+    arms: Arms = None,
+    initial_value: float = 0.5,
+) -> pm.Model:
+    """Move the chosen arm's value by ``learning_rate`` times the prediction error, and choose by softmax.
+
+    Parameters
+    ----------
+    trials
+        Rows in order of time, with the columns ``choice`` and ``reward``. The priors suit rewards from 0 to 1.
+        A row without a choice is a missed trial, and is left out.
+    dual_rates
+        Learn from good and bad surprises at ``gain_rate`` and ``loss_rate``.
+    sticky
+        Add ``stickiness`` to the log odds of repeating the last choice.
+    forgetting
+        Let the other arms' values return to ``initial_value`` at ``forgetting_rate``.
+    arms
+        The arms' labels, or their number if they count from 0. By default they are read from the choices,
+        so give them if a subject may have left an arm untried.
+    """
+    choice, reward, count = _read(trials, arms)
+    chosen = np.eye(count)[choice]
+    with pm.Model() as model:
+        rates = [pm.Beta(name, 1, 1) for name in (["gain_rate", "loss_rate"] if dual_rates else ["learning_rate"])]
+        inverse_temperature = pm.Gamma("inverse_temperature", 2, 0.4)
+        decay = pm.Beta("forgetting_rate", 1, 1) if forgetting else pt.zeros(())
+
+        def learn(chosen: Any, reward: Any, values: Any, decay: Any, *rates: Any) -> Any:
+            errors = reward - values
+            rate = pt.switch(errors > 0, *rates) if dual_rates else rates[0]
+            learnt = values + chosen * rate * errors
+            return learnt + (1 - chosen) * decay * (initial_value - values) if forgetting else learnt
+
+        start, sequences = (
+            pt.as_tensor(np.full(count, initial_value, float)),
+            [pt.as_tensor(chosen), pt.as_tensor(reward)],
+        )
+        after = pytensor.scan(learn, sequences, [start], [decay, *rates], return_updates=False)
+        logits = inverse_temperature * pt.concatenate([start[None], after[:-1]])
+        if sticky:
+            logits += pm.Normal("stickiness", 0, 1) * np.vstack([np.zeros(count), chosen[:-1]])
+        pm.Categorical("choice", logit_p=logits, observed=choice)
+    return model
+
+
+def win_stay_lose_shift(trials: pd.DataFrame, *, arms: Arms = None) -> pm.Model:
+    """Repeat a rewarded choice with probability ``win_stay``, and leave any other with probability ``lose_shift``.
+
+    A reward above 0 is a win. The first choice, and the arm shifted to, are at random.
+    ``trials`` and ``arms`` are as for :func:`rescorla_wagner`, which explains the same data.
+    """
+    choice, reward, count = _read(trials, arms)
+    last = np.eye(count)[choice[:-1]]
+    with pm.Model() as model:
+        stay = pt.switch(reward[:-1, None] > 0, pm.Beta("win_stay", 1, 1), 1 - pm.Beta("lose_shift", 1, 1))
+        later = last * stay + (1 - last) * (1 - stay) / (count - 1)
+        pm.Categorical("choice", pt.concatenate([np.full((1, count), 1 / count), later]), observed=choice)
+    return model
+
+
+def simulate_bandit(
+    subjects: int,
+    trials: int,
+    *,
+    sticky_share: float = 0.5,
+    arms: int = 2,
+    reversal: int = 20,
+    random_seed: Seed = None,
+) -> pd.DataFrame:
+    """Rescorla-Wagner learners, of whom ``sticky_share`` also tend to repeat themselves.
+
+    The best arm pays on 80% of choices and the others on 20%, and it moves on every ``reversal`` trials.
+
+    Returns
+    -------
+    DataFrame
+        A row for each trial: ``subject``, ``trial``, ``choice``, ``reward``, ``best_arm``, and the subject's
+        ``true_learning_rate``, ``true_inverse_temperature`` and ``true_stickiness``.
+    """
+    require_positive(subjects=subjects, trials=trials, reversal=reversal)
+    if arms < 2 or not 0 <= sticky_share <= 1:
+        raise ValueError("A bandit needs at least 2 arms, and sticky_share must lie from 0 to 1.")
+    rng = generator(random_seed)
+    rate, inverse_temperature = rng.beta(3, 4, subjects), rng.gamma(8, 0.5, subjects)
+    stickiness = rng.normal(1.2, 0.2, subjects) * (rng.permutation(subjects) < round(sticky_share * subjects))
+    best = (np.arange(trials) // reversal + rng.integers(arms, size=(subjects, 1))) % arms
+    choice, reward = np.zeros((2, subjects, trials), int)
+    values, chosen = np.full((subjects, arms), 0.5), np.zeros((subjects, arms))
+    for t in range(trials):
+        logits = inverse_temperature[:, None] * values + stickiness[:, None] * chosen
+        chosen = rng.multinomial(1, special.softmax(logits, axis=1))
+        choice[:, t] = chosen.argmax(1)
+        reward[:, t] = rng.random(subjects) < np.where(choice[:, t] == best[:, t], 0.8, 0.2)
+        values += chosen * rate[:, None] * (reward[:, t, None] - values)
+    subject, trial = np.indices(choice.shape).reshape(2, -1)
+    return pd.DataFrame(
+        {
+            "subject": subject,
+            "trial": trial,
+            "choice": choice.ravel(),
+            "reward": reward.ravel(),
+            "best_arm": best.ravel(),
+            "true_learning_rate": rate[subject],
+            "true_inverse_temperature": inverse_temperature[subject],
+            "true_stickiness": stickiness[subject],
+        }
+    )
+
+
+def _read(trials: pd.DataFrame, arms: Arms) -> tuple[Array, Array, int]:
+    """The choices counted from 0, the rewards, and the number of arms."""
+    choice, reward = trials["choice"], trials["reward"]
+    made = choice.notna().to_numpy()
+    choice, reward = choice[made], numbers(reward[made], "reward")
+    if arms is None:
+        arms = codes(choice, "choice")[1]
+        # Numbers that include 0 count from it, and so do the choices of a subject who only ever took arm 1.
+        if pd.api.types.is_numeric_dtype(choice) and (arms[0] == 0 or arms == [1]):
+            arms = max(int(arms[-1]) + 1, 2)
+    labels = pd.Index(range(arms) if isinstance(arms, int | np.integer) else arms)
+    places = labels.get_indexer(choice.astype(int) if choice.dtype == bool and labels.dtype != bool else choice)
+    if (places < 0).any() or not 2 <= len(labels) <= 1000:
+        raise ValueError(
+            f"The choices {choice.unique().tolist()[:6]} must be among 2 to 1000 arms, but these are "
+            f"{labels.tolist()[:6]}. Give their labels as arms=."
+        )
+    return places, reward, len(labels)
