@@ -1,6 +1,6 @@
 from . import dcm as dcm
 from . import models as models
-from .comparisons import plots as plots
+from . import plots as plots
 from .comparisons.averaging import average_models as average_models
 from .comparisons.pooling import average_parameters as average_parameters
 from .comparisons.between import between_conditions as between_conditions

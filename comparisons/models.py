@@ -182,9 +182,7 @@ def _table(evidences: dict[str, Evidence], weights: Array) -> pd.DataFrame:
 
 def _leave_one_out(name: str, density: Density, rng: np.random.Generator) -> dict[str, float]:
     """Weights of 1 / p(y_i | x) remove observation i from the posterior (Vehtari, Gelman and Gabry, 2017)."""
-    draws = estimate(density, rng, tolerance=0.05, draws=LOO_DRAWS).points
-    assert draws is not None
-    points = draws[0]
+    points = estimate(density, rng, tolerance=0.05, draws=LOO_DRAWS).points[0]
     terms = np.hstack([x.reshape(len(points), -1) for x in density.factors(points, density.likelihood).values()]).T
     if len(terms) < 2:
         raise ModelError(

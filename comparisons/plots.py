@@ -18,8 +18,6 @@ from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.results import Evidence, Fit, Seed, generator
 from bayesmodels.samplers.summaries import draws_of, scalars
 
-__all__ = ["bayes_rule", "free_energy", "marginals", "pair", "predictive"]
-
 type Fits = Fit | Sequence[Fit] | Mapping[str, Fit]
 
 MOST_PANELS = 12

@@ -5,14 +5,15 @@ import pandas as pd
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
+from bayesmodels.comparisons.drawing import literal
+
 STRONG, WEAK = "#0b5c9c", "#9aa5b1"
 CONVINCING = 0.95
 MAX_ROWS, MAX_PANELS, MAX_MODELS = 60, 12, 30
 
 
 def plain(label: object) -> str:
-    """A label that Matplotlib will not take for mathematics."""
-    return (", ".join(map(str, label)) if isinstance(label, tuple) else str(label)).replace("$", r"\$")
+    return literal(", ".join(map(str, label)) if isinstance(label, tuple) else label)
 
 
 def plot_effects(table: pd.DataFrame) -> Figure:

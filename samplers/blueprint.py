@@ -55,12 +55,18 @@ class Blueprint:
         return self._derive(jacobian=True)
 
     def _derive(self, jacobian: bool) -> dict[str, Variable]:
-        terms = transformed_conditional_logp(
-            self.free + self.observed,
-            rvs_to_values=self.rvs_to_values,
-            rvs_to_transforms=self.transforms,
-            jacobian=jacobian,
-        )
+        try:
+            terms = transformed_conditional_logp(
+                self.free + self.observed,
+                rvs_to_values=self.rvs_to_values,
+                rvs_to_transforms=self.transforms,
+                jacobian=jacobian,
+            )
+        except ValueError as error:
+            if "Random variables detected" not in str(error):
+                raise
+            cure = "A scan's step must be given each variable that it uses in non_sequences."
+            raise ModelError(f"PyMC cannot derive this model's density. {error} {cure}") from error
         terms = [*terms, *(self.at_values(self.potentials) if self.potentials else [])]
         for name, term in zip(self.names, terms, strict=True):
             if any(isinstance(variable.type, RandomType) for variable in walk([term], _values_used)):

@@ -86,7 +86,6 @@ def empirical_bayes(
             solution = integrate(
                 Integrand(given, Budget(10), rest, point), rng, "auto", 0.02, draws=4000 if rest else 1
             )
-            assert solution.points is not None
             assert solution.evidence is not None
             steps.append([solution.evidence.log_z, *point[columns]])
             point[columns], gain = _climb(given, solution.points[0], columns)

@@ -126,15 +126,8 @@ _thread_pools = cache(ThreadpoolController)
 
 def _label(density: Density, solution: Solution) -> DataTree:
     model = density.model
-    points: Array
-    if solution.points is not None:
-        layout, points = solution.points.shape[:2], solution.points.reshape(-1, density.size)
-        values = density.constrain(points)
-    else:
-        assert solution.values is not None
-        layout = solution.values[density.names[0]].shape[:2]
-        values = {name: x.reshape(-1, *x.shape[2:]) for name, x in solution.values.items()}
-        points = density.unconstrain(values) if model.deterministics else np.empty(0)
+    layout, points = solution.points.shape[:2], solution.points.reshape(-1, density.size)
+    values = density.constrain(points)
     if model.deterministics:
         derived = density.evaluate(model.deterministics, points)
         values |= {variable.name: x for variable, x in zip(model.deterministics, derived, strict=True)}

@@ -31,7 +31,6 @@ def grid(density: Density, rng: np.random.Generator, *, draws: int = 4000) -> So
             f"have {size}. Use 'smc'."
         )
     scout = integrate(integrand, rng, "auto", tolerance=0.02)
-    assert scout.points is not None
     assert scout.evidence is not None
     x = scout.points[0][:, integrand.moving]
     x = x[(np.abs(x - np.median(x, 0)) <= 10 * np.ptp(np.percentile(x, [5, 95], axis=0), axis=0)).all(1)]

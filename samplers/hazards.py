@@ -30,7 +30,7 @@ def refuse_hazards(density: Density) -> None:
     """Raise a ``ModelError`` if the model has no evidence, or does not determine it."""
     model, memo = density.model, density.blueprint.memo
     if ("is safe", density.prior, tuple(density.roles)) not in memo:
-        for refusal in (*_of_potentials(density), *_of_priors(density), *_of_likelihoods(density)):
+        for refusal in (*_of_priors(density), *_of_potentials(density), *_of_likelihoods(density)):
             raise ModelError(refusal)
         memo["is safe", density.prior, tuple(density.roles)] = True
     for rv in model.basic_RVs:  # this one depends on the numbers, so each model is asked
@@ -123,7 +123,8 @@ def _of_priors(density: Density) -> Iterator[str]:
         if kinds & IMPROPER and not any(rv.name in parents for parents in shaping):
             yield (
                 f"{rv.name!r} has an improper (flat) prior, under which the evidence is undefined. "
-                "Give it a proper prior."
+                "Give it a proper prior"
+                + (", or declare a Potential that does with potentials=." if density.model.potentials else ".")
             )
         if kinds & ATOMS and rv.name not in density.discrete:
             yield atom_refusal(rv.name)

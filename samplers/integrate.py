@@ -60,7 +60,6 @@ def integrate(
             solution = (
                 _by_bridge(integrand, rng, method, tolerance, given, start, draws) if isinstance(found, str) else found
             )
-        assert solution.points is not None
         return replace(solution, points=integrand.complete(solution.points[0], rng)[None])
 
 

@@ -108,7 +108,6 @@ def _measure(integrand: Integrand, names: str, rng: np.random.Generator, toleran
     with suppress(ModelError, np.linalg.LinAlgError), np.errstate(all="ignore"):
         solution = integrate(integrand, rng, "auto", tolerance)
         assert solution.evidence is not None
-        assert solution.points is not None
         # An improper prior runs on to the limits of a double, where it only seems to end.
         values = np.abs(np.hstack([x.ravel() for x in integrand.density.constrain(solution.points[0]).values()]))
         is_extreme = (values > 1e30) | ((values < 1e-100) & (values > 0))

@@ -106,10 +106,8 @@ class Findings:
 class Solution(Findings):
     """A method's answer, before ``fit`` labels it. Draws have leading axes ``(chain, draw)``."""
 
-    points: Array | None = None
+    points: Array
     """Draws on the flat unconstrained scale."""
-    values: dict[str, Array] | None = None
-    """Draws of the free variables by name, from a method that does not work on the flat scale."""
     stats: dict[str, Array] = field(default_factory=dict)
 
 

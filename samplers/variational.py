@@ -146,7 +146,11 @@ def _start(density: Density, z: Array, method: str, rng: np.random.Generator) ->
     low, middle, high = np.percentile(candidates, [25, 50, 75], axis=0)
     spread = np.clip(high - low, 1e-6, 1)
     for attempt in range(6):
-        mean = middle if attempt < 2 else density.near_initial_point(1, rng)[0]
+        mean = (
+            middle + 0.3 * spread * rng.normal(size=len(spread))
+            if attempt < 2
+            else density.near_initial_point(1, rng)[0]
+        )
         root = 0.3 * spread / 10.0**attempt
         state = _evaluate(density, mean, np.diag(root) if method == "full_rank" else root, z)
         if np.isfinite(state.free_energy):

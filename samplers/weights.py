@@ -6,6 +6,7 @@ import numpy as np
 from scipy import optimize
 from scipy.stats import qmc
 
+from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.results import Array
 
 REPLICATES = 16  # independent copies of a quasi-random estimate, whose spread is its error
@@ -73,6 +74,10 @@ class Sobol:
     """``REPLICATES`` randomised copies of a Sobol sequence, which fills the unit cube more evenly than chance."""
 
     def __init__(self, size: int, rng: np.random.Generator):
+        if size > qmc.Sobol.MAXDIM:
+            raise ModelError(
+                f"This method serves up to {qmc.Sobol.MAXDIM} parameters, and the model has {size}. Use 'nuts'."
+            )
         self.size, self.used = size, 0
         self._shifts = rng.integers(1 << BITS, size=(size, REPLICATES, 1), dtype=np.int32)
 
