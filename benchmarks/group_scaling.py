@@ -1,6 +1,6 @@
 """How a study's time and memory grow with its subjects and fall with its workers.
 
-python benchmarks/group_scaling.py path/to/reversal.py path/to/reversal_learning.csv
+python -m benchmarks.group_scaling [workers | COPIES]
 """
 
 import resource
@@ -11,8 +11,10 @@ import tempfile
 import time
 
 import pandas as pd
+import psutil
 
 import bayesmodels as bm
+from benchmarks.common import SHARED
 
 
 def size(models: dict, trials: pd.DataFrame, copies: int) -> None:
@@ -25,25 +27,38 @@ def size(models: dict, trials: pd.DataFrame, copies: int) -> None:
     print(f"{len(study.log_z)} subjects: {time.process_time():.1f} CPU s, {megabytes:.0f} MB at most")
 
 
+def cpu_seconds() -> float:
+    """Of this process and its workers."""
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:2]) for process in (own, *own.children(recursive=True)))
+
+
 def workers(models: dict, trials: pd.DataFrame) -> None:
-    """Wall-clock time, so run it on an idle machine."""
+    """The speed-up on the clock needs two idle cores. The CPU times show the most that it can be."""
+
+    def run(title: str, **options: object) -> bm.Study:
+        before = cpu_seconds()
+        study = bm.study(models, trials, random_seed=1, **options)
+        print(f"{title}: {study.seconds:.1f} s on the clock, {cpu_seconds() - before:.1f} CPU s", flush=True)
+        return study
+
+    bm.study(models, trials[trials["subject"] < 4], cores=1)
     with tempfile.TemporaryDirectory() as folder:
-        bm.study(models, trials[trials["subject"] < 4], cores=1)
-        one = bm.study(models, trials, cores=1, checkpoint=folder, random_seed=1)
-        resumed = bm.study(models, trials, cores=1, checkpoint=folder, random_seed=1)
-    print(f"One process: {one.seconds:.1f} s; again from its checkpoint: {resumed.seconds:.1f} s")
+        one = run("One process", cores=1, checkpoint=folder)
+        run("Again from its checkpoint", cores=1, checkpoint=folder)
     for state in ("new", "running"):
-        two = bm.study(models, trials, cores=2, random_seed=1)
-        same = two.log_z.equals(one.log_z)
-        print(f"Two {state} workers: {two.seconds:.1f} s, {one.seconds / two.seconds:.2f}x, equal: {same}")
+        with tempfile.TemporaryDirectory() as folder:
+            two = run(f"Two {state} workers", cores=2, checkpoint=folder)
+        print(f"  {one.seconds / two.seconds:.2f} times as fast; the same numbers: {two.log_z.equals(one.log_z)}")
 
 
 if __name__ == "__main__":
-    functions, table = runpy.run_path(sys.argv[1])["MODELS"], pd.read_csv(sys.argv[2])
-    if len(sys.argv) == 3:
+    functions = runpy.run_path(str(SHARED / "study" / "reversal.py"))["MODELS"]
+    table = pd.read_csv(SHARED / "data" / "reversal_learning.csv")
+    if len(sys.argv) == 1:
         for part in ("workers", "1", "10"):  # a new process for each, so that its peak memory is its own
-            subprocess.run([sys.executable, *sys.argv, part], check=True)
-    elif sys.argv[3] == "workers":
+            subprocess.run([sys.executable, "-m", "benchmarks.group_scaling", part], check=True)
+    elif sys.argv[1] == "workers":
         workers(functions, table)
     else:
-        size(functions, table, int(sys.argv[3]))
+        size(functions, table, int(sys.argv[1]))

@@ -1,15 +1,13 @@
 """Random-effects selection beside groupBMC and SPM's recorded Gibbs sampler.
 
 pip install --no-deps --target peers groupBMC
-PYTHONPATH=peers python benchmarks/group_selection.py path/to/spm/group.json
+PYTHONPATH=peers python -m benchmarks.group_selection
 """
 
 import json
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +16,7 @@ from groupBMC.groupBMC import GroupBMC
 from threadpoolctl import threadpool_limits
 
 import bayesmodels as bm
+from benchmarks.common import SHARED
 
 SEEDS = 10
 
@@ -107,7 +106,7 @@ def show(title: str, rows: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    recorded = json.loads(Path(sys.argv[1]).read_text())["bms"]
+    recorded = json.loads((SHARED / "spm" / "group.json").read_text())["bms"]
     with threadpool_limits(1):
         default(recorded)
         variational(recorded)

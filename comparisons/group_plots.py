@@ -10,11 +10,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayesmodels.comparisons.drawing import BLUE, GREY, ORANGE, literal
+
 if TYPE_CHECKING:
     from bayesmodels.comparisons.group import GroupSelection
     from bayesmodels.comparisons.recovery import Recovery
 
-BLUE, ORANGE, GREY = "#2b6ca3", "#e08a1e", "#6b7480"
 MOST_LABELS = 30
 MOST_RIVALS = 5
 
@@ -56,7 +57,7 @@ def bayes_factors(axes: Axes, result: Any) -> None:
     if np.abs(factors.to_numpy()).max() > 60:  # a few huge values would flatten the rest
         axes.set_yscale("symlog", linthresh=10)
         axes.yaxis.set_major_formatter("{x:g}")
-    names = [f"over {_literal(rival)}" for rival in rivals]
+    names = [f"over {literal(rival)}" for rival in rivals]
     axes.legend(
         lines,
         names,
@@ -66,7 +67,7 @@ def bayes_factors(axes: Axes, result: Any) -> None:
         loc="upper left",
         bbox_to_anchor=(1, 1),
     )
-    axes.set(title=f"Evidence for {_literal(best)}", ylabel="log Bayes factor (grey: less than strong)")
+    axes.set(title=f"Evidence for {literal(best)}", ylabel="log Bayes factor (grey: less than strong)")
     _label_subjects(axes, factors.index)
     axes.spines[["top", "right"]].set_visible(False)
 
@@ -114,14 +115,14 @@ def recovery(result: Recovery) -> Figure:
     axes.imshow(confusion, cmap="Blues", vmin=0, vmax=1)
     for (row, column), share in np.ndenumerate(confusion.to_numpy()):
         axes.text(column, row, f"{share:.2f}", ha="center", va="center", color="white" if share > 0.6 else "black")
-    axes.set_xticks(range(confusion.shape[1]), map(_literal, confusion.columns), rotation=30, ha="right")
-    axes.set_yticks(range(len(confusion)), map(_literal, confusion.index))
+    axes.set_xticks(range(confusion.shape[1]), map(literal, confusion.columns), rotation=30, ha="right")
+    axes.set_yticks(range(len(confusion)), map(literal, confusion.index))
     axes.set(xlabel="model with the highest evidence", ylabel="model that made the data")
     for place, ((model, parameter), table) in enumerate(parameters, start=1):
         axes = bottom.add_subplot(rows, 4, place)
         axes.plot(table["true"], table["mean"], "o", color=BLUE, markersize=3)
         axes.axline((table["true"].mean(),) * 2, slope=1, color=GREY, linewidth=0.8)
-        axes.set_title(f"{_literal(model)}\n{_literal(parameter)}", fontsize="medium")
+        axes.set_title(f"{literal(model)}\n{literal(parameter)}", fontsize="medium")
         axes.set(xlabel="true", ylabel="estimate")
     return figure
 
@@ -144,18 +145,12 @@ def _leaders(axes: Axes, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _label_models(axes: Axes, names: Sequence[Any], total: int) -> None:
-    axes.set_yticks(range(len(names)), map(_literal, names), fontsize=10 if len(names) <= 16 else 7)
+    axes.set_yticks(range(len(names)), map(literal, names), fontsize=10 if len(names) <= 16 else 7)
     if len(names) < total:
         axes.set_ylabel(f"the {len(names)} most frequent of {total}")
 
 
 def _label_subjects(axes: Axes, labels: Sequence[Any]) -> None:
     if len(labels) <= MOST_LABELS:
-        axes.set_xticks(range(len(labels)), map(_literal, labels), rotation=90, fontsize=8)
+        axes.set_xticks(range(len(labels)), map(literal, labels), rotation=90, fontsize=8)
     axes.set_xlabel("subject" if len(labels) <= MOST_LABELS else "subjects, sorted")
-
-
-def _literal(label: Any) -> str:
-    """A user's label, short enough to fit and never read as mathematics."""
-    text = str(label)
-    return (text if len(text) <= 32 else f"{text[:18]}…{text[-13:]}").replace("$", r"\$")
