@@ -104,13 +104,14 @@ class FactorGraph:
     """A density's discrete coordinates, coloured so that no factor touches two of one colour.
 
     Setting each colour to one value at a time then fills in every factor's table at once.
+    Given ``names``, the other discrete variables are held fixed, as the continuous ones are.
     """
 
-    def __init__(self, density: Density, method: str):
+    def __init__(self, density: Density, method: str, names: Sequence[str] = ()):
         rng = np.random.default_rng(0)
         self.density, self.starts = density, density.starts(16, rng)
         supports = {}
-        for name in density.discrete:
+        for name in names or density.discrete:
             if (values := support(density, name, self.starts)) is None:
                 raise ModelError(
                     f"{method} needs a finite set of values for {name!r}. Truncate it, or use 'metropolis'."
@@ -118,7 +119,7 @@ class FactorGraph:
             supports[name] = values
         touches = scopes(density, supports, self.starts, rng)
         neighbours = (touches.T @ touches).tocsr()
-        coordinates, self.colours = np.flatnonzero(~density.is_continuous), list[Colour]()
+        coordinates, self.colours = np.r_[tuple(density.slices[name] for name in supports)], list[Colour]()
         first = 0
         for name, values in supports.items():
             own = slice(first, first := first + prod(density.shapes[name]))

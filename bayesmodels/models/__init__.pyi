@@ -1,3 +1,6 @@
+from .bayes_point import Classifier as Classifier
+from .bayes_point import bayes_point_machine as bayes_point_machine
+from .bayes_point import train_classifier as train_classifier
 from .conjugate import beta_binomial as beta_binomial
 from .conjugate import dirichlet_multinomial as dirichlet_multinomial
 from .conjugate import gamma_poisson as gamma_poisson
@@ -6,3 +9,15 @@ from .conjugate import normal_normal as normal_normal
 from .learning import rescorla_wagner as rescorla_wagner
 from .learning import simulate_bandit as simulate_bandit
 from .learning import win_stay_lose_shift as win_stay_lose_shift
+from .maps import ProbabilityMap as ProbabilityMap
+from .maps import probability_map as probability_map
+from .markov import dynamic_network as dynamic_network
+from .markov import hidden_markov as hidden_markov
+from .mixture import Segmentation as Segmentation
+from .mixture import gaussian_mixture as gaussian_mixture
+from .mixture import segment as segment
+from .observer import oddball as oddball
+from .observer import prediction_errors as prediction_errors
+from .observer import predictive_coding as predictive_coding
+from .regression import autoregressive_glm as autoregressive_glm
+from .regression import linear_regression as linear_regression

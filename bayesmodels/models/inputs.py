@@ -61,3 +61,14 @@ def require_positive(**values: Any) -> None:
     for name, value in values.items():
         if not np.all(np.greater(value, 0)):
             raise ValueError(f"{name} must be positive, not {value!r}.")
+
+
+def spread(values: Array) -> Array:
+    """Each column's SD. It is infinite for a constant, which then drops out when divided by it."""
+    return np.where(np.ptp(values, axis=0) > 0, values.std(0), np.inf)
+
+
+def scale(y: Array, name: str) -> float:
+    if not np.ptp(y):
+        raise ValueError(f"{name} never varies, so it gives the priors no scale.")
+    return float(y.std())

@@ -1,0 +1,197 @@
+"""Posterior probability maps: at each voxel, the probability that an effect exceeds a threshold."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from scipy import special
+
+from bayesmodels.models.inputs import numbers, require_one_of, table
+from bayesmodels.models.regression import autoregressive_glm, require_order
+from bayesmodels.models.voxels import MOST_SWEEPS, Priors, fit_voxels, gather
+from bayesmodels.samplers.errors import warn
+from bayesmodels.samplers.fit import one_thread
+from bayesmodels.samplers.results import Array, with_warnings
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+FEWEST_VOXELS = 10
+MAPS = ("probability", "effect", "effect_sd", "weights", "autoregression", "noise_sd")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ProbabilityMap:
+    """Images of the posterior, which are NaN outside ``mask``.
+
+    Attributes
+    ----------
+    probability
+        That the contrast of the weights exceeds ``threshold``.
+    effect, effect_sd
+        The contrast's posterior mean and SD.
+    weights, autoregression, noise_sd
+        Posterior estimates, with regressors or lags on a last axis.
+    priors
+        As estimated across the voxels.
+    """
+
+    probability: Array
+    effect: Array
+    effect_sd: Array
+    weights: Array
+    autoregression: Array
+    noise_sd: Array
+    mask: Array
+    design: pd.DataFrame
+    contrast: Array
+    threshold: float
+    priors: Priors
+    affine: Array
+    warnings: tuple[str, ...] = ()
+    series: Array | None = field(default=None, metadata={"saved": False})
+
+    def model(self, *voxel: int) -> pm.Model:
+        """The model of the voxel at these indices, under the estimated priors, with its contrast as ``effect``."""
+        if self.series is None:
+            raise ValueError("A saved map does not keep the scans. Call probability_map again.")
+        if len(voxel) != self.mask.ndim or not self.mask[voxel]:
+            raise ValueError(f"{voxel} is not a voxel inside the mask, whose shape is {self.mask.shape}.")
+        y = self.series[self.mask.cumsum().reshape(self.mask.shape)[voxel] - 1]
+        with autoregressive_glm(y, self.design, order=self.autoregression.shape[-1], **vars(self.priors)) as model:
+            pm.Deterministic("effect", model["weights"] @ self.contrast)
+        return model
+
+    def to_nifti(self, path: str | os.PathLike[str], name: str = "probability", *, overwrite: bool = False) -> None:
+        """Write one of the images, in the space of the scans."""
+        import nibabel
+
+        require_one_of(name, "name", MAPS)
+        if Path(path).suffix not in (".nii", ".gz"):
+            raise ValueError(f"{path} must end in .nii or .nii.gz.")
+        if Path(path).exists() and not overwrite:
+            raise FileExistsError(f"{path} exists. Choose another name, or pass overwrite=True.")
+        nibabel.Nifti1Image(getattr(self, name).astype(np.float32), self.affine).to_filename(path)
+
+    def plot(self, level: float = 0.95, *, section: int | None = None, ax: Axes | None = None) -> Axes:
+        """Colour the voxels above ``level`` over the effect in grey. A volume shows its ``section`` with most."""
+        import matplotlib.pyplot as plt
+
+        ax = ax or plt.subplots(layout="constrained")[1]
+        probability, effect = np.atleast_3d(self.probability), np.atleast_3d(self.effect)
+        section = int((probability > level).sum((0, 1)).argmax()) if section is None else section
+        ax.imshow(effect[..., section].T, cmap="gray", origin="lower")
+        above = np.ma.masked_less(probability[..., section].T, level)
+        colours = ax.imshow(above, cmap="autumn", vmin=level, vmax=1, origin="lower")
+        ax.figure.colorbar(colours, ax=ax, label=f"P(effect > {self.threshold:g})")
+        ax.set(xticks=[], yticks=[], title=f"Section {section}" if self.mask.ndim == 3 else "")
+        return ax
+
+    def __repr__(self) -> str:
+        priors = pd.DataFrame({"contrast": self.contrast, "prior sd": self.priors.weight_sigma}, self.design.columns)
+        count = f"at {(self.probability > 0.95).sum()} of {self.mask.sum()} voxels"
+        return with_warnings(f"P(effect > {self.threshold:g}) exceeds 0.95 {count}\n{priors}", self.warnings)
+
+
+def probability_map(
+    scans: Any, design: Any, contrast: Any, *, threshold: float = 0.0, mask: Any = None, order: int = 1
+) -> ProbabilityMap:
+    """Fit :func:`autoregressive_glm` at every voxel by variational Bayes, with priors estimated across voxels.
+
+    Parameters
+    ----------
+    scans
+        An array with time on its last axis, a NIfTI image, or the path of one.
+    design
+        A row for each scan and a column for each regressor. A constant is added unless the columns make one.
+    contrast
+        A regressor's name, a mapping from names to numbers, or a number for each regressor.
+    threshold
+        The size of effect that matters, in the units of the scans.
+    mask
+        The voxels to fit: an array, image or path. Voxels that never vary or that hold NaN are always left out.
+    order
+        The number of lags in the noise.
+    """
+    (scans, affine), doubts = _image(scans), list[str]()
+    if not 2 <= scans.ndim <= 4 or scans.dtype.kind not in "iuf":
+        raise ValueError(f"scans must be numbers, with 1 to 3 axes of space and then time, not of shape {scans.shape}.")
+    design, contrast = _design(design, contrast, scans.shape[-1])
+    require_order(order, len(design))
+    inside = np.isfinite(scans).all(-1) & (scans.max(-1) > scans.min(-1))
+    if mask is not None:
+        mask, mask_affine = _image(mask)
+        if mask.shape != inside.shape:
+            raise ValueError(f"The mask has shape {mask.shape}, but each scan has shape {inside.shape}.")
+        if affine is not None and mask_affine is not None and not np.allclose(affine, mask_affine, atol=1e-3):
+            raise ValueError("The mask lies in another space than the scans: their affines differ. Resample it.")
+        if lost := ((mask > 0) & ~inside).sum():
+            doubts.append(f"{lost} voxels of the mask never vary or hold NaN, and were left out.")
+        inside &= mask > 0
+    if inside.sum() < FEWEST_VOXELS:
+        raise ValueError(f"{inside.sum()} voxels are too few to estimate priors from. Use autoregressive_glm on each.")
+    series = scans[inside]
+    with one_thread():
+        groups, priors, has_settled = fit_voxels(series, design.to_numpy(), contrast, order)
+    if not has_settled:
+        doubts.append(f"The estimates did not settle in {MOST_SWEEPS} sweeps. Check for nearly collinear regressors.")
+
+    def image(name: str) -> Array:
+        values = gather(groups, name)
+        filled = np.full(inside.shape + values.shape[1:], np.nan)
+        filled[inside] = values
+        return filled
+
+    weights, effect_sd = image("weights"), np.sqrt(image("effect_variance"))
+    warn(doubts)
+    return ProbabilityMap(
+        probability=special.ndtr((weights @ contrast - threshold) / effect_sd),
+        effect=weights @ contrast,
+        effect_sd=effect_sd,
+        weights=weights,
+        autoregression=image("autoregression"),
+        noise_sd=image("precision") ** -0.5,
+        mask=inside,
+        design=design,
+        contrast=contrast,
+        threshold=threshold,
+        priors=priors,
+        affine=np.eye(4) if affine is None else affine,
+        warnings=tuple(doubts),
+        series=series,
+    )
+
+
+def _image(source: Any) -> tuple[Array, Array | None]:
+    if isinstance(source, str | os.PathLike):
+        import nibabel
+
+        source = nibabel.load(source)
+    return np.asarray(getattr(source, "dataobj", source)), getattr(source, "affine", None)
+
+
+def _design(design: Any, contrast: Any, scans: int) -> tuple[pd.DataFrame, Array]:
+    x, names = table(design, "design", scans)
+    contrast = {contrast: 1} if isinstance(contrast, str) else contrast
+    if isinstance(contrast, Mapping | pd.Series):
+        for name in dict(contrast):
+            require_one_of(name, "A regressor in the contrast", tuple(names))
+        contrast = [contrast.get(name, 0) for name in names]
+    contrast = numbers(contrast, "contrast")
+    if len(contrast) != len(names) or not contrast.any():
+        raise ValueError(f"The contrast needs a number for each of the {len(names)} regressors, not all zero.")
+    if not x.any(0).all():
+        raise ValueError(f"The regressor {names[x.any(0).argmin()]!r} is zero throughout.")
+    unit = x / np.linalg.norm(x, axis=0)
+    if (rank := np.linalg.matrix_rank(unit)) < len(names) or len(names) + 2 >= scans:
+        raise ValueError(f"The design has {len(names)} regressors, rank {rank} and {scans} scans. Drop the redundant.")
+    if not np.allclose(unit @ np.linalg.lstsq(unit, np.ones(scans))[0], 1):
+        x, names, contrast = np.c_[x, np.ones(scans)], [*names, "(constant)"], np.r_[contrast, 0]
+    return pd.DataFrame(x, columns=names), contrast

@@ -1,0 +1,99 @@
+"""A mixture of Gaussians, and the segmentation of an image by its intensities."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from scipy import special
+
+from bayesmodels.models.inputs import numbers, scale
+from bayesmodels.samplers.errors import warn
+from bayesmodels.samplers.fit import quiet_fit
+from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
+
+QUANTILES = 2000
+MOST_CLASSES = 32
+
+
+def gaussian_mixture(y: Any, classes: int) -> pm.Model:
+    """Each value has one of the ``labels``, drawn with the ``shares``, and that class's mean and precision.
+
+    The labels are explicit, so ``coordinate_ascent``, ``em`` and ``gibbs`` serve the model.
+    """
+    y = numbers(y, "y")
+    require_classes(classes, "classes")
+    with pm.Model(coords={"class": range(classes)}) as model:
+        means, precisions = class_means(y, classes), class_precisions(y, classes)
+        labels = pm.Categorical("labels", pm.Dirichlet("shares", np.ones(classes), dims="class"), shape=len(y))
+        pm.Normal("y", means[labels], tau=precisions[labels], observed=y)
+    return model
+
+
+def class_means(y: Array, classes: int, name: str = "means") -> Any:
+    """Wide priors, centred in rising order across the data so that the classes start apart."""
+    centres = np.linspace(*np.quantile(y, [0.005, 0.995]), 2 * classes + 1)[1::2]
+    return pm.Normal(name, centres, 2 * scale(y, "y"))
+
+
+def class_precisions(y: Array, classes: int, name: str = "precisions") -> Any:
+    return pm.Gamma(name, 1, (scale(y, "y") / classes) ** 2, shape=classes)
+
+
+def require_classes(count: int, name: str) -> None:
+    if not isinstance(count, int | np.integer) or not 2 <= count <= MOST_CLASSES:
+        raise ValueError(f"{name} must be a whole number from 2 to {MOST_CLASSES}, not {count!r}.")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Segmentation:
+    """An image's classes, from the darkest to the brightest.
+
+    Attributes
+    ----------
+    labels, probabilities
+        Each pixel's likeliest class, and the probability of each on a last axis. Outside the mask, -1 and NaN.
+    classes
+        Each one's share, mean and SD.
+    """
+
+    labels: Array
+    probabilities: Array
+    classes: pd.DataFrame
+    warnings: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return with_warnings(self.classes.to_string(float_format="{:.4g}".format), self.warnings)
+
+
+def segment(image: Any, classes: int, *, mask: Any = None, random_seed: Seed = None) -> Segmentation:
+    """Classify the pixels of a grey image or volume by :func:`gaussian_mixture` and ``coordinate_ascent``.
+
+    The classes are learnt from 2,000 evenly spaced quantiles of the intensities, which have the histogram of
+    the whole image. Pixels that are NaN or outside ``mask`` are left out. Neighbours play no part.
+    """
+    image = np.asarray(image, float)
+    if mask is not None and np.shape(mask) != image.shape:
+        raise ValueError(f"The mask has shape {np.shape(mask)}, but the image has shape {image.shape}.")
+    inside = np.isfinite(image) & (True if mask is None else np.asarray(mask) > 0)
+    y = numbers(image[inside], "image")
+    count = min(len(y), QUANTILES)
+    sample = np.sort(y)[((np.arange(count) + 0.5) * len(y) / count).astype(int)]
+    fit = quiet_fit(gaussian_mixture(sample, classes), "coordinate_ascent", None, generator(random_seed), {"draws": 20})
+    means, precisions = (fit.closed_forms[name].distribution for name in ("means", "precisions"))
+    counts, shapes = fit.closed_forms["shares"].parameters["alpha"], precisions.kwds["a"]
+
+    # The labels' own update, for every pixel: E[log share + log Normal(y | mean, precision)].
+    log_p = special.digamma(counts) + (special.digamma(shapes) + np.log(precisions.kwds["scale"])) / 2
+    log_p = log_p - precisions.mean() * ((y[:, None] - means.mean()) ** 2 + means.var()) / 2
+    order, probabilities = means.mean().argsort(), np.full((*image.shape, classes), np.nan)
+    probabilities[inside] = special.softmax(log_p[:, order], axis=1)
+    found = {"share": counts / counts.sum(), "mean": means.mean(), "sd": precisions.mean() ** -0.5}
+    warn(fit.warnings)
+    return Segmentation(
+        labels=np.where(inside, probabilities.argmax(-1), -1),
+        probabilities=probabilities,
+        classes=pd.DataFrame(found).take(order).reset_index(drop=True),
+        warnings=fit.warnings,
+    )

@@ -1,0 +1,91 @@
+"""A predictive-coding observer, and the mismatch response that it gives to a rare stimulus.
+
+The observer tracks a drifting cause with a Kalman filter. Each belief moves by the prediction error,
+weighted by the precision of the senses relative to that of the prediction. A second level learns how
+fast the cause drifts from the first level's own errors: the volatile Kalman filter (Piray and Daw, 2020).
+A repeated stimulus is soon predicted and its error fades, so a deviant stands out.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+
+from bayesmodels.models.inputs import numbers, require_one_of, require_positive, scale
+from bayesmodels.samplers.function import Function
+from bayesmodels.samplers.results import Array, Seed, generator
+
+
+def predictive_coding(stimuli: Any, responses: Any, *, levels: int = 1, sensory_sigma: float = 1.0) -> pm.Model:
+    """Responses, such as evoked amplitudes, that follow the size of the observer's ``weighted_errors``.
+
+    ``response = baseline + gain * |weighted error| + noise``. The observer expects the cause to drift with
+    variance ``volatility``, in units of the sensory variance. With ``levels=2`` that is only its first guess,
+    which it revises at ``volatility_rate``.
+    """
+    stimuli, responses = numbers(stimuli, "stimuli"), numbers(responses, "responses")
+    require_one_of(levels, "levels", (1, 2))
+    require_positive(sensory_sigma=sensory_sigma)
+    if len(stimuli) != len(responses):
+        raise ValueError(f"There are {len(stimuli)} stimuli for {len(responses)} responses.")
+    unit = scale(responses, "responses")
+    with pm.Model() as model:
+        volatility = pm.LogNormal("volatility", -2, 1.5)
+        rate = pm.Beta("volatility_rate", 1, 3) if levels == 2 else 0.0
+        errors = _filter(stimuli, volatility, rate, sensory_sigma)["weighted_error"]
+        errors = pm.Deterministic("weighted_errors", errors)
+        gain = pm.Normal("gain", 0, 10 * unit / scale(stimuli, "stimuli"))
+        expected = pm.Normal("baseline", responses.mean(), 2.5 * unit) + gain * abs(errors)
+        pm.Normal("response", expected, pm.HalfNormal("noise", unit), observed=responses)
+    return model
+
+
+def prediction_errors(
+    stimuli: Any, *, volatility: float = 0.1, volatility_rate: float = 0.0, sensory_sigma: float = 1.0
+) -> pd.DataFrame:
+    """What the observer of :func:`predictive_coding` computes on each trial, at these parameters.
+
+    The columns are ``stimulus``, ``prediction``, ``error``, its precision ``weight``, ``weighted_error``,
+    and the ``volatility`` believed afterwards.
+    """
+    stimuli = numbers(stimuli, "stimuli")
+    require_positive(volatility=volatility, sensory_sigma=sensory_sigma)
+    if not 0 <= volatility_rate <= 1:
+        raise ValueError(f"volatility_rate must lie from 0 to 1, not {volatility_rate!r}.")
+    columns = _filter(stimuli, volatility, volatility_rate, sensory_sigma)
+    values = Function([], list(columns.values())).bind()()
+    return pd.DataFrame({"stimulus": stimuli} | {name: x[0] for name, x in zip(columns, values, strict=True)})
+
+
+def oddball(trials: int, deviant_share: float = 0.15, *, random_seed: Seed = None) -> Array:
+    """Standards (0) and deviants (1), with at least two standards before each deviant."""
+    require_positive(trials=trials)
+    if not 0 <= deviant_share <= 1 / 3:
+        raise ValueError(f"deviant_share must lie from 0 to 1/3, not {deviant_share!r}.")
+    deviants = min(round(trials * deviant_share), trials // 3)
+    places = np.sort(generator(random_seed).choice(trials - 2 * deviants, deviants, replace=False))
+    return np.isin(np.arange(trials), places + 2 * np.arange(1, deviants + 1)).astype(int)
+
+
+def _filter(stimuli: Array, volatility: Any, rate: Any, sensory_sigma: float) -> dict[str, Any]:
+    """Variances are in units of the sensory variance. The first prediction is the first stimulus."""
+
+    def perceive(stimulus: Any, mean: Any, variance: Any, volatility: Any, rate: Any) -> tuple[Any, Any, Any]:
+        weight = (variance + volatility) / (variance + volatility + 1)  # which is also the new variance
+        step = weight * (stimulus - mean)
+        squared_drift = (step / sensory_sigma) ** 2 + variance + weight - 2 * (1 - weight) * variance
+        return mean + step, weight, volatility + rate * (squared_drift - volatility)
+
+    *start, rate = (pt.as_tensor(x, dtype="float64") for x in (stimuli[0], 1.0, volatility, rate))
+    means, weights, volatilities = pytensor.scan(perceive, [pt.as_tensor(stimuli)], start, [rate], return_updates=False)
+    predictions = pt.concatenate([stimuli[:1], means[:-1]])
+    return {
+        "prediction": predictions,
+        "error": stimuli - predictions,
+        "weight": weights,
+        "weighted_error": means - predictions,
+        "volatility": volatilities,
+    }
