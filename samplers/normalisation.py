@@ -95,7 +95,7 @@ def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: f
 
 def _require_unit_sum(density: Density, name: str, rng: np.random.Generator, tolerance: float) -> None:
     """Sum a chain or tree of discrete variables by belief propagation, and anything else by enumeration."""
-    graph = FactorGraph(density.only(density.discrete), "The evidence")
+    graph = FactorGraph(density.only((name,)), "The evidence", (name,))
     sums = [propagate(graph, point) for point in graph.starts[:3]]
     log_mass, error = max(abs(each.log_z) for each in sums), 0.0
     if not sums[0].is_tree:

@@ -23,6 +23,8 @@ def coin(heads, tosses, a, b):
 fit = bm.fit(coin(7, 10, 4, 4), "exact", random_seed=1)
 print(fit.closed_forms["rate"])
 bm.plots.bayes_rule(fit)
+plt.show()
+
 # %% [markdown]
 # The posterior is Beta(11, 7): the prior's counts plus the data's. A prior whose family the update keeps is
 # *conjugate*.
@@ -40,6 +42,7 @@ for ax, noise in zip(axes, [2, 1, 0.5], strict=True):
     fit = bm.fit(model, "exact", random_seed=1)
     bm.plots.bayes_rule(fit, ax=ax)
     ax.set_title(f"noise SD {noise}: posterior mean {fit.summary().loc['position', 'mean']:.1f}")
+plt.show()
 
 # %% [markdown]
 # The datum's shares are 1/5, 1/2 and 4/5, so the means are 0.8, 2.0 and 3.2.
@@ -62,6 +65,7 @@ for ax, tosses in zip(axes, [10, 1000], strict=True):
     fits = {name: bm.fit(coin(0.7 * tosses, tosses, *prior), "exact", random_seed=1) for name, prior in priors.items()}
     bm.plots.marginals(fits, axes=[ax])
     ax.set(title=f"70% heads in {tosses} tosses", xlim=(0, 1))
+plt.show()
 
 # %% [markdown]
 # After 10 tosses the prior decides much. After 1,000 the three nearly agree.
@@ -79,6 +83,7 @@ with pm.Model() as symmetric:
 figure, axes = plt.subplots(1, 2, figsize=(11, 3.5), layout="constrained")
 bm.plots.predictive(symmetric, ax=axes[0], random_seed=1)
 bm.plots.predictive(bm.fit(symmetric, "grid", random_seed=1), ax=axes[1], random_seed=1)
+plt.show()
 
 # %% [markdown]
 # Even the fitted model predicts negative times, and the data's curve leaves the bundle.

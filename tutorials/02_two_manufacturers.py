@@ -39,6 +39,8 @@ gain = np.diff(fit.idata.posterior["mean"].values[0]).ravel()
 bins = np.arange(-10, 30, 0.5)
 plt.hist([gain[gain <= 3], gain[gain > 3]], bins, density=True, stacked=True, color=["lightgrey", "tab:blue"])
 plt.xlabel("B's mean lifetime less A's (hours)")
+plt.show()
+
 # %% [markdown]
 # Each mean is a Student t, and the probability is 0.95. The prior is improper, so this model has a posterior but no
 # evidence:

@@ -39,6 +39,7 @@ for ax, name in zip(axes, ["metropolis", "gibbs", "nuts"], strict=True):
     chain = comparison.fits[name].idata.posterior.isel(chain=0, draw=slice(30))
     ax.plot(chain["intercept"], chain["slope"], ".-", linewidth=0.8)
     ax.set_title(f"30 draws of {name}")
+plt.show()
 
 # %% [markdown]
 # ## R-hat and effective sample size
@@ -53,6 +54,7 @@ for ax, step in zip(axes, [0.005, None, 5], strict=True):
     ax.plot(fit.idata.posterior["slope"].values.T, linewidth=0.6)
     found = fit.diagnostics
     ax.set_title(f"step {step or 'tuned'}: R-hat {found['r_hat']:.2f}, ESS {found['ess_bulk']:.0f}")
+plt.show()
 
 # %% [markdown]
 # Short steps are all accepted and go nowhere. Long ones are nearly all refused.

@@ -29,6 +29,8 @@ print(comparison)
 figure, axes = plt.subplots(1, 2, figsize=(12, 4), layout="constrained")
 bm.plots.pair([fits[name] for name in ("nuts", "laplace", "mean_field", "full_rank")], "base", "slope", ax=axes[0])
 bm.plots.free_energy([fits["mean_field"], fits["full_rank"]], comparison.evidence, ax=axes[1])
+plt.show()
+
 # %% [markdown]
 # - **Laplace** puts a Gaussian at the peak. The posterior is skewed, so the peak is not the mean.
 # - **Full rank** finds the best Gaussian, and has the smallest `gap`, which is KL(q ‖ posterior).
@@ -53,6 +55,8 @@ for name in ("accuracy", "complexity", "free_energy"):
     plt.plot([part[name] for part in parts], "o-", label=name)
 plt.xlabel("degree")
 plt.legend()
+plt.show()
+
 # %% [markdown]
 # Accuracy stops rising at degree 2 and complexity goes on, so the free energy peaks at the true degree.
 # `coordinate_ascent` is the classical scheme: it updates one variable at a time, in closed form.
@@ -70,6 +74,7 @@ with pm.Model() as mixture:
 
 fits = [bm.fit(mixture, method, random_seed=1) for method in ("gibbs", "coordinate_ascent", "em")]
 bm.plots.marginals(fits, ["means"])
+plt.show()
 
 # %% [markdown]
 # EM gives a point. Variational Bayes adds a width, a little too narrow because it ignores how the labels and the means

@@ -25,6 +25,8 @@ for name, fair in {"fair": True, "any bias": False}.items():
     plt.plot([np.exp(bm.evidence(coin(heads, fair), "exact").log_z) for heads in range(21)], "o-", label=name)
 plt.gca().set(xlabel="heads in 20 tosses", ylabel="evidence", xticks=range(0, 21, 5))
 plt.legend()
+plt.show()
+
 # %% [markdown]
 # From 7 to 13 heads the fair coin wins, though the other model could fit each of those outcomes at least as well.
 #
@@ -62,6 +64,8 @@ print(pd.DataFrame([(each.log_z, each.mcse, each.kind) for each in found], metho
 comparison = bm.compare_models({f"degree {degree}": polynomial(degree) for degree in range(6)}, random_seed=1)
 print(comparison)
 comparison.plot()
+plt.show()
+
 # %% [markdown]
 # Too simple a model loses by far. Too complex a one loses by little for each idle parameter.
 #
@@ -75,6 +79,7 @@ models = {"line": polynomial(1), "parabola": lambda width: polynomial(2, width)}
 sensitivity = bm.prior_sensitivity(models, [0.3, 1, 3, 10, 100, 1000], random_seed=1)
 print(sensitivity)
 sensitivity.plot()
+plt.show()
 
 # %% [markdown]
 # In the limit of a flat prior there is no evidence at all, and `bm.evidence` refuses. Choose widths that you would bet

@@ -10,6 +10,7 @@
 import warnings
 from functools import partial
 
+import matplotlib.pyplot as plt
 import pandas as pd
 
 import bayesmodels as bm
@@ -25,6 +26,8 @@ study = bm.study(models, trials, by="subject", cores=1, progressbar=False, rando
 group = bm.group_bms(study, random_seed=1)
 print(group)
 group.plot()
+plt.show()
+
 # %% [markdown]
 # This is a *random-effects* analysis: each person's model is drawn from unknown frequencies. *Exceedance* is the
 # probability that a model is the most frequent.
@@ -74,6 +77,8 @@ print(bm.group_bms(study, "exact", families=families).families[["frequency", "ex
 average = bm.average_models(study, group, absent={"stickiness": 0}, random_seed=1)
 ax = average.estimates.query("parameter == 'stickiness'").plot.scatter("true_stickiness", "mean")
 ax.set_ylabel("estimated stickiness")
+plt.show()
+
 # %% [markdown]
 # The group's frequencies are also a prior for the next person. With evidence that is even between two models, the
 # diagnosis leans to the commoner one.

@@ -10,6 +10,7 @@
 # %%
 import warnings
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
@@ -40,6 +41,8 @@ def scan_and_fit(effect, seed):
 fit = scan_and_fit(0.3, seed=1)
 bm.dcm.plot_bold(fit)
 bm.dcm.plot_network(fit)
+plt.show()
+
 # %% [markdown]
 # ## Is the free energy right?
 #
@@ -76,6 +79,8 @@ effects = 0.3 + 0.006 * (people["age"] - 45) + rng.normal(0, 0.03, 16)
 group = bm.peb([scan_and_fit(effect, seed) for seed, effect in enumerate(effects)], people, "B")
 print(group.effects.round(3))
 group.plot()
+plt.show()
+
 # %% [markdown]
 # It finds the forward effect and its slope of about 0.006 a year, and no effect on the backward connection. Is the
 # slope large enough to tell a new person's age? Leave each one out in turn.
@@ -84,6 +89,7 @@ group.plot()
 prediction = group.leave_one_out("age", forward)
 print(f"correlation {prediction.correlation:.2f}")
 prediction.plot()
+plt.show()
 
 # %% [markdown]
 # ## Exercises
