@@ -99,7 +99,8 @@ def average_models(
     by_parameter = estimates.groupby("parameter", sort=False)
     means, sds = by_parameter["mean"], by_parameter["sd"]
     draws = pd.DataFrame(totals / np.maximum(counted, 1), columns=parameters).loc[:, counted > 0]
-    draws += means.mean() - draws.mean()  # the moments are known better than the kept draws show
+    # The means are known better than the kept draws show. An absent parameter's exact zeros must not gain a sign.
+    draws += (draws != 0) * (means.mean() - draws.mean())
     table = pd.DataFrame(
         {
             "mean": means.mean(),

@@ -75,8 +75,12 @@ def average_parameters(fits: Study | Sequence[Any], model: Hashable | None = Non
         doubts = tuple(dict.fromkeys(doubt for fit in fits for doubt in getattr(fit, "warnings", ())))
     if not fits or any(fit.gaussian is None for fit in fits):
         raise ModelError("Averaging parameters needs fits that each have a posterior mean and covariance.")
-    if any(fit.gaussian.labels != fits[0].gaussian.labels for fit in fits):
-        raise ModelError(DIFFERENT_PRIORS)
+    first, *others = dict.fromkeys(fit.gaussian.labels for fit in fits)
+    if others:
+        raise ModelError(
+            f"Pooling needs the same parameters in the same order, but one subject has {listed(first, 10)} "
+            f"and another has {listed(others[0], 10)}."
+        )
 
     if densities:
         gaussian = _multiply_likelihoods(densities, np.array([fit.gaussian.mean for fit in fits]))

@@ -102,6 +102,9 @@ class Study:
                 "A study loaded from a file has no model functions. Run bm.study again: with its "
                 "checkpoint, nothing is refitted."
             )
+        for kind, label, known in (("model", name, self.functions), ("subject", subject, self.data)):
+            if label not in known:
+                raise ValueError(f"The study has no {kind} {label!r}. It has: {listed(map(repr, known), 20)}.")
         return build(self.functions[name], self.data[subject])
 
     def without_failures(self) -> Study:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
@@ -86,6 +87,8 @@ class Trials(Mapping[Hashable, pd.DataFrame]):
 
 def by_subject(trials: Any, by: str) -> Mapping[Hashable, Any]:
     """Take a table, the path of one, or a mapping from each subject to data of any kind."""
+    if not isinstance(by, Hashable):
+        raise TypeError(f"by must name one column, not {by!r}. To split by several, join them into a new column.")
     if isinstance(trials, str | os.PathLike):
         trials = read_trials(trials, by)
     if not isinstance(trials, pd.DataFrame | Mapping):
@@ -132,9 +135,7 @@ def _problem(function: Builder, data: Mapping[Hashable, Any], subject: Hashable)
         build(function, data[subject])
     except Exception as error:
         message = describe_error(error, function)
-        wanted = error.args[0] if isinstance(error, KeyError) and error.args else None
-        if isinstance(error, AttributeError) and isinstance(error.obj, pd.DataFrame):
-            wanted = error.name
+        wanted = _wanted_column(error)
         if isinstance(data, Trials) and isinstance(wanted, str) and wanted not in data.table:
             if (spelled := find_column(data.table, wanted)) is None:
                 return f"{message}. The data have no column {wanted!r}, only: {listed(data.table.columns, 20)}."
@@ -142,3 +143,14 @@ def _problem(function: Builder, data: Mapping[Hashable, Any], subject: Hashable)
             return _problem(function, data, subject)
         return message
     return ""
+
+
+def _wanted_column(error: Exception) -> object:
+    """The name that ``rows.a``, ``rows["a"]`` or ``rows[["a", "b"]]`` did not find."""
+    if isinstance(error, AttributeError) and isinstance(error.obj, pd.DataFrame):
+        return error.name
+    if not (isinstance(error, KeyError) and error.args):
+        return None
+    # Of a list of columns, pandas names the missing ones only in its message.
+    several = re.match(r"(?:None of \[Index\()?\['([^']*)'", str(error.args[0]))
+    return several[1] if several else error.args[0]

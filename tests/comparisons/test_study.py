@@ -382,3 +382,41 @@ def test_dask_gives_the_same_numbers_with_a_worker_killed_midway(tmp_path, study
     assert marker.exists()
     assert result.log_z.equals(study.log_z)
     assert result.estimates().equals(study.estimates())
+
+
+def test_a_mostly_absent_parameter_is_seldom_positive():
+    study = bm.study({"null": null, "shifted": shifted}, {1: {"y": np.zeros(400)}}, cores=1, random_seed=1)
+    expected = 0.5 / (1 + np.sqrt(401))  # half of the probability of the model that has it
+    for seed in range(8):
+        table = bm.average_models(study, absent=0, random_seed=seed).table
+        assert table.at["shift", "probability_positive"] == pytest.approx(expected, abs=0.015)
+
+
+@pytest.mark.parametrize("columns", [["x", "Y"], ["X", "Y"]])
+def test_a_list_of_columns_is_matched_in_any_case_or_named(columns):
+    def both(rows):
+        return null({"y": rows[columns].to_numpy()[:, 1]})
+
+    trials = make_trials(1)
+    study = bm.study([both], trials, cores=1)
+    assert study.log_z.iat[0, 0] == pytest.approx(stats.norm.logpdf(trials["y"]).sum())
+    with pytest.raises(ValueError, match="no column 'Y', only"):
+        bm.study([both], trials.drop(columns="y"), cores=1)
+
+
+def test_slips_in_naming_subjects_are_explained():
+    with pytest.raises(TypeError, match="one column"):
+        bm.study([null], make_trials(2), by=["subject", "patient"])
+    with pytest.raises(ValueError, match=r"no subject 1\. It has: '000', '001'"):
+        bm.study([null], make_trials(2), cores=1).model("null", 1)
+
+
+def test_pooling_names_parameters_that_are_in_another_order():
+    def levels(order):
+        with pm.Model(coords={"level": order}) as model:
+            pm.Normal("y", pm.Normal("mu", dims="level"), observed=[0.0, 1.0])
+        return model
+
+    study = bm.study([levels], {1: ["a", "b"], 2: ["b", "a"]}, cores=1, random_seed=1)
+    with pytest.raises(bm.ModelError, match=r"another has mu\[b\], mu\[a\]"):
+        bm.average_parameters(study)
