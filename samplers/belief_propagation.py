@@ -19,7 +19,7 @@ from bayesmodels.samplers.conjugacy import category_probabilities
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.factor_graph import FactorGraph
-from bayesmodels.samplers.results import Array, Evidence, Solution
+from bayesmodels.samplers.results import Array, Evidence, Kind, Solution
 
 IMPOSSIBLE = -1e5  # stands for log 0, so that a message can be subtracted again
 SETTLED = 1e-10
@@ -56,7 +56,7 @@ def belief_propagation(density: Density, rng: np.random.Generator, *, draws: int
     for colour in graph.colours:
         points[:, colour.columns] += colour.values[0]
     marginals = [beliefs.of_variables[colour.columns, : len(colour.values)] for colour in graph.colours]
-    kind = "exact" if beliefs.is_tree else "approximation"
+    kind: Kind = "exact" if beliefs.is_tree else "approximation"
     return Solution(
         points=points[None],
         closed_forms=category_probabilities(density, graph.colours, marginals),
@@ -107,7 +107,8 @@ def propagate(graph: FactorGraph, point: Array) -> Beliefs:
             break
 
     # Bethe: each factor's expected log value and entropy, less the entropy that shared variables count twice.
-    of_variables, of_factors = special.log_softmax(np.where(blank.max(1, keepdims=True) == 0, heard, 0), axis=1), {}
+    of_variables = special.log_softmax(np.where(blank.max(1, keepdims=True) == 0, heard, 0), axis=1)
+    of_factors: Tables = {}
     degrees = np.bincount(edges[:, 0], minlength=size)
     log_z = offset - ((degrees - 1) * (blank.max(1) == 0)) @ special.entr(np.exp(of_variables)).sum(1)
     for (scopes, stacked), joint in zip(groups, joints, strict=True):
@@ -136,10 +137,10 @@ def _tables(graph: FactorGraph, point: Array) -> tuple[Tables, float]:
                 offset += float(table) if table > IMPOSSIBLE else -np.inf
 
     # A factor whose variables all lie in another's joins it. Left apart, the two would make a false loop.
-    tables, touching = dict[tuple[int, ...], Array](), defaultdict(list)
+    tables, touching = dict[tuple[int, ...], Array](), defaultdict[int, list[tuple[int, ...]]](list)
     for own in sorted(found, key=len, reverse=True):
         host = next((other for other in touching[own[0]] if set(own) <= set(other)), own)
-        table = np.expand_dims(found[own], [axis for axis, i in enumerate(host) if i not in own])
+        table = np.expand_dims(found[own], tuple(axis for axis, i in enumerate(host) if i not in own))
         tables[host] = np.maximum(tables.get(host, 0) + table, IMPOSSIBLE)
         for i in own if host is own else ():
             touching[i].append(own)

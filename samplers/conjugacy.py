@@ -115,7 +115,7 @@ def normal_readers(size: int) -> list[Callable[[Slopes, Array], Continuous]]:
 
 def _readers(shape: tuple[int, ...]) -> list[Callable[[Slopes, Array], Continuous]]:
     independent, *joint = normal_readers(int(np.prod(shape)))
-    readers = [
+    readers: list[Callable[[Slopes, Array], Continuous]] = [
         independent,
         *[partial(Gamma.read, power=power) for power in (1, -1, -2, 2)],
         partial(Dirichlet.read, link=LOGIT),

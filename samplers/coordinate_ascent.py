@@ -10,6 +10,7 @@ it needs no Gaussian form and no random draws, and a normal vector keeps its cor
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ from bayesmodels.samplers.conjugacy import (
 )
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.factor_graph import FactorGraph
+from bayesmodels.samplers.factor_graph import Colour, FactorGraph
 from bayesmodels.samplers.factorised import Factorised
 from bayesmodels.samplers.results import Array, Evidence, Solution
 
@@ -37,14 +38,14 @@ MOST_KEPT = 2**23  # numbers in the draws
 def coordinate_ascent(
     density: Density, rng: np.random.Generator, *, draws: int | None = None, starts: int | None = None
 ) -> Solution:
-    """Climb from the best of several ``starts``: by default 4 with discrete variables, whose free energy has many peaks."""
+    """Climb from the best of several ``starts``: by default 4 with discrete variables, which make many peaks."""
     blocks = conjugate_blocks(density, "coordinate_ascent", rng)
     solution = ascend(density, blocks, blocks, "coordinate_ascent", draws, starts, rng)
     found = solution.diagnostics["free_energy"]
     evidence = Evidence(
         log_z=found, mcse=0.0, method="coordinate_ascent", kind="lower bound", warnings=solution.warnings
     )
-    return Solution(**vars(solution) | {"evidence": evidence})
+    return replace(solution, evidence=evidence)
 
 
 def ascend(
@@ -73,7 +74,8 @@ def ascend(
     own_terms = density.only(tuple(block.name for block in fixed))
 
     def sweep(q: Factorised, path: list[tuple[float, float]]) -> bool:
-        for part in [*q.labels, *random, *fixed]:
+        parts: list[Block | Colour] = [*q.labels, *random, *fixed]
+        for part in parts:
             q.update(part)
             if isinstance(part, Block) and part in fixed:
                 q.nodes[part] = q.families[part].peak(of_log=fixed[part] == "exp")

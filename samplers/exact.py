@@ -9,6 +9,7 @@ same at every point tried is the proof that the closed form is right.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -129,9 +130,7 @@ def _posterior(
         return np.mean(each, axis=1)[:, None, block.columns]
 
     at[:, together.columns] = normal_at(at).mean
-    families = {
-        block: block.read(lambda u, block=block: integrated_slopes(block, u), at[:, block.columns]) for block in rest
-    }
+    families = {block: block.read(partial(integrated_slopes, block), at[:, block.columns]) for block in rest}
 
     # Nudge every Gamma variable by a different amount, and see which nudge each normal variance follows.
     powers = np.zeros(at.shape[1])
@@ -155,7 +154,7 @@ def _normal_marginals(density: Density, posterior: Posterior, point: Array) -> d
             shape, rate = family.shape[0, own], family.rate[0, own]
             variance[columns] *= np.exp(family.power * posterior.at[posterior.governor[governed]]) * rate / shape
             freedom[columns] = 2 * shape
-    forms = {}
+    forms: dict[str, ClosedForm] = {}
     for name, own in density.slices.items():
         if np.isinf(freedom[own]).all():
             forms |= closed_form(density, name, Normal(mean[None, own], variance[None, own] ** -0.5), point)

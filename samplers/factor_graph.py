@@ -124,13 +124,13 @@ class FactorGraph:
         for name, values in supports.items():
             own = slice(first, first := first + prod(density.shapes[name]))
             colours = _greedy_colours(neighbours[own, own])
-            for colour in range(colours.max() + 1):
-                members = own.start + np.flatnonzero(colours == colour)
+            for number in range(colours.max() + 1):
+                members = own.start + np.flatnonzero(colours == number)
                 self.colours.append(Colour(name, coordinates[members], values, touches[:, members].astype(float)))
         ends = np.cumsum([0, *[term[0].size for term in density.factors(self.starts[:1]).values()]])
         self.rows = {name: slice(*ends[i : i + 2]) for i, name in enumerate(density.prior + density.likelihood)}
 
-        # If a dependence was missed, a change to some elements of a colour will show in a factor not thought to touch them.
+        # If a dependence was missed, changing some elements of a colour shows in a factor not thought to touch them.
         for colour in self.colours:
             points = self.starts.copy()
             chosen = rng.random((len(points), len(colour.columns))) < 0.5

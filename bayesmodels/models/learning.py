@@ -112,7 +112,7 @@ def simulate_bandit(
     values, chosen = np.full((subjects, arms), 0.5), np.zeros((subjects, arms))
     for t in range(trials):
         logits = inverse_temperature[:, None] * values + stickiness[:, None] * chosen
-        chosen = rng.multinomial(1, special.softmax(logits, axis=1))
+        chosen[:] = rng.multinomial(1, special.softmax(logits, axis=1))
         choice[:, t] = chosen.argmax(1)
         reward[:, t] = rng.random(subjects) < np.where(choice[:, t] == best[:, t], 0.8, 0.2)
         values += chosen * rate[:, None] * (reward[:, t, None] - values)

@@ -122,12 +122,13 @@ def _chain_draw(tables: Array, rng: np.random.Generator, size: Any = None) -> Ar
 def _forward(log_likelihoods: Any, initial: Array, transition: Any) -> tuple[Any, Any]:
     """The probabilities of each state before and after its observation."""
 
-    def step(log_likelihood: Any, predicted: Any, transition: Any) -> tuple[Any, Any]:
-        filtered = pt.special.softmax(pt.log(pt.maximum(predicted, 1e-300)) + log_likelihood, axis=0)
+    def step(likelihood: Any, predicted: Any, transition: Any) -> tuple[Any, Any]:
+        joint = (predicted + 1e-150) * likelihood  # never all zero, even if the likeliest state is ruled out
+        filtered = joint / joint.sum()
         return (filtered[:, None] * transition).sum(0), filtered
 
-    start = pt.as_tensor(initial)
-    ahead, filtered = pytensor.scan(step, [log_likelihoods], [start, None], [transition], return_updates=False)
+    start, likelihoods = pt.as_tensor(initial), pt.special.softmax(log_likelihoods, axis=1)
+    ahead, filtered = pytensor.scan(step, [likelihoods], [start, None], [transition], return_updates=False)
     return pt.concatenate([start[None], ahead[:-1]]), filtered
 
 

@@ -9,8 +9,9 @@ import pymc as pm
 from scipy import special
 
 from bayesmodels.models.inputs import numbers, scale
+from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import warn
-from bayesmodels.samplers.fit import quiet_fit
+from bayesmodels.samplers.fit import one_thread, solve
 from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
 
 QUANTILES = 2000
@@ -33,8 +34,8 @@ def gaussian_mixture(y: Any, classes: int) -> pm.Model:
 
 def class_means(y: Array, classes: int, name: str = "means") -> Any:
     """Wide priors, centred in rising order across the data so that the classes start apart."""
-    centres = np.linspace(*np.quantile(y, [0.005, 0.995]), 2 * classes + 1)[1::2]
-    return pm.Normal(name, centres, 2 * scale(y, "y"))
+    low, high = np.quantile(y, [0.005, 0.995])
+    return pm.Normal(name, np.linspace(low, high, 2 * classes + 1)[1::2], 2 * scale(y, "y"))
 
 
 def class_precisions(y: Array, classes: int, name: str = "precisions") -> Any:
@@ -80,7 +81,8 @@ def segment(image: Any, classes: int, *, mask: Any = None, random_seed: Seed = N
     y = numbers(image[inside], "image")
     count = min(len(y), QUANTILES)
     sample = np.sort(y)[((np.arange(count) + 0.5) * len(y) / count).astype(int)]
-    fit = quiet_fit(gaussian_mixture(sample, classes), "coordinate_ascent", None, generator(random_seed), {"draws": 20})
+    with one_thread():
+        fit = solve(Density(gaussian_mixture(sample, classes)), generator(random_seed), "coordinate_ascent", draws=2)
     means, precisions = (fit.closed_forms[name].distribution for name in ("means", "precisions"))
     counts, shapes = fit.closed_forms["shares"].parameters["alpha"], precisions.kwds["a"]
 
