@@ -50,7 +50,7 @@ def smoothed(draws: Array, x: Array) -> Array:
     heights = np.histogram(draws, np.linspace(x[0], x[-1], len(x) + 1))[0] / len(draws) / step
     # The shortest range that holds a quarter of the draws measures a hump's width, however many humps there are.
     ordered, quarter = np.sort(draws), max(len(draws) // 4, 1)
-    width = 1.7 * (ordered[quarter:] - ordered[:-quarter]).min() * len(draws) ** -0.2
+    width = 2.2 * (ordered[quarter:] - ordered[:-quarter]).min() * len(draws) ** -0.2
     return ndimage.gaussian_filter1d(heights, np.clip(width / step, 1, len(x) / 10))
 
 

@@ -44,7 +44,7 @@ def marginals(fits: Fits, var_names: Sequence[str] | None = None, *, axes: Any =
         x = span([one_scalar(fit, label) for fit in named.values()])
         for i, (name, fit) in enumerate(named.items()):
             draws, style = one_scalar(fit, label), _style(i - 1) | {"label": literal(name)}
-            if len(draws) == 1:
+            if (draws == draws[0]).all():
                 ax.axvline(draws[0], **style)
             elif i:
                 ax.plot(x, marginal(fit, label, x), marker="o" if x.dtype.kind == "i" else None, **style)
@@ -75,8 +75,8 @@ def pair(fits: Fits, x: str, y: str, *, ax: Axes | None = None) -> Figure:
     for i, (_, fit) in enumerate(others):
         draws, style = [one_scalar(fit, label) for label in (x, y)], _style(i)
         handles.append(Line2D([], [], **style))
-        if len(draws[0]) == 1:
-            ax.plot(*draws, "X", color=style["color"], markersize=9)
+        if (draws[0] == draws[0][0]).all():
+            ax.plot(draws[0][0], draws[1][0], "X", color=style["color"], markersize=9)
             continue
         # Smooth in the draws' own whitened frame, where a narrow ridge is as wide as it is long.
         centre, root = (

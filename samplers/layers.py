@@ -72,7 +72,7 @@ def fit_linear(x: Array, gradient: Array, use_gradient: bool = True, widest: flo
     count, size = x.shape
     if count < 1.5 * size:
         return scales
-    x, gradient = scales.inverse(x)[0], scales.pull(gradient)
+    x, gradient = (np.clip(np.nan_to_num(each), -1e50, 1e50) for each in (scales.inverse(x)[0], scales.pull(gradient)))
     length = (x**2).sum(1) + (gradient**2).sum(1)
     weights = np.minimum(1, 10 * np.median(length) / (length + 1e-300))  # so that one far draw cannot decide the fit
     weights /= weights.sum()

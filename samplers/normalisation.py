@@ -26,6 +26,7 @@ type Mass = tuple[float, float]
 
 NEGLIGIBLE = 0.002  # a share of the prior that can be lost without moving the evidence
 DRAWS = 4000
+SATURATING = 12  # no log or logit below this is near the limits of a double
 
 
 def prior_mass(density: Density, rng: np.random.Generator, tolerance: float = 0.002) -> Mass:
@@ -49,6 +50,8 @@ def normalise(solution: Solution, density: Density, mass: Mass | None, rng: np.r
         return replace(solution, evidence=None, diagnostics=diagnostics)
     if density.met_nan:
         _refuse_undefined_likelihood(density, rng)
+    if solution.evidence.kind == "estimate" or solution.evidence.method == "grid":
+        _refuse_rounding(density, solution.points[0])
     (log_mass, error), evidence, path = mass, solution.evidence, solution.path
     evidence = replace(evidence, data=density.data_digest)
     if not error:
@@ -159,6 +162,24 @@ def _refuse_undefined_likelihood(density: Density, rng: np.random.Generator) -> 
         if share > NEGLIGIBLE:
             parents = [parent for parent in density.names if parent in density.blueprint.parents[name]]
             raise ModelError(_undefined(name, share) + f" They depend on {', '.join(map(repr, parents))}.")
+
+
+def _refuse_rounding(density: Density, points: Array) -> None:
+    """Refuse a posterior that ends only because a probability rounds to 1 or a scale to 0. More of it lies beyond."""
+    far = points[(np.abs(points) > SATURATING).any(1)]
+    if not len(far):
+        return
+    with np.errstate(invalid="ignore"):
+        is_rounded = ~np.isclose(density.unconstrain(density.constrain(far)), far, rtol=1e-7, atol=1e-5)
+    for name, own in density.slices.items():
+        beyond = far[is_rounded[:, own].any(1)]
+        if len(beyond) > NEGLIGIBLE * len(points) and density.model.rvs_to_transforms[density.model[name]]:
+            beyond[:, own] *= 1.6
+            if np.isinf(density.log_joint(beyond)).sum() > NEGLIGIBLE * len(points):
+                raise ModelError(
+                    f"Part of the posterior of {name!r} lies closer to its bound than a double can tell. "
+                    "Give it a less extreme prior, or write it on the log or logit scale."
+                )
 
 
 def _undefined(name: str, share: float) -> str:

@@ -110,6 +110,28 @@ def test_overflow_under_a_vague_prior_is_no_reason_to_refuse():
     assert_right(bm.evidence(model, random_seed=1), exact)
 
 
+@pytest.mark.parametrize("heads", [0, 10])
+def test_mass_beyond_the_reach_of_a_double_is_counted_or_refused(heads):
+    with pm.Model() as model:
+        pm.Binomial("heads", 10, pm.Beta("rate", 0.01, 0.01), observed=heads)
+    with pm.Model() as simplex:
+        pm.Multinomial("counts", 10, pm.Dirichlet("rate", [0.002, 0.002]), observed=[heads, 10 - heads])
+    for each, weight in ((model, 0.01), (simplex, 0.002)):
+        found = outcome(each)
+        assert (
+            "'rate'" in found
+            if isinstance(found, str)
+            else abs(found.log_z - stats.betabinom.logpmf(heads, 10, weight, weight)) < 0.01
+        )
+
+
+def outcome(model):
+    try:
+        return bm.evidence(model, random_seed=1)
+    except bm.ModelError as error:
+        return str(error)
+
+
 def test_impossible_data_are_named():
     with pm.Model() as model:
         pm.Exponential("y", pm.HalfNormal("rate"), observed=Y)
