@@ -62,6 +62,13 @@ def _families(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, 
     return families or None
 
 
+def _roles(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> str | dict[str, str] | None:
+    roles = {name: role for text in texts for name, _, role in [text.rpartition("=")]}
+    if not set(roles.values()) <= {"prior", "likelihood"} or ("" in roles and len(texts) > 1):
+        raise click.BadParameter("write prior or likelihood for all, or NAME=prior or NAME=likelihood for each.")
+    return roles.get("") or roles or None
+
+
 def group_options(command: Callable[..., None]) -> Callable[..., None]:
     """The options that ``study`` and ``bms`` share."""
     positive = click.FloatRange(0, 1e6, min_open=True, max_open=True)
@@ -118,6 +125,13 @@ def group_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--text", multiple=True, metavar="COLUMN", help="Keep this column as text.")
 @click.option("--allow-missing", is_flag=True, help="The model functions deal with missing values.")
 @click.option("--allow-different-data", is_flag=True, help="Compare models whose observed values differ.")
+@click.option(
+    "--potentials",
+    multiple=True,
+    callback=_roles,
+    metavar="[NAME=]ROLE",
+    help="Whether Potentials beside observed data are prior or likelihood. Repeat it with names if they differ.",
+)
 @group_options
 def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) -> None:
     """Fit every subject under every model, then compare the models.
@@ -151,19 +165,21 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
         same_data=not options["allow_different_data"],
         allow_missing=options["allow_missing"],
         random_seed=options["seed"],
+        **({"potentials": options["potentials"]} if options["potentials"] else {}),
     )
     click.echo(f"{result}\n")
-    blocked = len(result.failures) and not options["drop_failed"]
+    anyone_left = len(result.log_z.dropna()) > 0
+    blocked = len(result.failures) and not (options["drop_failed"] and anyone_left)
     if not blocked and len(functions) > 1:
         return _compare(result, result, out, options)
     sections = [Section(title="Log evidences", tables={"log_z": result.log_z}), *study_sections(result)]
     page = write_report(out, "Study", sections, warnings=result.warnings, results={"study": result})
     _announce(page)
     if blocked:
+        way_out = "leave those subjects out with --drop-failed" if anyone_left else "choose other models with --model"
         raise click.ClickException(
             f"There is no group result, because of {describe_failures(result.failures)}. "
-            "The other fits are saved. Mend that and run this again, or leave those subjects out with "
-            "--drop-failed."
+            f"The other fits are saved. Mend that and run this again, or {way_out}."
         )
 
 

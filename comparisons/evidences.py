@@ -110,7 +110,8 @@ def _numbers(table: pd.DataFrame, what: str) -> Array:
 
 
 def describe_failures(failures: pd.DataFrame) -> str:
-    lines = (f"subject {who} under {model} ({why})" for who, model, why in failures.itertuples(index=False))
+    alike = failures.groupby(["model", "error"], sort=False)["subject"]
+    lines = (f"subject {listed(subjects)} under {model} ({why})" for (model, why), subjects in alike)
     return listed(lines, 3, "; ")
 
 

@@ -237,7 +237,7 @@ def _tasks(data: Mapping[Hashable, Any], models: Iterable[Hashable], saved: Chec
 
 
 def _doubted(fit: SubjectFit, gap: str) -> SubjectFit:
-    doubt = f"In the trials, {gap}. If the model function deals with that, pass allow_missing=True."
+    doubt = f"In the trials, {gap}. If the model function deals with that, pass allow_missing=True (--allow-missing)."
     return replace(fit, evidence=replace(fit.evidence, warnings=(*fit.evidence.warnings, doubt)))
 
 
@@ -248,7 +248,7 @@ def _require_same_data(pair: Pair, digest: str, observed: dict[Hashable, tuple[H
         raise ModelError(
             f"Models {other!r} and {model!r} explain different data for subject {subject} "
             f"({expected}; against {digest}), so their evidences cannot be compared. Give both the same "
-            "observed values, or pass same_data=False if they differ only in coding."
+            "observed values, or pass same_data=False (--allow-different-data) if they differ only in coding."
         )
 
 

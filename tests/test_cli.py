@@ -103,3 +103,22 @@ def test_help_imports_no_heavy_library():
     words = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"bms", "dcm", "demo", "study"} <= set(words)
     assert not {"numpy", "pandas", "pymc"} & set(words)
+
+
+@pytest.mark.parametrize("role", ["prior", "tilt=prior"])
+def test_potentials_are_declared_on_the_command_line(run, role):
+    tilted = """
+def tilted(rows):
+    with loose(rows) as model:
+        pm.Potential("tilt", pm.math.log(model["rate"]))
+    return model
+"""
+    Path("models.py").write_text(MODELS + tilted)
+    command = "study models.py trials.csv --out out --cores 1"
+    refused = run(command)
+    assert "subject 007, 7 under tilted" in refused.stderr
+    assert "--drop-failed" not in refused.stderr  # it would leave nobody
+    assert run(f"{command} --potentials piror").exit_code == 2
+    assert run(f"{command} --potentials {role}").exit_code == 0
+    exact = special.betaln(4, 2) - special.betaln(2, 1)
+    assert bm.read_evidences("out/log_z.csv").loc["007", "tilted"] == pytest.approx(exact, abs=0.015)
