@@ -1,7 +1,9 @@
 """``bayesmodels demo``: one posterior by several routes, then a simulated study and the group's verdict."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 
@@ -24,7 +26,7 @@ def run(out: Path) -> None:
 
     print(f"\n2. A simulated study of {SUBJECTS} learners, of whom {STICKY_SHARE:.0%} are sticky\n")
     trials = bm.models.simulate_bandit(SUBJECTS, TRIALS, sticky_share=STICKY_SHARE, random_seed=1)
-    rivals = {
+    rivals: dict[str, Callable[..., Any]] = {
         "learner": bm.models.rescorla_wagner,
         "sticky learner": partial(bm.models.rescorla_wagner, sticky=True),
         "win-stay, lose-shift": bm.models.win_stay_lose_shift,

@@ -15,6 +15,7 @@ from pytensor.tensor import basic, extra_ops, math
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import SortOp
@@ -260,6 +261,8 @@ def _draw(op: RandomVariable, node: Apply) -> Kernel:
 
         def draw(rows: range) -> Array:
             chosen = [x if len(x) == 1 else x[rows.start : rows.stop] for x in first]
+            if isinstance(op, CategoricalRV):  # PyTensor draws these one at a time
+                return (chosen[0].cumsum(-1)[..., :-1] <= stream.rng.random((len(rows), *each, 1))).sum(-1)
             return np.asarray(op.rng_fn(stream.rng, *chosen, (len(rows), *map(int, each))), widest(op.dtype))
 
         try:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
+from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.hamiltonian import Kernel, Particles, move
 from bayesmodels.samplers.proposal import Warped
 from bayesmodels.samplers.results import Array
@@ -44,6 +45,8 @@ def solve_bridge(at_posterior: Array, at_proposal: Array, odds: float | None = N
     The bridge has ``c = odds * Z``. The best odds are those of the two effective sample sizes. The default is
     higher, and so leans on the proposal's draws, which are exact where a chain may be slow to arrive.
     """
+    if not (np.isfinite(at_posterior).any() and np.isfinite(at_proposal).any()):
+        raise ModelError("The posterior runs past the range of a double, or is improper. Narrow the priors.")
     middle = np.clip(log_mean_exp(at_proposal.ravel()), at_posterior.min() - SATURATED, None)
     posterior, proposal = (np.exp(np.clip(x - middle, -SATURATED, SATURATED)) for x in (at_posterior, at_proposal))
     effective = posterior.size / _correlation_time(1 / (1 + posterior))

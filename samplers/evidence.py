@@ -10,7 +10,7 @@ from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.criteria import criterion
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.fit import METHODS, one_thread, solve
+from bayesmodels.samplers.fit import METHODS, check_options, one_thread, solve
 from bayesmodels.samplers.given_draws import given_draws
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.integrate import integrate
@@ -111,6 +111,8 @@ def estimate(
     known = (*ESTIMATORS, *CRITERIA, *[name for name in METHODS if name not in (*WITHOUT_EVIDENCE, "smc")])
     if method not in known:
         raise ValueError(f"{method!r} gives no evidence. The methods that do are {', '.join(known)}.")
+    if method in ESTIMATORS + CRITERIA:
+        check_options(_by_sampling if method in ESTIMATORS else criterion, method, options)
     density = density if potentials is None else Density(density.model, potentials)
     if method in CRITERIA:  # which owe nothing to the prior
         return normalise(criterion(density, rng, method, **options), density, (0.0, 0.0), rng)

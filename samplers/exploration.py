@@ -17,6 +17,7 @@ from bayesmodels.samplers.weights import normalised, pooled, resample
 
 ISLANDS = 8
 MOST_SEARCHES = 8
+ABSURD = 1e22  # nats
 
 
 class Explorer:
@@ -126,6 +127,8 @@ def _origin(integrand: Integrand, rng: np.random.Generator) -> Target:
     """The path from the prior if PyMC's draws follow it, and otherwise from something as broad."""
     points = integrand.prior_draws(2048, rng)
     starts = integrand.starts(2048, rng) if points is None else points
-    if not np.isfinite(np.add(*integrand.terms(starts[:256]))).any():
+    log_likelihood = integrand.terms(starts[:256])[1]
+    # Under a Gamma(0.001, 0.001) on a precision, most draws are 1e100 from the data: too far to walk back.
+    if not np.isfinite(log_likelihood).any() or np.quantile(log_likelihood[np.isfinite(log_likelihood)], 0.3) < -ABSURD:
         starts, points = integrand.density.near_initial_point(2048, rng)[:, integrand.moving], None
     return Warped(integrand, broad_proposal(starts)) if points is None else integrand

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 from pymc.distributions.transforms import SimplexTransform
 
+from bayesmodels.samplers.arithmetic import NEGLIGIBLE, refuse_undefined_likelihood, share_near_limits, undefined_on
 from bayesmodels.samplers.belief_propagation import propagate
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density
@@ -19,14 +20,12 @@ from bayesmodels.samplers.factor_graph import FactorGraph
 from bayesmodels.samplers.hazards import atom_refusal, refuse_hazards, suspects
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.integrate import integrate
-from bayesmodels.samplers.results import Array, Solution
+from bayesmodels.samplers.results import Solution
 
 type Mass = tuple[float, float]
 """A log mass and its standard error."""
 
-NEGLIGIBLE = 0.002  # a share of the prior that can be lost without moving the evidence
 DRAWS = 4000
-SATURATING = 12  # no log or logit below this is near the limits of a double
 
 
 def prior_mass(density: Density, rng: np.random.Generator, tolerance: float = 0.002) -> Mass:
@@ -48,11 +47,12 @@ def normalise(solution: Solution, density: Density, mass: Mass | None, rng: np.r
     if mass is None or solution.evidence is None:
         diagnostics = {name: x for name, x in solution.diagnostics.items() if not name.startswith(tuple(shifts))}
         return replace(solution, evidence=None, diagnostics=diagnostics)
-    if density.met_nan:
-        _refuse_undefined_likelihood(density, rng)
-    if solution.evidence.kind == "estimate" or solution.evidence.method == "grid":
-        _refuse_rounding(density, solution.points[0])
+    if density.met_nan and density.size:
+        refuse_undefined_likelihood(density, solution.points[0], rng)
+    is_sampled = solution.evidence.kind == "estimate" or solution.evidence.method == "grid"
+    unsure = share_near_limits(density, solution.points[0]) if is_sampled else 0.0
     (log_mass, error), evidence, path = mass, solution.evidence, solution.path
+    error = float(np.hypot(error, unsure))
     evidence = replace(evidence, data=density.data_digest)
     if not error:
         return replace(solution, evidence=evidence)
@@ -146,45 +146,5 @@ def _refuse_undefined_prior(density: Density, rng: np.random.Generator) -> None:
         can_underflow = isinstance(density.model.rvs_to_transforms[rv], SimplexTransform)
         share = (is_finite & np.isnan(own).any(1) & ~np.isinf(own).any(1)).sum() / (DRAWS // 4)
         if share > 2 * NEGLIGIBLE and not can_underflow:
-            raise ModelError(_undefined(rv.name, share))
+            raise ModelError(undefined_on(rv.name, share))
         is_finite &= (np.abs(own) < 500).all(1) if density.model.rvs_to_transforms[rv] else np.isfinite(own).all(1)
-
-
-def _refuse_undefined_likelihood(density: Density, rng: np.random.Generator) -> None:
-    """Where a likelihood is NaN without any overflow, the prior allows values for which there is no model."""
-    count = int(np.clip(1e9 / density.cost(density.starts(1, rng)[0]).work, 250, DRAWS))
-    points: Array = density.starts(count, rng)
-    for name in density.likelihood:
-        undefined = points[np.isnan(density.factors(points, (name,))[name]).reshape(count, -1).any(1)]
-        term = density.function("factors", (name,))
-        is_real = [not term.overflows(*density.split(point[None])) for point in undefined[:32]]
-        share = len(undefined) / count * np.mean(is_real or [False])
-        if share > NEGLIGIBLE:
-            parents = [parent for parent in density.names if parent in density.blueprint.parents[name]]
-            raise ModelError(_undefined(name, share) + f" They depend on {', '.join(map(repr, parents))}.")
-
-
-def _refuse_rounding(density: Density, points: Array) -> None:
-    """Refuse a posterior that ends only because a probability rounds to 1 or a scale to 0. More of it lies beyond."""
-    far = points[(np.abs(points) > SATURATING).any(1)]
-    if not len(far):
-        return
-    with np.errstate(invalid="ignore"):
-        is_rounded = ~np.isclose(density.unconstrain(density.constrain(far)), far, rtol=1e-7, atol=1e-5)
-    for name, own in density.slices.items():
-        beyond = far[is_rounded[:, own].any(1)]
-        if len(beyond) > NEGLIGIBLE * len(points) and density.model.rvs_to_transforms[density.model[name]]:
-            beyond[:, own] *= 1.6
-            if np.isinf(density.log_joint(beyond)).sum() > NEGLIGIBLE * len(points):
-                raise ModelError(
-                    f"Part of the posterior of {name!r} lies closer to its bound than a double can tell. "
-                    "Give it a less extreme prior, or write it on the log or logit scale."
-                )
-
-
-def _undefined(name: str, share: float) -> str:
-    return (
-        f"On {share:.1%} of the prior, {name!r} has invalid parameters, such as a negative scale, "
-        "so there is no model. "
-        "Give them priors with the right support, such as HalfNormal for a scale."
-    )

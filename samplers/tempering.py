@@ -22,7 +22,6 @@ from bayesmodels.samplers.weights import largest_power, log_mean_exp, resample
 KEPT = 0.6  # the effective share of the particles that each stage keeps
 FORGOTTEN = 0.35  # moves go on until a particle's likelihood has this correlation with its old one
 MOST_MOVES = 6
-MOST_STAGES = 1000
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def temper(
     log_ratio = target.terms(points)[1]
     beta, log_z, kernel, stages = 0.0, np.zeros(islands), Kernel.round(target.size), list[Stage]()
     while beta < 1:
-        if not np.isfinite(log_ratio).any() or len(stages) == MOST_STAGES:
+        if not np.isfinite(log_ratio).any() or len(stages) > 100 + 80 * target.size**0.5:
             raise ModelError(
                 "Tempering could not reach the posterior: the likelihood is zero on nearly all of the prior, or the "
                 "posterior is improper. Check that the data lie in the likelihood's support, and narrow the priors."

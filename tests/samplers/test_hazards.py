@@ -125,6 +125,28 @@ def test_mass_beyond_the_reach_of_a_double_is_counted_or_refused(heads):
         )
 
 
+def test_overflow_where_the_posterior_is_high_is_refused():
+    with pm.Model() as model:
+        odds = pt.exp(pm.HalfNormal("heat", 100) * np.array([5.0, 9.0]))
+        pm.Bernoulli("y", odds / (odds + pt.exp(-np.array([5.0, 9.0]))), observed=[1, 1])
+    assert "'y' overflows" in outcome(model)
+
+
+def test_a_peak_of_rounding_noise_is_refused():
+    with pm.Model() as model:
+        pm.StudentT("y", nu=pm.LogNormal("nu", 0, 30), observed=np.random.default_rng(1).normal(size=25))
+    assert "nu" in outcome(model)
+
+
+def test_the_vague_priors_of_bugs_on_a_hierarchy():
+    y = np.array([14.0, 4, -1.5, 3.5, -0.5, 0.5, 9, 6])
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("effects", 0, tau=pm.Gamma("precision", 0.001, 0.001), shape=8), 1, observed=y)
+    prior = stats.loggamma(0.001, loc=np.log(1000))
+    exact = cases.log_quad(lambda u: prior.logpdf(u) + stats.norm.logpdf(y, 0, np.sqrt(1 + np.exp(-u))).sum(), -15, 12)
+    assert_right(bm.evidence(model, "bridge", random_seed=1), exact)
+
+
 def outcome(model):
     try:
         return bm.evidence(model, random_seed=1)
