@@ -75,7 +75,6 @@ def sample(likelihood: Array, prior: Array, draws: int | None, rng: np.random.Ge
     density = Density(sampling_model(likelihood, prior))
     with one_thread():
         chains = _run_chains(density, draws, int(WORK / likelihood.size), rng)
-        assert chains.points is not None
         (frequencies,) = density.evaluate([density.model["frequency"]], chains.points.reshape(-1, len(prior)))
         inverse_totals = (1 / (frequencies[rows] @ likelihood.T) for rows in _batches(frequencies, likelihood))
         expected = frequencies * np.vstack([each @ likelihood for each in inverse_totals])

@@ -152,7 +152,7 @@ def _summarise(solution: Solution, density: Density, derived: list[Any], rng: np
         raise ValueError("the method gave no evidence")
     doubts = tuple(dict.fromkeys(evidence.warnings + solution.warnings))
     evidence = replace(evidence, warnings=doubts, data=density.data_digest)
-    if solution.points is None or not density.size:
+    if not density.size:
         nothing = np.empty((KEPT_DRAWS, 0))
         return SubjectFit(evidence=evidence, parameters=(), mean=nothing[0], sd=nothing[0], draws=nothing)
 

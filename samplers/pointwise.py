@@ -1,6 +1,6 @@
 """The density as machine code for one point at a time, in the form that nutpie calls.
 
-This is the only file that reaches past the public interfaces of PyTensor and nutpie. The code is
+This is the only file that reaches into nutpie and into PyTensor's Numba backend. The code is
 compiled once per structure and kept on disk; a model's numbers reach it through a pointer.
 """
 
