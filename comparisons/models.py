@@ -1,7 +1,6 @@
 """``compare_models``: Bayes factors and posterior probabilities of rival models of the same data."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,7 +110,7 @@ def compare(
             {name: it.data if isinstance(it, Evidence) else it.data_digest for name, it in sources.items()}
         )
 
-    evidences, extras, doubts = {}, {}, []
+    evidences, extras, doubts, remarks = {}, {}, [], []
     for (name, source), stream in zip(sources.items(), rng.spawn(len(sources)), strict=True):
         extras[name] = extra = dict.fromkeys(APPROXIMATIONS if approximations else (), np.nan)
         if isinstance(source, Evidence):
@@ -123,8 +122,12 @@ def compare(
             except ModelError as error:
                 raise ModelError(f"Model {name!r}: {error}") from error
             for approximation in APPROXIMATIONS if approximations else ():
-                with suppress(ModelError):  # an empty cell: it has no peak, say
-                    extra[approximation] = quiet_evidence(source, stream, approximation, {}).log_z
+                try:
+                    found = quiet_evidence(source, stream, approximation, {})
+                    extra[approximation] = found.log_z
+                    remarks += [f"{name}, {approximation}: {doubt}" for doubt in found.warnings]
+                except ModelError as error:  # its cell stays empty
+                    remarks.append(f"{name}, {approximation}: {error}")
             extra |= _leave_one_out(name, source, stream) if loo else {}
         if extra.get("loo_pareto_k", 0) > POOR_PARETO_K:
             shape = extra["loo_pareto_k"]
@@ -134,7 +137,7 @@ def compare(
     table = _table(evidences, weights).join(pd.DataFrame.from_dict(extras, orient="index"))
     if any(found.warnings for found in evidences.values()):
         table["doubted"] = [bool(found.warnings) for found in evidences.values()]
-    return ModelComparison(table=table, evidences=evidences, warnings=tuple(doubts))
+    return ModelComparison(table=table, evidences=evidences, warnings=tuple(doubts + remarks))
 
 
 def grade(log_bayes_factor: float) -> str:

@@ -21,7 +21,7 @@ ESTIMATORS = ("auto", "importance", "bridge", "smc")
 CRITERIA = ("bic", "aic")
 WITHOUT_EVIDENCE = ("nuts", "metropolis", "gibbs", "map", "em")
 TOLERANCE = 0.002
-STUDY_TOLERANCE = 0.003
+STUDY_TOLERANCE = 0.0025
 IMPRECISE = 0.1  # an error that is reported even if no tolerance was asked for
 MOST_PARAMETERS = 20_000
 

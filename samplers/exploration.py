@@ -21,16 +21,19 @@ ABSURD = 1e22  # nats
 
 
 class Explorer:
-    """A ``careful`` one makes runs whose schedules can be repeated for an estimate in their own right."""
+    """A ``careful`` one makes runs whose schedules can be repeated for an estimate in their own right.
 
-    def __init__(self, integrand: Integrand, rng: np.random.Generator, careful: bool):
+    A ``quick`` one, for the many fits of a study, uses fewer particles.
+    """
+
+    def __init__(self, integrand: Integrand, rng: np.random.Generator, careful: bool, quick: bool):
         self.integrand, self.budget, self._rng, self._careful = integrand, integrand.budget, rng, careful
-        self.origin, self.runs = _origin(integrand, rng), list[Run]()
+        self.origin, self.runs, self._quick = _origin(integrand, rng), list[Run](), quick
         # As many particles as a tenth of the budget buys, but enough to learn the correlations.
         size = integrand.size
         each_cost = (3 + 3 * size**0.5) * 50 * (integrand.work + 40 * size) * SECONDS_PER_OPERATION
         affordable, fewest = 0.1 * self.budget.seconds / each_cost, max(128, 3.2 * size if size <= 300 else 0)
-        self.each = int(np.ceil(np.clip(affordable, fewest, 2048) / 32)) * 32 // ISLANDS
+        self.each = int(np.ceil(np.clip(affordable, fewest, max(fewest, 384) if quick else 2048) / 32)) * 32 // ISLANDS
         self._hasty = 3 * affordable < fewest and not careful
         self.budget.activity = "Exploring from the prior"
         self._search()
@@ -63,8 +66,8 @@ class Explorer:
             self.origin, run.points[resample(np.where(is_lost, -np.inf, 0), len(is_lost), rng)], 1.0
         )
         particles, kernel = settle(self.origin, particles, run.schedule[-1].kernels[-1], self.integrand.is_global, rng)
-        visited = []
-        for _ in range(max(-(-fitting_draws(self.integrand) // len(run.points)), 4)):
+        visited, wanted = [], fitting_draws(self.integrand) // (3 if self._quick and self.integrand.size < 10 else 1)
+        for _ in range(max(-(-wanted // len(run.points)), 4)):
             particles, kernel, _ = move(self.origin, particles, 1.0, kernel, rng)
             visited.append(self.origin.to_model(particles.points))
         return np.stack(visited, axis=1)

@@ -25,7 +25,7 @@ from bayesmodels.samplers.weights import (
 
 MOST_PARAMETERS = 8
 MOST_ROUNDS = 30
-MOST_DRAWS = 2**18
+MOST_DRAWS = 2**17
 WIDTH = 0.86  # of a t with 4 degrees of freedom, in standard deviations of what it is fitted to
 
 
@@ -58,7 +58,11 @@ class Student:
 class Batch:
     x: Array
     log_joint: Array
-    log_weights: Array
+    log_q: Array
+
+    @property
+    def log_weights(self) -> Array:
+        return self.log_joint - self.log_q
 
 
 def importance(
@@ -73,7 +77,7 @@ def importance(
     def sample(q: Student, sobol: Sobol, count: int) -> Batch:
         x, log_q = q.draw(sobol.take(count))
         log_joint = np.add(*integrand.terms(x))
-        return Batch(x, log_joint, log_joint - log_q)
+        return Batch(x, log_joint, log_q)
 
     # Until the weights are even enough, flatten them: q then closes in on the posterior by stages.
     needed, each = (
@@ -92,23 +96,23 @@ def importance(
 
     sobol = Sobol(integrand.size, rng)
     final = [sample(q, sobol, 2 ** int(np.log2(max(sweep // 16, 128))))]
+    earlier = [(batch.log_joint - q.log_density(batch.x), batch.log_weights) for batch in seen]
     while True:
         log_weights = np.hstack([batch.log_weights.reshape(REPLICATES, -1) for batch in final])
         log_z, mcse = pooled(log_mean_exp(log_weights))
         effective = effective_size(log_weights)
-        if not effective > 0.05 * log_weights.size or log_weights.max() - log_z > np.log(log_weights.size / 40):
+        if not effective > 0.05 * log_weights.size:
             return "a few draws carry too much of the weight"
-        if mcse <= tolerance:
+        unsure = _out_of_reach(log_weights - log_z, [(a - log_z, b - log_z) for a, b in earlier])
+        # Tails heavier than q's show as weights that have not fallen by its outermost draws.
+        log_q, log_joint = np.hstack([(batch.log_q, batch.log_joint) for batch in final])
+        unsure += np.exp((log_joint - log_q)[np.argpartition(log_q, 6)[:6]] - log_z).sum() / len(log_q)
+        if (mcse := float(np.hypot(mcse, unsure))) <= tolerance:
             break
-        if log_weights.size >= MOST_DRAWS or integrand.budget.left < 0:
-            return "it did not reach the tolerance"
+        if unsure > 15 * tolerance or log_weights.size >= MOST_DRAWS or integrand.budget.left < 0:
+            return "part of the posterior lies outside the proposal"
         final.append(sample(q, sobol, sobol.used))
 
-    # An earlier draw to which q would give a huge weight marks mass that q's own draws will not have found.
-    for batch in seen:
-        is_missed = batch.log_joint - q.log_density(batch.x) - log_z > np.log(log_weights.size / 4)
-        if np.exp(batch.log_weights[is_missed] - log_z).sum() / len(batch.x) > max(mcse, 0.2 * tolerance):
-            return "part of the posterior lies outside the proposal"
     x = np.vstack([batch.x for batch in final])
     if _may_hide_a_peak(integrand, seen[0], x[np.concatenate([batch.log_joint for batch in final]).argmax()]):
         return "the posterior is rugged, and may have narrow peaks elsewhere"
@@ -118,17 +122,28 @@ def importance(
     return Solution(points=x[rng.permutation(rows)][None], evidence=evidence)
 
 
+def _out_of_reach(log_weights: Array, earlier: list[tuple[Array, Array]]) -> float:
+    """The share of the posterior where q draws too rarely for the replicates' spread to show it.
+
+    Earlier draws, which ranged more widely, measure it: each comes with the weight that q would give it, and its own.
+    """
+    count, limit = log_weights.size, np.log(max(8, log_weights.size / 1000))
+    shares = [np.exp(own[under_q > limit]).sum() / own.size for under_q, own in [(log_weights, log_weights), *earlier]]
+    at_a_wall = np.exp(log_weights.max()) / count * np.isinf(log_weights).any()  # where replicates can agree by chance
+    return float(max(shares) + at_a_wall)
+
+
 def _sweep(integrand: Integrand, count: int, rng: np.random.Generator) -> Batch:
     x = integrand.prior_draws(count, rng)
     if x is not None:
         log_prior, log_likelihood = integrand.terms(x)
-        return Batch(x, log_prior + log_likelihood, np.where(np.isfinite(log_prior), log_likelihood, -np.inf))
+        return Batch(x, log_prior + log_likelihood, np.where(np.isfinite(log_prior), log_prior, 0))
     low, middle, high = np.percentile(integrand.starts(256, rng), [16, 50, 84], axis=0)
     x, log_q = Student(middle, np.diag(np.maximum(high - low, 1e-6) / 2)).draw(
         rng.uniform(1e-12, 1, (count, integrand.size))
     )
     log_joint = np.add(*integrand.terms(x))
-    return Batch(x, log_joint, log_joint - log_q)
+    return Batch(x, log_joint, log_q)
 
 
 def _may_hide_a_peak(integrand: Integrand, sweep: Batch, peak: Array) -> bool:

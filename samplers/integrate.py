@@ -58,7 +58,9 @@ def integrate(
             if isinstance(found, str) and method == "importance":
                 raise ModelError(f"Importance sampling cannot vouch for its answer: {found}. Use 'auto'.")
             solution = (
-                _by_bridge(integrand, rng, method, tolerance, given, start, draws) if isinstance(found, str) else found
+                _by_bridge(integrand, rng, method, tolerance, given, start, draws, quick)
+                if isinstance(found, str)
+                else found
             )
         return replace(solution, points=integrand.complete(solution.points[0], rng)[None])
 
@@ -71,8 +73,9 @@ def _by_bridge(
     given: Array | None,
     start: str,
     draws: int,
+    quick: bool,
 ) -> Solution:
-    budget, explorer = integrand.budget, Explorer(integrand, rng, careful=start == "prior")
+    budget, explorer = integrand.budget, Explorer(integrand, rng, careful=start == "prior", quick=quick)
     refiner = Refiner(integrand, explorer.chains() if given is None else given, rng)
     budget.spent = min(budget.spent, budget.seconds / 3)  # however long that took, the estimate gets its share
     refiner.reach(max(10 * tolerance, 0.02), reserve=budget.left / 2)

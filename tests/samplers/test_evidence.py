@@ -137,6 +137,15 @@ def test_importance_sampling_refuses_what_it_cannot_vouch_for():
         bm.evidence(unseen.frequency()[0], "importance", random_seed=1)
 
 
+def test_a_heavy_tail_does_not_fool_importance_sampling():
+    x, g = np.linspace(-1, 1, 10), np.linspace(-np.pi / 2, np.pi / 2, 20_001)[1:-1]
+    with pm.Model() as separated:
+        pm.Bernoulli("y", logit_p=pm.Cauchy("slope", 0, 2.5) * x, observed=x > 0)
+    exact = problems.log_integral(special.log_expit(2.5 * np.tan(g)[:, None] * np.abs(x)).sum(1) - np.log(np.pi), g)
+    for seed in range(10):
+        assert_right(bm.evidence(separated, random_seed=seed), exact)
+
+
 def test_one_seed_gives_one_result():
     model = problems.bananas()[0]
     assert bm.evidence(model, random_seed=3) == bm.evidence(model, random_seed=3) != bm.evidence(model, random_seed=4)
