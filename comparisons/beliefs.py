@@ -59,6 +59,9 @@ def choose(labels: Sequence[str], patterns: Patterns, *, transformed: bool = Fal
         name = ".*".join(map(re.escape, str(pattern).split("*"))) + ("(_[a-z]+__)?" if transformed else "")
         found = [k for k, label in enumerate(labels) if label == pattern]
         found = found or [k for k, label in enumerate(labels) if re.fullmatch(rf"{name}(\[.*\])?", label)]
+        found = found or [
+            k for k, label in enumerate(labels) if label.replace(" ", "") == str(pattern).replace(" ", "")
+        ]
         if not found:
             raise ModelError(
                 f"{pattern!r} is not a parameter with a Gaussian prior. Those are: {listed(labels, 40, '; ')}."

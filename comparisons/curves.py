@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import integrate, ndimage, stats
+from scipy import ndimage, stats
 
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.results import Array, Fit
@@ -29,7 +29,8 @@ def span(samples: Sequence[Array]) -> Array:
     if samples[0].dtype.kind in "ib":
         return np.arange(int(low), int(np.ceil(high)) + 1)
     everything = np.concatenate(samples)
-    return np.linspace(max(low - width / 10, everything.min()), min(high + width / 10, everything.max()), POINTS)
+    low, high = max(low - width / 10, everything.min()), min(high + width / 10, everything.max())
+    return low + (high - low) * (np.arange(POINTS) + 0.5) / POINTS  # not the ends, where a density may be infinite
 
 
 def marginal(fit: Fit, label: str, x: Array) -> Array:
@@ -47,7 +48,7 @@ def smoothed(draws: Array, x: Array) -> Array:
     if x.dtype.kind == "i":
         return (draws == x[:, None]).mean(1)
     step = x[1] - x[0]
-    heights = np.histogram(draws, np.linspace(x[0], x[-1], len(x) + 1))[0] / len(draws) / step
+    heights = np.histogram(draws, np.linspace(x[0] - step / 2, x[-1] + step / 2, len(x) + 1))[0] / len(draws) / step
     # The shortest range that holds a quarter of the draws measures a hump's width, however many humps there are.
     ordered, quarter = np.sort(draws), max(len(draws) // 4, 1)
     width = 2.2 * (ordered[quarter:] - ordered[:-quarter]).min() * len(draws) ** -0.2
@@ -60,14 +61,21 @@ def bayes_rule_curves(fit: Fit, density: Density, label: str) -> tuple[Array, Ar
     if name not in density.names:
         raise ValueError(f"{name!r} is not a free variable. They are {', '.join(density.names)}.")
     draws = one_scalar(fit, label)
-    from_prior = density.constrain(density.starts(20_000, np.random.default_rng(0)))[name].T[index[::-1]]
+    scattered = density.constrain(density.starts(20_000, np.random.default_rng(0)))[name]
+    from_prior = scattered.T[index[::-1]]
     bulk = np.clip(from_prior, draws.mean() - 12 * draws.std(), draws.mean() + 12 * draws.std())
     x = span([np.r_[draws, bulk[: len(draws)]].astype(draws.dtype)])
-    if density.size > 1 or density.discrete:  # the likelihood is then known only as posterior over prior
+    if from_prior.size < scattered.size or name in density.discrete or len(density.blueprint.parents[name]) > 1:
         prior, posterior = smoothed(from_prior, x), marginal(fit, label, x)
         is_known = prior * np.gradient(x) * len(from_prior) > 2
         return x, prior, np.where(is_known, posterior / np.where(is_known, prior, 1), np.nan), posterior
-    points = density.unconstrain({name: x.reshape(-1, *density.shapes[name])})
-    log_prior, log_likelihood, _ = density.gradient(points, jacobian=False)
-    prior, likelihood = np.exp(log_prior), np.exp(log_likelihood - log_likelihood.max())
-    return x, prior, likelihood, prior * likelihood / integrate.trapezoid(prior * likelihood, x)
+    values = {other: draws_of(fit, other)[:1].repeat(len(x), 0) for other in density.names}
+    points = density.unconstrain(values | {name: x.reshape(-1, *density.shapes[name])})
+    own = density.only((name,)) if density.size > 1 else density
+    log_prior, log_likelihood, _ = own.gradient(points, jacobian=False)
+    prior = np.exp(log_prior)
+    if density.size > 1:  # the likelihood is then known only as posterior over prior
+        posterior = marginal(fit, label, x)
+        return x, prior, posterior / np.where(prior > 0, prior, np.nan), posterior
+    likelihood = np.exp(log_likelihood - log_likelihood.max())
+    return x, prior, likelihood, prior * likelihood / (prior @ likelihood * (x[1] - x[0]))

@@ -19,6 +19,8 @@ def subject_fits(fits: Any, model: str | None) -> tuple[list[Any] | None, list[A
         if model not in fits.fits:
             raise ValueError(f"Choose one of the study's models with model=: {listed(fits.fits, 20)}.")
         fits = fits.fits[model]
+    if hasattr(fits, "gaussian"):
+        raise TypeError("peb takes a study, or a fit for each subject in a list or by name. This is a single fit.")
     return (list(fits), list(fits.values())) if isinstance(fits, Mapping) else (None, list(fits))
 
 
@@ -64,7 +66,7 @@ def design_matrix(covariates: pd.DataFrame) -> pd.DataFrame:
             columns |= {f"{name}={level}": values == level for level in levels[1:]}
     design = pd.DataFrame(columns).astype(float)
     if len(design) <= design.shape[1]:
-        raise ValueError(f"{len(design)} subjects are too few for {design.shape[1]} effects: {listed(design)}.")
+        raise ValueError(f"The subjects ({len(design)}) are too few for the effects: {listed(design)}.")
     standard = (design - design.mean()).iloc[:, 1:] / design.std().iloc[1:]
     for k in np.flatnonzero(np.abs(np.diag(np.linalg.qr(standard, mode="r"))) < 1e-7)[:1]:
         raise ValueError(f"The covariate {standard.columns[k]!r} follows from the mean and those before it. Remove it.")

@@ -59,6 +59,7 @@ def marginals(fits: Fits, var_names: Sequence[str] | None = None, *, axes: Any =
                     linewidth=0,
                     label=style["label"],
                 )
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=x.dtype.kind == "i", steps=[1, 2, 5, 10]))
         _tidy(ax, xlabel=literal(label), yticks=[], ylim=(0, None)).spines["left"].set_visible(False)
     where = {"loc": "outside upper center", "ncols": min(len(named), 5)} if isinstance(place, Figure) else {}
     place.legend(*np.ravel(axes)[0].get_legend_handles_labels(), frameon=False, **where)
@@ -109,7 +110,8 @@ def bayes_rule(fit: Fit, name: str | None = None, *, ax: Axes | None = None) -> 
     x, prior, likelihood, posterior = bayes_rule_curves(fit, _density(fit), label)
     ax.fill_between(x, posterior, color=COLOURS[0], alpha=0.35, linewidth=0, label="posterior")
     ax.plot(x, prior, color=GREY, label="prior")
-    ax.plot(x, likelihood * posterior.max() / np.nanmax(likelihood), "--", color=COLOURS[1], label="likelihood")
+    if np.isfinite(likelihood).any():  # a very vague prior may have no draws here to divide by
+        ax.plot(x, likelihood * posterior.max() / np.nanmax(likelihood), "--", color=COLOURS[1], label="likelihood")
     ax.legend(frameon=False)
     top = 1.1 * max(posterior.max(), np.quantile(prior, 0.98))
     return _figure(_tidy(ax, xlabel=literal(label), ylabel="density", ylim=(0, top)))
@@ -163,6 +165,9 @@ def predictive(
         rows = rng.integers(len(draws_of(source, density.names[0])), size=count)
         values = {variable: draws_of(source, variable)[rows] for variable in density.names}
     simulated = density.simulate(values, rng)[name].reshape(count, -1)
+    simulated = simulated[np.isfinite(simulated).all(1)]
+    if not len(simulated):
+        raise ValueError(f"Every simulation of {name!r} overflowed. Use less vague priors.")
     label = f"simulated from the {'prior' if is_prior else 'posterior'}"
     if observed.size == 1:
         x = span([simulated.ravel(), observed])
@@ -171,11 +176,11 @@ def predictive(
         ax.axvline(observed[0], color="black", label="observed")
     else:
         for i, row in enumerate(simulated):
-            ax.ecdf(row[np.isfinite(row)], color=COLOURS[0], alpha=0.25, linewidth=0.8, label=None if i else label)
+            ax.ecdf(row, color=COLOURS[0], alpha=0.25, linewidth=0.8, label=None if i else label)
         ax.ecdf(observed, color="black", linewidth=2, label="observed")
         ax.set(
             ylabel="share at or below",
-            xlim=span([simulated[np.isfinite(simulated)], observed])[[0, -1]] + np.array([-0.1, 0.1]) * observed.std(),
+            xlim=span([simulated.ravel(), observed])[[0, -1]] + np.array([-0.1, 0.1]) * observed.std(),
         )
     ax.legend(frameon=False)
     return _figure(_tidy(ax, xlabel=literal(name)))
@@ -211,9 +216,11 @@ def sensitivity(table: pd.DataFrame, names: Sequence[str], *, ax: Axes | None = 
 
 
 def _named(fits: Fits) -> dict[str, Fit]:
+    listed = list(fits.values()) if isinstance(fits, Mapping) else fits if isinstance(fits, Sequence) else [fits]
+    if not listed or not all(isinstance(fit, Fit) for fit in listed):
+        raise TypeError("This plot takes results of bm.fit: one, a list, or a dict from labels to them.")
     if isinstance(fits, Mapping):
         return dict(fits)
-    listed = [fits] if isinstance(fits, Fit) else fits
     methods = [fit.method for fit in listed]
     return {fit.method + f" {i + 1}" * (methods.count(fit.method) > 1): fit for i, fit in enumerate(listed)}
 

@@ -22,6 +22,7 @@ from bayesmodels.samplers.families import Categorical, Continuous, Dirichlet, Ga
 from bayesmodels.samplers.results import Array, ClosedForm
 
 ROUNDING = 1e-9
+TINY = np.log(np.finfo(float).tiny)
 LARGEST_JOINT = 3000  # elements of a multivariate normal
 LOGIT = np.array([[1.0, 0.0]])
 
@@ -62,10 +63,9 @@ class Block:
             if isinstance(found, Normal):  # read again at the peak, where rounding matters least
                 found = self.given(joint, self.placed(points, found.mean[None]))
             draws = np.array([found.draw(len(points), rng) for _ in range(16)])
-            probes = far_and_near(draws, is_normal=isinstance(found, Normal))
-            return is_constant(
-                joint.log_joint(self.placed(points, probes)).reshape(len(probes), -1), found.log_density(probes)
-            )
+            probes = far_and_near(draws, is_normal := isinstance(found, Normal))
+            log_joint = joint.log_joint(self.placed(points, probes)).reshape(len(probes), -1)
+            return matches(log_joint, found.log_density, probes, is_normal)
         return False
 
 
@@ -77,11 +77,18 @@ def far_and_near(draws: Array, is_normal: Array | bool) -> Array:
     return np.clip(centre, -10 * reach, 10 * reach) + np.clip(np.concatenate([draws - centre, flung]), -reach, reach)
 
 
-def is_constant(log_joint: Array, log_density: Array) -> bool:
-    """Whether two log densities differ by a constant along the first axis, but for rounding."""
-    with np.errstate(invalid="ignore"):
-        gaps = log_joint - log_density
-        return bool((np.abs(gaps - gaps[0]) < ROUNDING * (100 + np.abs(log_joint) + np.abs(log_joint[0]))).all())
+def matches(log_joint: Array, log_density: Callable[[Array], Array], probes: Array, is_normal: Array | bool) -> bool:
+    """Whether two log densities differ by a constant along the first axis of the probes, but for rounding."""
+    with np.errstate(all="ignore"):
+        claimed = log_density(probes)
+        # A mean of many digits, such as a date, is known only to its last few bits.
+        grain = np.abs(log_density(probes * (1 + 1e-15 * is_normal)) - claimed)
+        slack = ROUNDING * (50 + np.abs(log_joint)) + grain
+        gaps = log_joint - claimed
+        # Some of PyMC's tails, such as a censored Exponential's, underflow where a double could not hold them.
+        underflows = np.isneginf(log_joint).any(0) & ~np.all(is_normal)
+        is_lost = underflows & (np.maximum(log_joint - log_joint[0], claimed - claimed[0]) < TINY)
+        return bool(((np.abs(gaps - gaps[0]) < slack + slack[0]) | is_lost).all())
 
 
 def conjugate_blocks(density: Density, method: str, rng: np.random.Generator) -> list[Block]:
@@ -170,11 +177,12 @@ def closed_form(density: Density, name: str, found: Continuous, point: Array) ->
         case Dirichlet(counts), "expit":
             family, parameters = "beta", {"a": counts[..., 0], "b": counts[..., 1]}
         case Dirichlet(counts), "simplex":
-            return {
-                name: ClosedForm(
-                    family="dirichlet", parameters={"alpha": counts.reshape(*density.shapes[name][:-1], -1)}
-                )
-            }
+            alpha = counts.reshape(*density.shapes[name][:-1], -1)
+            if alpha.ndim == 1:
+                return {name: ClosedForm(family="dirichlet", parameters={"alpha": alpha})}
+            # SciPy's Dirichlet has one row, so a table of them is given entry by entry.
+            rest = alpha.sum(-1, keepdims=True) - alpha
+            return {name: ClosedForm(family="beta", parameters={"a": alpha, "b": rest})}
         case _:
             return {}
     return {

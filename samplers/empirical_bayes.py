@@ -5,7 +5,8 @@ Draws of the other parameters at one value h0 give the evidence at every nearby 
     Z(h) / Z(h0) = E[p(y, x | h) / p(y, x | h0)],
 
 as a smooth function that an optimiser can climb (Geyer and Thompson, 1992). It is penalised where
-the weights grow uneven, and the draws are renewed at its peak until that no longer moves.
+the weights grow uneven, and the draws are renewed at its peak until that no longer moves. Such steps
+are short, so they start from the peak of Laplace's approximation to the evidence.
 """
 
 from collections.abc import Sequence
@@ -21,14 +22,17 @@ from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.evidence import quiet_evidence
 from bayesmodels.samplers.fit import one_thread
+from bayesmodels.samplers.gaussian_prior import coordinates
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.integrate import integrate
+from bayesmodels.samplers.optimise import climb
 from bayesmodels.samplers.results import Array, Evidence, Seed, generator, with_warnings
 from bayesmodels.samplers.weights import log_mean_exp, normalised
 
 PENALTY = 0.1  # nats for each factor of e lost in effective sample size; 0.5 would make this the EM algorithm
 SETTLED = 0.001  # nats gained by a round, for each hyperparameter
 MOST_ROUNDS = 50
+MOST_APPROXIMATED = 1000  # other parameters, beyond which Laplace's approximation costs more than it saves
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -76,30 +80,69 @@ def empirical_bayes(
                 f"{name!r} is not one of the free variables, {', '.join(density.names)}. To choose a constant, "
                 "make it a pm.Flat or pm.HalfFlat variable."
             )
-    rest = tuple(name for name in density.names if name not in names)
     given = density.only(tuple(name for name in density.prior if name not in names), density.likelihood)
-    columns = np.concatenate([np.arange(density.size)[density.slices[name]] for name in names])
+    columns = coordinates(density, names)
+    others = np.setdiff1d(np.arange(density.size), columns)
     point, steps = density.initial_point.copy(), []
+
+    def values_at(point: Array) -> dict[str, Array]:
+        return {name: value[0] for name, value in density.constrain(point[None]).items() if name in names}
+
+    def posterior_at(point: Array) -> tuple[float, Array]:
+        """The log evidence at these hyperparameters, and whole points with the others drawn given them."""
+        if not others.size:
+            return given.log_joint(point[None])[0], point[None].copy()
+        inner = Density(pm.do(model, values_at(point)), potentials)
+        solution = integrate(Integrand(inner, Budget(10)), rng, "auto", 0.02, draws=4000)
+        assert solution.evidence is not None
+        draws = np.tile(point, (solution.points.shape[1], 1))
+        draws[:, coordinates(density, inner.names)] = solution.points[0]
+        return solution.evidence.log_z, draws
+
     doubts: tuple[str, ...] = (f"The evidence was still rising after {MOST_ROUNDS} rounds.",)
     with one_thread():
+        if 0 < others.size <= MOST_APPROXIMATED:
+            point = _laplace_peak(given, point, columns, others)
         for _ in range(MOST_ROUNDS):
-            solution = integrate(
-                Integrand(given, Budget(10), rest, point), rng, "auto", 0.02, draws=4000 if rest else 1
-            )
-            assert solution.evidence is not None
-            steps.append([solution.evidence.log_z, *point[columns]])
-            point[columns], gain = _climb(given, solution.points[0], columns)
+            log_z, draws = posterior_at(point)
+            steps.append([log_z, *point[columns]])
+            point[columns], gain = _climb(given, draws, columns)
             if gain < SETTLED * len(columns):
                 doubts = ()
                 break
-        values = {name: value[0] for name, value in density.constrain(point[None]).items() if name in names}
-        fixed = pm.do(model, values)
+        fixed = pm.do(model, values := values_at(point))
         found = quiet_evidence(Density(fixed, potentials), rng, "auto", {})
     doubts += found.warnings
     warn(doubts)
     path = pd.DataFrame(steps, columns=["log_z", *[density.labels[i] for i in columns]])
     found = replace(found, method="empirical_bayes", kind="approximation", warnings=doubts)
     return EmpiricalBayes(values=values, evidence=found, path=path, warnings=doubts, model=fixed)
+
+
+def _laplace_peak(density: Density, start: Array, columns: Array, others: Array) -> Array:
+    """The point where Laplace's evidence is highest, found by line searches that are indifferent to units."""
+    best, highest = start.copy(), -np.inf
+
+    def loss(values: Array) -> float:
+        nonlocal highest
+
+        def surface(inner: Array) -> tuple[Array, Array]:
+            points = np.empty((len(inner), density.size))
+            points[:, columns], points[:, others] = values, inner
+            log_prior, log_likelihood, gradient = density.gradient(points)
+            return log_prior + log_likelihood, gradient[:, others]
+
+        peak = climb(surface, best[others], approach=False)
+        log_z = peak.height - np.linalg.slogdet(peak.precision)[1] / 2
+        if not (peak.converged and np.isfinite(log_z)):
+            return 1e100
+        if log_z > highest:
+            highest, best[columns], best[others] = log_z, values, peak.point
+        return -log_z
+
+    with np.errstate(all="ignore"):
+        optimize.minimize(loss, start[columns], method="Powell", options={"xtol": 1e-3, "ftol": 1e-5, "maxfev": 300})
+    return best
 
 
 def _climb(density: Density, draws: Array, columns: Array) -> tuple[Array, float]:

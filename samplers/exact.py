@@ -10,8 +10,10 @@ same at every point tried is the proof that the closed form is right.
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
+from scipy import special
 
 from bayesmodels.samplers.conjugacy import (
     Block,
@@ -21,7 +23,7 @@ from bayesmodels.samplers.conjugacy import (
     closed_form,
     conjugate_blocks,
     far_and_near,
-    is_constant,
+    matches,
     normal_readers,
     scale_of,
 )
@@ -30,6 +32,8 @@ from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.factor_graph import Colour, FactorGraph
 from bayesmodels.samplers.families import Categorical, Continuous, Gamma, Normal
 from bayesmodels.samplers.results import Array, ClosedForm, Evidence, Gaussian, Solution
+
+MOST_STATES = 2**16  # of a discrete network that is enumerated
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,10 @@ class Posterior:
 
 def exact(density: Density, rng: np.random.Generator, *, draws: int = 4000) -> Solution:
     """Independent draws, each variable's marginal by name, and the evidence."""
+    if not density.is_continuous.any():
+        graph = FactorGraph(density, "exact")
+        if sum(len(colour.columns) * np.log2(len(colour.values)) for colour in graph.colours) <= np.log2(MOST_STATES):
+            return _enumerated(graph, draws, rng)
     posterior, log_z = solve_exactly(density, density, rng)
     points, gaussian = posterior.draw(draws, rng), None
     forms = _normal_marginals(density, posterior, points[0])
@@ -84,13 +92,32 @@ def exact(density: Density, rng: np.random.Generator, *, draws: int = 4000) -> S
     return Solution(points=points[None], closed_forms=forms, gaussian=gaussian, evidence=evidence)
 
 
+def _enumerated(graph: FactorGraph, draws: int, rng: np.random.Generator) -> Solution:
+    """Visit every joint state of a small discrete network, loops and all."""
+    density, values = graph.density, {k: colour.values for colour in graph.colours for k in colour.columns}
+    states = np.array(list(product(*[values[k] for k in range(density.size)])), float)
+    log_joint = density.log_joint(states)
+    if not np.isfinite(log_z := float(special.logsumexp(log_joint))):
+        raise density.nowhere_positive()
+    weights = np.exp(log_joint - log_z)
+    with np.errstate(divide="ignore"):
+        log_ps = [np.log(np.tensordot(weights, states[:, c.columns, None] == c.values, 1)) for c in graph.colours]
+    return Solution(
+        points=rng.choice(states, draws, p=weights / weights.sum())[None],
+        closed_forms=category_probabilities(density, graph.colours, log_ps),
+        evidence=Evidence(log_z=log_z, mcse=0.0, method="exact", kind="exact"),
+    )
+
+
 def solve_exactly(density: Density, joint: Joint, rng: np.random.Generator) -> tuple[Posterior, float]:
     """The posterior and log integral of ``joint``, which has the variables and families of ``density``."""
     blocks, point = conjugate_blocks(density, "exact", rng), density.near_initial_point(1, rng)
     colours = FactorGraph(density, "exact").colours if density.discrete else []
     normals = [block for block in blocks if isinstance(block.given(density, point), Normal)]
     columns = np.concatenate([np.empty(0, int), *[block.columns for block in normals]])
-    for read in normal_readers(len(columns)):
+    is_normal = np.isin(np.arange(density.size), columns)
+    are_linked = np.max(sum(colour.touches.sum(1) for colour in colours)) > 1  # some factor sees two labels
+    for read in [] if are_linked else normal_readers(len(columns)):
         try:
             with np.errstate(all="ignore"):
                 together, rest = Block("", columns, read), [block for block in blocks if block not in normals]
@@ -101,13 +128,16 @@ def solve_exactly(density: Density, joint: Joint, rng: np.random.Generator) -> t
                 # A second pass reads the parameters at the posterior itself, where rounding matters least.
                 posterior = _posterior(joint, together, rest, labels, posterior.draw(1, rng))
                 drawn = posterior.draw(64, rng)
-                probes = far_and_near(drawn, np.isin(np.arange(density.size), columns))
+                probes = far_and_near(drawn, is_normal)
                 probes[:, ~density.is_continuous] = np.tile(drawn, (2, 1))[:, ~density.is_continuous]
-                log_joint, log_density = joint.log_joint(probes), posterior.log_density(probes)
+                for colour, found in labels.items():  # a label's tails are its rare values, which draws would miss
+                    evenly = Categorical(np.where(np.isfinite(found.log_p), 0, -np.inf), found.values)
+                    probes[64:, colour.columns] = evenly.draw(64, rng)
+                log_joint = joint.log_joint(probes)
         except np.linalg.LinAlgError:
             continue
-        if is_constant(log_joint, log_density):
-            return posterior, float(np.median((log_joint - log_density)[:64]))
+        if matches(log_joint, posterior.log_density, probes, is_normal):
+            return posterior, float(np.median(log_joint[:64] - posterior.log_density(probes[:64])))
     cure = "'gibbs' or 'coordinate_ascent'" if blocks else "'belief_propagation'"
     raise ModelError(
         f"Each of {', '.join(map(repr, density.names[:8]))} is conjugate given the others, but together they have no "

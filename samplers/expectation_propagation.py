@@ -18,6 +18,7 @@ from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.families import Normal
 from bayesmodels.samplers.free_energy import free_energy
+from bayesmodels.samplers.gaussian_prior import LINES, gaussian_names, quadratic_terms
 from bayesmodels.samplers.projections import Projected, projected
 from bayesmodels.samplers.results import Array, Evidence, Gaussian, Solution
 from bayesmodels.samplers.weights import log_mean_exp
@@ -122,20 +123,17 @@ def _gaussian_part(density: Density, rng: np.random.Generator) -> tuple[Density,
         raise ModelError(f"expectation_propagation serves up to {LARGEST_JOINT} parameters. Use 'nuts'.")
     block = Block("", np.arange(density.size), normal_readers(density.size)[-1])
     point, names = density.near_initial_point(1, rng), density.names
+    scattered = density.starts(2 * LINES, rng)
     if not block.holds(density.only(names), point, rng):
-        culprit = next((name for name in names if not _is_quadratic(density, name, point, rng)), names[0])
+        gaussian = gaussian_names(density, scattered)
+        culprit = next((name for name in names if name not in gaussian), names[0])
         raise ModelError(
             f"expectation_propagation needs a proper Gaussian prior, which {culprit!r} lacks. Use 'full_rank'."
         )
-    for name in density.blueprint.names[len(names) :]:
-        if _is_quadratic(density, name, point, rng) and block.holds(density.only((*names, name)), point, rng):
+    for name in quadratic_terms(density, density.blueprint.names[len(names) :], scattered):
+        if block.holds(density.only((*names, name)), point, rng):
             names = (*names, name)
     part = density.only(names)
     found = block.given(part, point)
     assert isinstance(found, Normal)
     return part, Normal(found.mean, found.root.reshape(1, density.size, density.size))
-
-
-def _is_quadratic(density: Density, name: str, point: Array, rng: np.random.Generator) -> bool:
-    values = density.only((name,)).log_joint(point + np.arange(4)[:, None] * rng.normal(size=density.size))
-    return bool(np.isfinite(values).all() and abs(np.diff(values, 3)[0]) <= 1e-8 * np.abs(values).max())

@@ -23,17 +23,23 @@ def coordinates(density: Density, names: Iterable[str]) -> Array:
     return np.array([k for name in names for k in range(density.size)[density.slices[name]]], int)
 
 
-def gaussian_names(density: Density, scattered: Array) -> Names:
-    """The variables whose log prior, like all their ancestors', is quadratic between scattered points."""
+def quadratic_terms(density: Density, names: Names, scattered: Array) -> dict[str, bool]:
+    """The terms that are quadratic between scattered points, and whether each curves downwards."""
     ends = np.split(scattered, 2)
     along = np.concatenate([ends[0] + t * (ends[1] - ends[0]) for t in np.linspace(0, 1, 4)])
-    found = set()
-    for name, factor in density.factors(along, density.names).items():
+    found = {}
+    for name, factor in density.factors(along, names).items():
         values = factor.reshape(4, len(ends[0]), -1).sum(axis=-1)
         with np.errstate(invalid="ignore"):
             second, third = np.diff(values, 2, axis=0), np.diff(values, 3, axis=0)
-        if (np.abs(third) < ROUNDING * (1 + np.abs(values).max(axis=0))).all() and (second < 0).any():
-            found.add(name)
+        if (np.abs(third) < ROUNDING * (1 + np.abs(values).max(axis=0))).all():
+            found[name] = bool((second < 0).any())
+    return found
+
+
+def gaussian_names(density: Density, scattered: Array) -> Names:
+    """The variables whose log prior, like all their ancestors', is quadratic between scattered points."""
+    found = {name for name, curves in quadratic_terms(density, density.names, scattered).items() if curves}
     found -= set(density.discrete)
     while orphans := {name for name in found if not density.blueprint.parents[name] <= found}:
         found -= orphans

@@ -32,7 +32,7 @@ def require_small(size: int, method: str) -> None:
         raise ModelError(f"{method} serves up to {LARGEST_MATRIX} parameters, and this model has {size}. Use 'nuts'.")
 
 
-def climb(surface: Surface, start: Array) -> Peak:
+def climb(surface: Surface, start: Array, approach: bool = True) -> Peak:
     """Approach by L-BFGS, then finish by Newton's method, which is indifferent to the parameters' units."""
     heights: list[float] = []
 
@@ -44,7 +44,9 @@ def climb(surface: Surface, start: Array) -> Peak:
         heights.append(-intermediate_result.fun)
 
     options = {"maxiter": 20 + 2 * len(start)}
-    point = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", callback=record, options=options).x
+    point = start
+    if approach:
+        point = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", callback=record, options=options).x
     scale, converged = np.ones_like(point), False
     for _ in range(100):
         (height,), (slope,) = surface(point[None])

@@ -27,24 +27,24 @@ class Projected:
 
 
 def projected(density: Density, term: str, rng: np.random.Generator) -> Projected | None:
-    blueprint, output = density.blueprint, density.blueprint.terms[term]
-    output = _unsummed(output)
-    start = density.near_initial_point(1, rng)
+    """The term seen through the last linear step that lines up with its elements, if there is one."""
+    output, start = _unsummed(density.blueprint.terms[term]), density.near_initial_point(1, rng)
     line = np.vstack([start + np.arange(3)[:, None] * rng.normal(size=density.size) * size for size in (1, 100)])
-    for gate in reversed(_gates(blueprint.values, output)):
-        function = Function(blueprint.arguments, [gate], blueprint.slots).bind(*density.numbers)
-        (values,) = function(*density.split(line))
-        triples = values.reshape(2, 3, -1).astype(float)
-        with np.errstate(invalid="ignore"):
-            if (np.abs(np.diff(triples, 2, axis=1)) <= 1e-10 * np.abs(triples).max(1, keepdims=True)).all() and np.ptp(
-                values, axis=0
-            ).any():
-                break
-    else:
-        return None
-    offset, *columns = function(*density.split(np.vstack([np.zeros(density.size), np.eye(density.size)])))[0].reshape(
-        density.size + 1, -1
-    )
+    gates = reversed(_gates(density.blueprint.values, output))
+    return next(filter(None, (_through(gate, output, density, line, rng) for gate in gates)), None)
+
+
+def _through(
+    gate: Variable, output: Variable, density: Density, line: Array, rng: np.random.Generator
+) -> Projected | None:
+    blueprint, start = density.blueprint, line[:1]
+    function = Function(blueprint.arguments, [gate], blueprint.slots).bind(*density.numbers)
+    (values,) = function(*density.split(line))
+    triples = values.reshape(2, 3, -1).astype(float)
+    with np.errstate(invalid="ignore"):
+        is_straight = (np.abs(np.diff(triples, 2, axis=1)) <= 1e-10 * np.abs(triples).max(1, keepdims=True)).all()
+        if not is_straight or not np.ptp(triples, axis=1).any():
+            return None
     stand_in, shape = gate.type(), values.shape[1:]
     after = Function([stand_in, *blueprint.arguments], [graph_replace(output, {gate: stand_in})], blueprint.slots).bind(
         *density.numbers
@@ -62,6 +62,8 @@ def projected(density: Density, term: str, rng: np.random.Generator) -> Projecte
     changed = ~np.isclose(elements(here + halves).reshape(8, -1), before.ravel(), rtol=1e-13, atol=0)
     if (changed & ~halves[:, source]).any():
         return None
+    corners = np.vstack([np.zeros(density.size), np.eye(density.size)])
+    offset, *columns = function(*density.split(corners))[0].reshape(len(corners), -1)
     design = (np.array(columns) - offset).T[source]
     return Projected(design, offset[source], lambda rows: elements(rows[:, : len(here)]).reshape(len(rows), -1))
 

@@ -154,7 +154,9 @@ def _start(density: Density, z: Array, method: str, rng: np.random.Generator) ->
         root = 0.3 * spread / 10.0**attempt
         state = _evaluate(density, mean, np.diag(root) if method == "full_rank" else root, z)
         if np.isfinite(state.free_energy):
-            return state
+            # The middle of a very vague prior, such as Gamma(0.01, 1), can lie dozens of powers of ten from the data.
+            usual = _evaluate(density, density.near_initial_point(1, rng.spawn(1)[0])[0], state.root, z)
+            return usual if usual.free_energy - state.free_energy > 10 * abs(usual.free_energy) else state
     raise _no_bound(density, state, z, method)
 
 

@@ -183,3 +183,20 @@ def test_plots_show_the_estimates_and_names_as_text(fit, tmp_path):
     assert texts == [r"\$V1", "V2", f"{fit.gaussian.mean[3]:.2g}"]
     np.testing.assert_allclose(bold.axes[1].lines[1].get_ydata(), bm.dcm.predict(fit)[0]["V2"])
     plt.close("all")
+
+
+def test_fractions_in_place_of_percent_are_refused():
+    spec = subject(0)
+    with pytest.raises(bm.ModelError, match="not as fractions"):
+        bm.dcm.model(spec.with_bold(spec.bold / 100))
+
+
+def test_an_arrow_needs_no_spaces_in_a_reduction(fit):
+    assert bm.reduce(fit, "B[stop:$V1->V2]").table.equals(bm.reduce(fit, "B[stop: $V1 -> V2]").table)
+
+
+def test_the_wrong_kind_of_argument_is_named(fit):
+    with pytest.raises(ValueError, match="Give the fit of a DCM"):
+        bm.dcm.predict(specify())
+    with pytest.raises(TypeError, match="single fit"):
+        bm.peb(fit)

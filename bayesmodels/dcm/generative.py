@@ -27,6 +27,7 @@ NOISE_MEAN, NOISE_VARIANCE = 2.0, 16.0
 CONFOUND_VARIANCE = 1e8
 SPM_RANGE = 4.0
 MAX_SD = 10.0  # percent; the balloon model saturates below this
+MIN_SD = 0.02  # percent; as a fraction it is 2%, which few regions exceed
 LONGEST_STEP, LONGEST_GATED_STEP = 0.46, 0.26  # seconds; each keeps the error in BOLD near 1e-4
 
 
@@ -121,9 +122,13 @@ def model(spec: Specification, like: Like = None) -> pm.Model:
     reflect(bold, mirrors, 1)
     if (spread := bold[:, len(mirrors) :].std(axis=1)).max() > MAX_SD:
         raise ModelError(
-            f"The time series of {spec.regions[spread.argmax()]!r} has an SD of {spread.max():.3g}, "
-            "which no BOLD "
+            f"The time series of {spec.regions[spread.argmax()]!r} has an SD of {spread.max():.3g}, which no BOLD "
             "response reaches. Give it in percent signal change: 100 * (y / y.mean() - 1)."
+        )
+    if spread.max() < MIN_SD and not spm:
+        raise ModelError(
+            f"No time series has an SD above {spread.max():.2g}, which is less than any scanner's noise. "
+            "Give them in percent signal change, not as fractions: 100 * (y / y.mean() - 1)."
         )
     noise_prior = spec.spm_noise if spm else (NOISE_MEAN, NOISE_VARIANCE)
     noise_mean, noise_variance = (np.full(len(bold), value, float) for value in noise_prior)
@@ -187,8 +192,7 @@ def simulate(
     bold = prediction(experiment.theta[experiment.free], experiment).T
     if not np.isfinite(bold).all():
         raise ModelError(
-            "The equations have no solution at these parameters: activity explodes, "
-            "or blood flow falls to zero. "
+            "The equations have no solution at these parameters: activity explodes, or blood flow falls to zero. "
             "Weaken the connections or the drive."
         )
     bold = bold + np.asarray(noise) * generator(random_seed).standard_normal(bold.shape)
@@ -202,7 +206,7 @@ def predict(fit: Fit, model: pm.Model | None = None) -> tuple[pd.DataFrame, pd.D
     """
     from bayesmodels.dcm.op import Bold, experiment
 
-    model = model or fit.model
+    model = model or getattr(fit, "model", None)
     if model is None or "bold" not in model.named_vars:
         raise ValueError("Give the fit of a DCM and, if it was loaded from a file, model=bm.dcm.model(spec).")
     node = next(x.owner for x in model["bold"].owner.inputs if x.owner and isinstance(x.owner.op, Bold))

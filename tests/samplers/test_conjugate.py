@@ -215,3 +215,74 @@ def test_gibbs_passes_simulation_based_calibration():
         draws = bm.fit(semi_conjugate(y), "gibbs", draws=20, tune=10, random_seed=rng).idata.posterior
         ranks.append([(draws[name].values < value).mean() for name, value in truth.items()])
     assert (stats.kstest(ranks, "uniform").pvalue > 1e-3).all()
+
+
+def sprinkler():
+    cloudy = pm.Bernoulli("cloudy", 0.5)
+    on, rain = pm.Bernoulli("on", pt.switch(cloudy, 0.1, 0.5)), pm.Bernoulli("rain", pt.switch(cloudy, 0.8, 0.2))
+    pm.Bernoulli("wet", pt.as_tensor([[0, 0.9], [0.9, 0.99]])[on, rain], observed=1)
+
+
+def test_exact_enumerates_a_network_with_a_loop():
+    fit = bm.fit(built(sprinkler), "exact", random_seed=1)
+    assert fit.evidence.log_z == pytest.approx(np.log(0.6471))  # Murphy's figures for this network
+    assert fit.closed_forms["rain"].parameters["p"][1] == pytest.approx(0.4581 / 0.6471)
+    assert fit.probability(lambda on: on == 1) == pytest.approx(0.2781 / 0.6471, abs=4 * 0.5 / 4000**0.5)
+
+
+def locked_network():
+    causes = pm.Bernoulli("causes", 0.3, shape=2)
+    either = pm.Bernoulli("either", pt.switch(causes.any(), 1.0, 0.0))
+    pm.Bernoulli("symptom", pt.switch(either, 0.8, 0.4), observed=1)
+    pm.Normal("y", pm.Normal("mean"), observed=Y)
+
+
+def rare_label():
+    pm.Normal("y", pm.Normal("mean") + pm.Bernoulli("shifted", 1e-4), observed=Y)
+
+
+@pytest.mark.parametrize("write", [locked_network, rare_label])
+def test_exact_refuses_labels_whose_dependence_draws_would_miss(write):
+    with pytest.raises(bm.ModelError, match="no proper closed form"):
+        bm.fit(built(write), "exact", random_seed=1)
+
+
+def test_gibbs_doubts_a_label_that_zeros_lock():
+    with pytest.warns(bm.TrustWarning, match="cannot change either"):
+        bm.fit(built(locked_network), "gibbs", draws=200, tune=20, random_seed=1)
+
+
+def test_gibbs_trusts_a_held_label_that_other_starts_come_back_to():
+    def write():
+        first = pm.Bernoulli("first", 0.5)
+        pm.Bernoulli("second", pt.switch(first, 1.0, 0.5))
+        pm.Normal("y", 10 * first + pm.Normal("mean", 0, 0.1), observed=10 + Y)
+
+    assert not bm.fit(built(write), "gibbs", draws=300, tune=20, random_seed=1).warnings
+
+
+@pytest.mark.parametrize("method", ["exact", "coordinate_ascent"])
+def test_a_table_of_dirichlet_rows_has_a_summary(method):
+    counts = np.array([[3, 1, 0], [2, 2, 5]])
+    model = built(lambda: pm.Multinomial("y", counts.sum(1), pm.Dirichlet("rows", np.ones((2, 3))), observed=counts))
+    table = bm.fit(model, method, random_seed=1).summary()
+    np.testing.assert_allclose(table["mean"], np.ravel([stats.dirichlet(row + 1).mean() for row in counts]))
+    np.testing.assert_allclose(table["sd"] ** 2, np.ravel([stats.dirichlet(row + 1).var() for row in counts]))
+
+
+def test_censored_lifetimes_are_conjugate():
+    times = np.array([30.0, 150, 80, 150, 12])
+
+    def write():
+        pm.Censored("t", pm.Exponential.dist(pm.Gamma("rate", 1, 100)), lower=None, upper=150, observed=times)
+
+    found = bm.fit(built(write), "exact", random_seed=1).closed_forms["rate"].parameters
+    assert (found["a"], found["scale"]) == pytest.approx((1 + 3, 1 / (100 + times.sum())))
+
+
+@pytest.mark.parametrize("method", ["exact", "coordinate_ascent", "expectation_propagation"])
+def test_a_mean_of_many_digits_is_conjugate(method):
+    light = 299_792_458
+    model = built(lambda: pm.Normal("y", pm.Normal("speed", light, 1000), 0.5, observed=light + Y))
+    truth = stats.multivariate_normal(cov=0.25 * np.eye(len(Y)) + 1000**2).logpdf(Y)
+    assert bm.fit(model, method, random_seed=1).evidence.log_z == pytest.approx(truth, abs=1e-4)
