@@ -27,7 +27,8 @@ def main(name):
     source = __import__(name)
     exact = pd.read_csv(SHARED / "study" / f"{name}_exact.csv", index_col="subject")[list(source.MODELS)]
     trials = pd.read_csv(SHARED / "data/reversal_learning.csv") if name == "reversal" else source.simulate(len(exact))
-    study = bm.study(source.MODELS, trials, by="subject", cores=1, random_seed=1, progressbar=False)
+    run = bm.study  # which imports it
+    study, seconds_fitting = timed(run, source.MODELS, trials, by="subject", cores=1, random_seed=1, progressbar=False)
     fitted = time.process_time()
     group = bm.group_bms(study, random_seed=1)
     ours = time.process_time()
@@ -35,6 +36,7 @@ def main(name):
     print(group)
     print(f"bayesmodels: {len(exact)} subjects, {ours:.1f} CPU s, of which the group's verdict {ours - fitted:.1f} s")
     print(f"  RMS error {np.sqrt((errors**2).mean()):.4f}, worst {np.abs(errors).max():.4f}")
+    print(f"  RMS error without the worst {np.sqrt(np.sort(errors.ravel() ** 2)[:-1].mean()):.4f}")
     print(
         f"  {(np.abs(errors) < 3 * study.mcse.to_numpy() + 1e-4).mean():.1%} within 3 mcse, "
         f"{len(study.warnings)} warnings"
@@ -51,7 +53,7 @@ def main(name):
     theirs, errors = seconds / PEER_SUBJECTS * len(exact), found - exact.to_numpy()[1 : PEER_SUBJECTS + 1]
     print(f"pm.sample_smc: {seconds / PEER_SUBJECTS:.1f} CPU s a subject, {theirs:.0f} s in all")
     print(f"  RMS error {np.sqrt((errors**2).mean()):.4f}")
-    print(f"{theirs / ours:.0f} times less CPU")
+    print(f"{theirs / ours:.0f} times less CPU in all, and {theirs / seconds_fitting:.0f} times for bm.study alone")
 
 
 if __name__ == "__main__":

@@ -14,12 +14,11 @@ from pytensor.scan.op import Scan
 from pytensor.tensor import basic, extra_ops, math
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import SortOp
-from scipy import linalg, special
+from scipy import special
 
 from bayesmodels.samplers.batching import (
     Kernel,
@@ -108,34 +107,6 @@ def _reduce(op: CAReduce, node: Apply) -> Kernel | None:
     start = {np.maximum: -np.inf, np.minimum: np.inf}.get(function) if dtype is np.float64 else None
     options = {} if start is None else {"initial": start}
     return lambda x: function.reduce(x, axes, dtype, **options)
-
-
-@rule.register
-def _dot(op: math.Dot, node: Apply) -> Kernel:
-    def kernel(a: Array, b: Array) -> Array:
-        if a.shape[-1] == 1:
-            return (a[..., 0] @ b.reshape(len(b), b.shape[1] * b.shape[2])).reshape(len(a), *b.shape[1:])
-        if b.shape[-1] == 1:
-            return b[..., 0].T @ a
-        if min(*a.shape[:2], b.shape[1]) < 8:  # too thin for BLAS to repay the copies
-            return np.einsum("ikn,kjn->ijn", a, b)
-        a, b = (np.ascontiguousarray(x.transpose(2, 0, 1)) for x in (a, b))
-        return np.ascontiguousarray((a @ b).transpose(1, 2, 0))
-
-    return kernel
-
-
-@rule.register
-def _solve_triangular(op: SolveTriangular, node: Apply) -> Kernel:
-    in_general = looped(op, node)
-
-    def kernel(a: Array, b: Array) -> Array:
-        if a.shape[-1] > 1 or not np.diagonal(a).all():
-            return in_general(a, b)
-        options = {"lower": op.lower, "unit_diagonal": op.unit_diagonal, "check_finite": False}
-        return linalg.solve_triangular(a[..., 0], b.reshape(len(b), -1), **options).reshape(b.shape)
-
-    return kernel
 
 
 @rule.register

@@ -14,7 +14,7 @@ from pytensor.graph import rewrite_graph
 from pytensor.graph.basic import Variable
 from pytensor.graph.rewriting.basic import PatternNodeRewriter, in2out
 
-from bayesmodels.samplers import batch_indexing, batch_rules  # noqa: F401  (they register the rules)
+from bayesmodels.samplers import batch_algebra, batch_indexing, batch_rules  # noqa: F401  (they register the rules)
 from bayesmodels.samplers.batching import Program, Ragged, Stream, for_all_points, widest
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.results import Array

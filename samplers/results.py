@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -60,7 +61,8 @@ class Evidence:
 
     def __repr__(self) -> str:
         error = f" ± {self.mcse:.2g}" if self.mcse else ""
-        return with_warnings(f"log evidence {self.log_z:.4f}{error} ({self.kind}, {self.method})", self.warnings)
+        source = ", ".join(dict.fromkeys((self.kind, self.method)))
+        return with_warnings(f"log evidence {self.log_z:.4f}{error} ({source})", self.warnings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +74,7 @@ class Gaussian:
     labels: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class ClosedForm:
     """A distribution by name: ``family`` is its name in ``scipy.stats``."""
 
@@ -83,6 +85,10 @@ class ClosedForm:
     def distribution(self) -> Any:
         """The frozen SciPy distribution."""
         return getattr(scipy.stats, self.family)(**self.parameters)
+
+    def __repr__(self) -> str:
+        show = partial(np.array2string, formatter={"float": "{:.4g}".format}, separator=", ", threshold=12)
+        return f"{self.family}({', '.join(f'{name}={show(np.asarray(x))}' for name, x in self.parameters.items())})"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -53,7 +53,7 @@ def table(fit: Fit, level: float, names: list[str] | None = None) -> pd.DataFram
         if isinstance(getattr(exact, "dist", None), scipy.stats.rv_continuous | scipy.stats.rv_discrete) and exact:
             columns = [exact.mean(), exact.std(), *map(exact.ppf, tails)]
         else:
-            columns = [draws.mean(0), draws.std(0), *np.quantile(draws, tails, axis=0)]
+            columns = [draws.mean(0), (draws - draws[0]).std(0), *np.quantile(draws, tails, axis=0)]
         blocks.append(np.column_stack([np.broadcast_to(column, draws.shape[1:]).ravel() for column in columns]))
     headings = ["mean", "sd", *[f"{100 * tail:g}%" for tail in tails]]
     return pd.DataFrame(np.vstack(blocks) if blocks else None, index=list(labels), columns=headings)
