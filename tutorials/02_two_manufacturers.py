@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 2. The two manufacturers
 #
-# **Two firms make a part. B's cost more, and are worth it only if they last over 3 hours longer. Are they?**
+# **Two firms make a part. B's cost more, and are worth it only if they last over 3 hours longer. Do they?**
 #
 # The example is adapted from Jaynes (1976), *Confidence intervals vs Bayesian intervals*. The 13 lifetimes are recalled
 # from a lecture on Bayesian inference, and have not been checked against a written copy.

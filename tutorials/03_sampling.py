@@ -26,6 +26,9 @@ print(comparison)
 print(f"Rejection kept {comparison.fits['rejection'].diagnostics['acceptance']:.1%} of its proposals.")
 
 # %% [markdown]
+# `mean_error` is the worst error of a mean, in posterior SDs. `sd_low` and `sd_high` are the least and greatest ratio
+# of an SD to the true one. Every sampler is right, up to its own noise.
+#
 # - **Rejection** draws from the prior and keeps each draw in proportion to its likelihood. Its draws are independent,
 #   but it keeps about 1 in 200 here, and exponentially fewer with more parameters.
 # - **Metropolis** takes random steps, and accepts a step downhill only sometimes.
@@ -57,7 +60,7 @@ for ax, step in zip(axes, [0.005, None, 5], strict=True):
 plt.show()
 
 # %% [markdown]
-# Short steps are all accepted and go nowhere. Long ones are nearly all refused.
+# Short steps are nearly all accepted, but go nowhere. Long ones are nearly all refused.
 #
 # ## Divergences
 #
@@ -74,7 +77,7 @@ for method in ("nuts", "smc"):
     print(f"{method}: P(spread < 0.5) = {fit.probability(lambda spread: spread < 0.5):.3f}", *fit.warnings, sep="\n  ")
 
 # %% [markdown]
-# SMC puts about a tenth of the posterior in the neck. NUTS finds less, and says that it cannot be trusted.
+# SMC puts about a tenth of the posterior in the neck. NUTS all but misses it, and says that it cannot be trusted.
 #
 # ## Exercises
 #

@@ -37,6 +37,8 @@ plt.show()
 # - **Mean field** makes the parameters independent. It cannot lie along the ridge, so its SDs are under half the true
 #   ones: it is confident, not accurate.
 #
+# A `pareto_k` above 0.7 says that q's tails are too thin for its draws to be reweighted into the posterior.
+#
 # ## Accuracy and complexity
 #
 # Complexity is how far the data have moved q from the prior. Fit polynomials to data from a parabola.

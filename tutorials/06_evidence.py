@@ -44,7 +44,7 @@ def polynomial(degree, width=3):
     with pm.Model() as model:
         precision = pm.Gamma("precision", 2, 0.5)
         weights = pm.Normal("weights", 0, tau=precision / width**2, shape=degree + 1)
-        pm.Normal("y", np.vander(x, degree + 1) @ weights, tau=precision, observed=y)
+        pm.Normal("y", np.polynomial.legendre.legvander(x, degree) @ weights, tau=precision, observed=y)
     return model
 
 
@@ -67,7 +67,7 @@ comparison.plot()
 plt.show()
 
 # %% [markdown]
-# Too simple a model loses by far. Too complex a one loses by little for each idle parameter.
+# Too simple a model loses by far. Too complex a one loses by only a few nats, the price of its idle parameters.
 #
 # ## The prior never washes out
 #
@@ -87,6 +87,6 @@ plt.show()
 #
 # ## Exercises
 #
-# 1. Add `loo=True` to the comparison, with widths of 3 and of 100. Which column notices the change?
+# 1. Compare `polynomial(2, 3)` with `polynomial(2, 100)`, passing `loo=True`. Does `elpd_loo` notice the width?
 # 2. With only 8 points, which degree wins? Is that wrong?
 # 3. Give the weights a `pm.Flat` prior, and read the refusal.

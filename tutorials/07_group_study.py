@@ -30,16 +30,17 @@ plt.show()
 
 # %% [markdown]
 # This is a *random-effects* analysis: each person's model is drawn from unknown frequencies. *Exceedance* is the
-# probability that a model is the most frequent.
+# probability that a model is the most frequent. The sticky frequency is above the true 0.75, though its interval holds
+# it: a plain learner looks much like one who is slightly sticky, so the rest of the group sways their attribution.
 #
 # ## One outlier
 #
-# A *fixed-effects* analysis assumes that everyone uses one model, and adds up the log evidences. Add one person who
-# follows the rule to the letter, with a margin of 400 nats.
+# A *fixed-effects* analysis assumes that everyone uses one model, and adds up the log evidences. Take eight of our
+# people and add one, X, who follows the rule to the letter, with a margin of 400 nats.
 
 # %%
 with_outlier = study.log_z[["sticky", "rule"]].head(8)
-with_outlier.loc["outlier"] = [-500, -100]
+with_outlier.loc["X"] = [-500, -100]
 print(bm.fixed_effects(with_outlier))
 print(bm.group_bms(with_outlier, "exact").table[["frequency", "exceedance"]].round(2))
 
@@ -76,7 +77,8 @@ print(bm.group_bms(study, "exact", families=families).families[["frequency", "ex
 # %%
 average = bm.average_models(study, group, absent={"stickiness": 0}, random_seed=1)
 ax = average.estimates.query("parameter == 'stickiness'").plot.scatter("true_stickiness", "mean")
-ax.set_ylabel("estimated stickiness")
+ax.axline((0, 0), slope=1, color="grey")
+ax.set(xlabel="true stickiness", ylabel="estimated stickiness")
 plt.show()
 
 # %% [markdown]
@@ -90,5 +92,5 @@ print(group.diagnose(pd.DataFrame({"plain": [-100.0], "sticky": -100.0, "rule": 
 # ## Exercises
 #
 # 1. With 40 trials a person in place of 200, what happens to the omnibus risk?
-# 2. Add a model with `dual_rates=True`. Why does the protected exceedance of the winner change?
-# 3. Simulate a second group with `sticky_share=0.25`, and test the difference with `bm.between_groups`.
+# 2. Add a hopeless model, with `weak.assign(C=-50.0)`. Why does the protected exceedance of A rise?
+# 3. Simulate a second group with `sticky_share=0.25`, and pass a dict of the two studies to `bm.between_groups`.

@@ -53,7 +53,7 @@ print(fit.evidence)
 print(bm.evidence(fit.model, tolerance=0.05, budget=10, random_seed=1))
 
 # %% [markdown]
-# They agree to within a nat.
+# They agree to within about a tenth of a nat.
 #
 # ## Model reduction
 #
@@ -82,7 +82,7 @@ group.plot()
 plt.show()
 
 # %% [markdown]
-# It finds the forward effect and its slope of about 0.006 a year, and no effect on the backward connection. Is the
+# It finds the forward effect, a slope near the true 0.006 a year, and no effect on the backward connection. Is the
 # slope large enough to tell a new person's age? Leave each one out in turn.
 
 # %%

@@ -53,7 +53,7 @@ print(bm.compare_models({"predictive coding": coding, "fixed response": fixed}, 
 # %% [markdown]
 # Both models have a mismatch response, so an average over trials could not tell them apart. The evidence can, from how
 # the response changes from trial to trial. The same data give the observer's belief about how changeable its world is,
-# which we set to 0.1:
+# which we set to 0.1, and the gain, which was 10:
 
 # %%
 fit = bm.fit(coding, "smc", random_seed=1)
