@@ -30,6 +30,7 @@ def make_results():
     trials = trials.assign(y=np.sin(np.arange(12)), patient=np.repeat([0, 1], 6))
     models = {"wide": line, "narrow": lambda rows: line(rows, 0.1)}
     study = bm.study(models, trials, cores=1, random_seed=1)
+    scans = np.random.default_rng(1).normal(size=(3, 4, 20))
     with warnings.catch_warnings(action="ignore", category=bm.TrustWarning):
         return {
             "evidence": bm.evidence(line(trials), random_seed=1),
@@ -49,6 +50,9 @@ def make_results():
             "regression": bm.model_regression(study, "patient", random_seed=1),
             "average": bm.average_models(study, random_seed=1),
             "pooled": bm.average_parameters(study, "wide"),
+            "map": bm.models.probability_map(scans, np.arange(20)[:, None] % 2, [1]),
+            "segmentation": bm.models.segment(scans[0] + 9 * (np.arange(20) % 2), 2, random_seed=1),
+            "classifier": bm.models.train_classifier(trials[["x", "y"]], trials["patient"], kernel="rbf"),
             "recovery": bm.recover(models, trials, simulations=2, cores=1, random_seed=1),
         }
 
@@ -87,6 +91,9 @@ def test_files_of_every_format_version_still_load(version):
     assert all(repr(result) for result in results.values())
     assert results["study"].log_z.index[0] == "007"
     assert results["fit"].idata.posterior["term"].values.tolist() == ["shift", "slope"]
+    assert results["map"].probability.shape == (3, 4)
+    assert (results["segmentation"].labels == np.arange(20) % 2).all()
+    assert 0 < results["classifier"].predict(pd.DataFrame({"x": [0.0], "y": 0.0}))[0] < 1
     again = bm.group_bms(results["study"], "exact")
     np.testing.assert_allclose(again.table["exceedance"], results["group"].table["exceedance"])
 
