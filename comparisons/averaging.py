@@ -12,10 +12,10 @@ from scipy.special import logsumexp, softmax
 
 from bayesmodels.comparisons.evidences import as_evidences, with_subjects
 from bayesmodels.comparisons.fixed_effects import FixedEffects
-from bayesmodels.comparisons.group import GroupSelection, printed
+from bayesmodels.comparisons.group import GroupSelection
 from bayesmodels.comparisons.study import Study
 from bayesmodels.comparisons.subject_fit import KEPT_DRAWS
-from bayesmodels.comparisons.tables import listed
+from bayesmodels.comparisons.tables import listed, printed
 from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
 

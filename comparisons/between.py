@@ -15,6 +15,7 @@ import pandas as pd
 from scipy.special import expit
 
 from bayesmodels.comparisons.evidences import (
+    MAX_LEVELS,
     MAX_MODELS,
     Evidences,
     Families,
@@ -22,12 +23,10 @@ from bayesmodels.comparisons.evidences import (
     for_subjects,
     membership,
 )
-from bayesmodels.comparisons.group import GroupSelection, Prior, printed, select
-from bayesmodels.comparisons.tables import listed
+from bayesmodels.comparisons.group import GroupSelection, Prior, select
+from bayesmodels.comparisons.tables import listed, printed
 from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.results import Seed, generator, with_warnings
-
-MAX_LEVELS = 20  # beyond this, a grouping is surely a measurement
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -98,7 +97,7 @@ def between_groups(
         labels = log_z.index.get_level_values(0)
     else:
         data = as_evidences(evidences)
-        labels = for_subjects(groups, evidences, data.log_z.index).iloc[:, 0]
+        labels = for_subjects(groups, data).iloc[:, 0]
     codes, names = pd.factorize(labels, sort=groups is not None)
     if not 2 <= len(names) <= MAX_LEVELS:
         raise ValueError(f"There must be 2 to {MAX_LEVELS} groups, not {len(names)}. See also model_regression.")

@@ -6,6 +6,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,7 @@ def _excel_rows(path: Path, sheet: str | None) -> Rows:
 
 def _matlab_rows(path: Path, variable: str | None) -> Rows:
     """A matrix, named by any lists of text that fit it; or vectors of one length, as columns."""
-    from scipy.io import loadmat
+    from scipy.io.matlab import MatlabOpaque, loadmat
 
     try:
         contents = loadmat(path, simplify_cells=True)
@@ -88,18 +89,22 @@ def _matlab_rows(path: Path, variable: str | None) -> Rows:
             raise ValueError("a MATLAB 7.3 file needs `pip install bayesmodels[matlab]`.") from error
         contents = read_mat(path)
 
-    def leaves(struct: dict[str, Any]) -> dict[str, np.ndarray]:
-        found: dict[str, np.ndarray] = {}
+    def leaves(struct: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str, np.ndarray]]:
+        """The name, dotted path and contents of each array. SciPy cannot decode objects such as tables."""
         for name, value in struct.items():
             if isinstance(value, dict):
-                found |= leaves(value)
-            elif not name.startswith("__") and isinstance(value, np.ndarray | list):
-                found[name] = np.array(value, dtype=object)
-        return found
+                yield from leaves(value, f"{prefix}{name}.")
+            elif not name.startswith("__") and isinstance(value, np.ndarray | list) and type(value) is not MatlabOpaque:
+                yield name, prefix + name, np.array(value, dtype=object)
 
-    if variable is not None and isinstance(contents.get(variable), dict):
-        contents, variable = contents[variable], None
-    arrays = leaves(contents)
+    found = list(leaves(contents))
+    if inside := [leaf for leaf in found if leaf[1].startswith(f"{variable}.")]:
+        found, variable = inside, None
+    elif variable and "." in variable:  # a matrix takes its labels from its own struct
+        struct, _, variable = variable.rpartition(".")
+        found = [leaf for leaf in found if leaf[1] == f"{struct}.{leaf[0]}"]
+    uses = Counter(name for name, _, _ in found)
+    arrays = {name if uses[name] == 1 else dotted: array for name, dotted, array in found}
     matrices = {name: array for name, array in arrays.items() if array.ndim == 2}
     vectors = {name: array for name, array in arrays.items() if array.ndim == 1}
     if matrices or variable:

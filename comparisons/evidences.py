@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from bayesmodels.comparisons.tables import listed, read_evidence_tables
 from bayesmodels.samplers.results import Array
 
 MAX_MODELS, MAX_CELLS = 2_000, 20_000_000
+MAX_LEVELS = 20  # beyond this, a grouping is surely a measurement or a label
 
 type Families = Mapping[Any, Iterable[Hashable]] | Sequence[Hashable] | pd.Series
 
@@ -27,6 +28,8 @@ class Evidences:
     log_z: pd.DataFrame
     mcse: Array
     warnings: tuple[str, ...] = ()
+    subjects: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """From a study, the columns of its trials that have one value for each subject."""
 
     def likelihood(self) -> Array:
         """Each subject's evidences over their largest, which is safe however negative the logs are."""
@@ -39,7 +42,7 @@ class Evidences:
 
 def as_evidences(source: Any, mcse: Any = None, **reading: Any) -> Evidences:
     """Take a study, a table or array of subjects by models, or the path of a table or a saved study."""
-    doubts: tuple[str, ...] = ()
+    doubts, known = tuple[str, ...](), pd.DataFrame()
     if isinstance(source, str | os.PathLike):
         source = load(source) if Path(source).suffix.lower() == ".nc" else _read(source, reading)
     if isinstance(source, Evidences) and mcse is None:
@@ -51,7 +54,7 @@ def as_evidences(source: Any, mcse: Any = None, **reading: Any) -> Evidences:
                 "or leave their subjects out with study.without_failures() (in a command, --drop-failed)."
             )
         mcse = getattr(source, "mcse", None) if mcse is None else mcse
-        source, doubts = source.log_z, source.warnings
+        source, doubts, known = source.log_z, source.warnings, getattr(source, "subjects", known)
     if not isinstance(source, pd.DataFrame):
         if not isinstance(source, Mapping) and np.ndim(source) != 2:
             raise ValueError("Log evidences must be a study, or a table of subjects by models.")
@@ -81,7 +84,7 @@ def as_evidences(source: Any, mcse: Any = None, **reading: Any) -> Evidences:
     elif mcse is not None:
         errors = _numbers(pd.DataFrame(errors + mcse, source.index, source.columns), "Monte Carlo error")
     log_z = pd.DataFrame(values, _named(source.index, "subject"), _named(source.columns, "model"))
-    return Evidences(log_z=log_z, mcse=np.abs(errors), warnings=doubts)
+    return Evidences(log_z=log_z, mcse=np.abs(errors), warnings=doubts, subjects=known)
 
 
 def _read(path: str | os.PathLike[str], reading: dict[str, Any]) -> Evidences:
@@ -157,19 +160,19 @@ def membership(families: Families, models: pd.Index) -> pd.DataFrame:
     return pd.DataFrame([[family_of[model] == name for name in names] for model in models], models, names)
 
 
-def for_subjects(values: Any, source: Any, subjects: pd.Index) -> pd.DataFrame:
-    """Facts about subjects, in the order of ``subjects``.
+def for_subjects(values: Any, data: Evidences) -> pd.DataFrame:
+    """Facts about subjects, in the order of the log evidences.
 
     ``values`` is labelled by subject, or is a plain list in the table's order, or names columns of a
     study's trials.
     """
-    known = getattr(source, "subjects", None)
+    subjects, known = data.log_z.index, data.subjects
     names = [values] if isinstance(values, str) else values
-    if isinstance(values, str) or (isinstance(values, list) and known is not None and len(values) != len(subjects)):
+    if isinstance(values, str) or (isinstance(values, list) and len(known) and len(values) != len(subjects)):
         for name in names:
-            if not isinstance(known, pd.DataFrame) or name not in known:
+            if name not in known:
                 raise ValueError(f"{name!r} is not a column of a study's trials with one value for each subject.")
-        values = known[names]  # type: ignore[index]
+        values = known[names]
     elif isinstance(values, Mapping):
         values = pd.Series(values)
     if not isinstance(values, pd.Series | pd.DataFrame):

@@ -10,8 +10,7 @@ import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from bayesmodels.comparisons.evidences import Families, as_evidences, membership
-from bayesmodels.comparisons.group import printed
-from bayesmodels.comparisons.tables import listed
+from bayesmodels.comparisons.tables import listed, printed
 from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.results import with_warnings
 
@@ -63,13 +62,6 @@ def fixed_effects(evidences: Any, *, families: Families | None = None, mcse: Any
     mcse
         Monte Carlo errors of the log evidences. A study brings its own.
     """
-    result = compare(evidences, families, mcse)
-    warn(result.warnings)
-    return result
-
-
-def compare(evidences: Any, families: Families | None = None, mcse: Any = None) -> FixedEffects:
-    """:func:`fixed_effects`, raising no warning itself."""
     data = as_evidences(evidences, mcse)
     log_z, (subjects, models) = data.log_z.to_numpy(), data.log_z.axes
     members = None if families is None else membership(families, models)
@@ -100,13 +92,15 @@ def compare(evidences: Any, families: Families | None = None, mcse: Any = None) 
     doubts = data.warnings
     if (winners != best).any() and scores[best] - scores[second] > POSITIVE:
         outliers = listed(subjects[winners != best], 5, " or ")
+        rivals = listed(models[winners[winners != best]].unique(), 5, " or ")
         doubts += (
             f"One outlier drives the fixed-effects result: without subject {outliers}, "
-            f"{models[winners[winners != best][0]]} wins instead of {models[best]}. Prefer random effects.",
+            f"{rivals} wins instead of {models[best]}. Prefer random effects.",
         )
 
     family_table = None
     if members is not None:
         family_log_z = np.array([logsumexp(scores[members[family].to_numpy()]) for family in members])
         family_table = pd.DataFrame({"log_z": family_log_z, "probability": softmax(family_log_z)}, members.columns)
+    warn(doubts)
     return FixedEffects(table=table, influence=influence, families=family_table, membership=members, warnings=doubts)

@@ -21,6 +21,7 @@ from bayesmodels.comparisons.dirichlet import DirichletMixture, GroupSolution
 from bayesmodels.comparisons.evidences import Evidences, Families, as_evidences, membership
 from bayesmodels.comparisons.group_errors import inherited_errors
 from bayesmodels.comparisons.group_vb import variational
+from bayesmodels.comparisons.tables import printed
 from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.results import Array, Evidence, Kind, Seed, generator, with_warnings
 
@@ -51,7 +52,7 @@ class GroupSelection:
     attributions
         The probability that each subject uses each model.
     omnibus_risk
-        The probability that the models are all equally frequent (with families: at their prior shares).
+        The probability that the models are all equally frequent.
     evidence
         The evidence of the group model, for all subjects' data.
     prior
@@ -129,13 +130,6 @@ class GroupSelection:
         return with_warnings("\n".join(lines), self.warnings)
 
 
-def printed(table: pd.DataFrame) -> str:
-    """A table to three decimals, with errors too small to show left out."""
-    hidden = [name for name in table if str(name).endswith("mcse") and not (table[name] >= 5e-4).any()]
-    shown = table.drop(columns=hidden).rename_axis(columns=None)
-    return shown.to_string(float_format="{:.3f}".format, max_rows=120, index_names=False)
-
-
 def group_bms(
     evidences: Any,
     method: str = "nuts",
@@ -193,11 +187,11 @@ def select(
         method = "exact" if group_exact.cost(*likelihood.shape) < QUICK_EXACT else "nuts"
     solution = _solve(method, likelihood, counts, draws, rng)
 
-    # The null hypothesis: every model equally frequent, or every family and each model within it.
+    def log_odds_of(frequencies: Array) -> float:
+        return np.log(likelihood @ frequencies).sum() - solution.log_z
+
     null = np.full(len(models), 1 / len(models))
-    if members is not None:
-        null = (members / members.sum()).mean(axis=1).to_numpy()
-    log_odds = np.log(likelihood @ null).sum() - solution.log_z
+    log_odds = log_odds_of(null)
     risk = float(expit(log_odds))
     # An error in one log evidence moves a group's evidence by that subject's attribution.
     shifts = (solution.attributions - likelihood * null / (likelihood @ null)[:, None]) * data.mcse
@@ -207,11 +201,12 @@ def select(
     table = _table(solution, None, data, method, risk).set_axis(models)
     family_table = family_risk = None
     if members is not None:
-        merged = solution.posterior.merge(members.to_numpy())
-        even = np.full(members.shape[1], 1 / members.shape[1])
-        # Families may be equally frequent though their models are not. VBA's risk ignores that.
-        odds = merged.weights @ merged.density_ratios(even)
-        family_risk = risk if method == "vb" else float(odds / (1 + odds))
+        if method == "vb":  # VBA's null also makes the models within a family equally frequent
+            family_risk = float(expit(log_odds_of((members / members.sum()).mean(axis=1).to_numpy())))
+        else:
+            merged = solution.posterior.merge(members.to_numpy())
+            odds = merged.weights @ merged.density_ratios(np.full(members.shape[1], 1 / members.shape[1]))
+            family_risk = float(odds / (1 + odds))
         family_table = _table(solution, members.to_numpy(), data, method, family_risk).set_axis(members.columns)
 
     doubts = data.warnings + solution.warnings

@@ -15,10 +15,9 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from bayesmodels.comparisons.evidences import describe_failures
-from bayesmodels.comparisons.group import printed
 from bayesmodels.comparisons.study import Study
 from bayesmodels.comparisons.subject_fit import flatten
-from bayesmodels.comparisons.tables import listed
+from bayesmodels.comparisons.tables import listed, printed
 from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.results import Array, Gaussian, with_warnings
 
@@ -70,7 +69,7 @@ def average_parameters(fits: Study | Sequence[Any], model: Hashable | None = Non
         if study.functions is not None and study.method != "variational_laplace":
             from bayesmodels.samplers.density import Density
 
-            densities = [Density(study.model(model, subject)) for subject in study.fits[model]]
+            densities = [Density(study.model(model, subject), study.potentials) for subject in study.fits[model]]
     else:
         doubts = tuple(dict.fromkeys(doubt for fit in fits for doubt in getattr(fit, "warnings", ())))
     if not fits or any(fit.gaussian is None for fit in fits):

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.evidences import as_evidences
-from bayesmodels.comparisons.group import printed
 from bayesmodels.comparisons.study import Study, study
 from bayesmodels.comparisons.subject_fit import Builder, build, flatten
+from bayesmodels.comparisons.tables import printed
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
 from bayesmodels.comparisons.workers import progress
 from bayesmodels.samplers.errors import ModelError
@@ -50,11 +50,6 @@ class Recovery:
     estimates: pd.DataFrame
     study: Study
     warnings: tuple[str, ...] = ()
-
-    @property
-    def inversion(self) -> pd.DataFrame:
-        """For each model that won (columns), how often each model had made the data."""
-        return self.confusion / self.confusion.sum()
 
     def plot(self) -> Figure:
         """The confusion matrix, and the estimates against the true values."""
@@ -110,10 +105,7 @@ def recover(
     with progress("Simulating", simulations * len(functions), options.get("progressbar", True)) as advance:
         for number in range(simulations):
             for name, function in functions.items():
-                rows, seed = (
-                    designs[lenders[number % len(lenders)]],
-                    [entropy, int(digest([name]), 16), number],
-                )
+                rows, seed = designs[lenders[number % len(lenders)]], [entropy, int(digest([name]), 16), number]
                 data[f"{name}/{number}"], truths[name, number] = simulate(name, function, rows, respond, seed)
                 advance()
     fitted = study(functions, data, random_seed=random_seed, **options)

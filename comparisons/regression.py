@@ -9,19 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bayesmodels.comparisons.evidences import (
-    Evidences,
-    as_evidences,
-    for_subjects,
-)
-from bayesmodels.comparisons.group import Prior, printed, prior_counts
+from bayesmodels.comparisons.evidences import MAX_LEVELS, Evidences, as_evidences, for_subjects
+from bayesmodels.comparisons.group import Prior, prior_counts
+from bayesmodels.comparisons.tables import printed
 from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
 
 if TYPE_CHECKING:
     import pymc as pm
-
-MAX_LEVELS = 20  # beyond this, a factor is surely a measurement or a label
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -72,8 +67,8 @@ def model_regression(
     if not effect_sd > 0:
         raise ValueError(f"effect_sd must be positive, not {effect_sd}.")
     data, rng = as_evidences(evidences), generator(random_seed)
-    subjects, models = data.log_z.axes
-    terms = {name: _design(column) for name, column in for_subjects(covariates, evidences, subjects).items()}
+    models = data.log_z.columns
+    terms = {name: _design(column) for name, column in for_subjects(covariates, data).items()}
     design, counts = pd.concat(terms.values(), axis=1), prior_counts(prior, models, None)
 
     def solve(columns: pd.DataFrame) -> tuple[Density, Any]:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     import pymc as pm
     from matplotlib.figure import Figure
 
+    from bayesmodels.samplers.density import Roles
+
 type Pair = tuple[Hashable, Hashable]  # a subject and a model
 
 
@@ -58,6 +60,8 @@ class Study:
     seconds: float
     notes: tuple[str, ...] = ()
     """Doubts about the study as a whole."""
+    potentials: Roles = None
+    """What the models' Potentials were declared to be."""
     functions: Mapping[Hashable, Builder] | None = field(default=None, compare=False, metadata={"saved": False})
     data: Mapping[Hashable, Any] | None = field(default=None, compare=False, metadata={"saved": False})
 
@@ -202,7 +206,7 @@ def study(
     gaps = data.gaps(functions) if isinstance(data, Trials) and not allow_missing else {}
     seed = int(random_seed.integers(2**63)) if isinstance(random_seed, np.random.Generator) else random_seed
     entropy = int(generator(seed).integers(2**63))
-    plan = Plan(models=functions, method=method, options=options, seed=seed, entropy=entropy)
+    plan = Plan(functions=functions, method=method, options=options, seed=seed, entropy=entropy)
 
     fits: dict[Pair, SubjectFit] = {}
     errors: dict[Pair, str] = {}
@@ -261,8 +265,8 @@ def _assemble(
     seconds: float,
 ) -> Study:
     subjects = pd.Index(list(data), name="subject", tupleize_cols=False)
-    models = pd.Index(list(plan.models), name="model", tupleize_cols=False)
-    pairs = list(product(data, plan.models))
+    models = pd.Index(list(plan.functions), name="model", tupleize_cols=False)
+    pairs = list(product(data, plan.functions))
     failures = pd.DataFrame(
         [(*pair, errors[pair]) for pair in pairs if pair in errors], columns=["subject", "model", "error"]
     )
@@ -276,12 +280,13 @@ def _assemble(
     return Study(
         log_z=table("log_z"),
         mcse=table("mcse"),
-        fits={model: {who: fits[who, model] for who in data if (who, model) in fits} for model in plan.models},
+        fits={model: {who: fits[who, model] for who in data if (who, model) in fits} for model in plan.functions},
         failures=failures,
         subjects=data.constants().set_axis(subjects) if isinstance(data, Trials) else pd.DataFrame(index=subjects),
         method=plan.method,
         reused=reused,
         seconds=seconds,
-        functions=plan.models,
+        potentials=plan.options.get("potentials"),
+        functions=plan.functions,
         data=data,
     )

@@ -63,7 +63,7 @@ class SubjectFit:
 class Plan:
     """What all the fits of a study share."""
 
-    models: Mapping[Hashable, Builder]
+    functions: Mapping[Hashable, Builder]
     method: str
     options: dict[str, Any]
     seed: int | None
@@ -99,7 +99,7 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
     options: dict[str, Any] = {"quick": True, **plan.options}
     try:
         with _ONE_AT_A_TIME, one_thread():
-            model = build(plan.models[task.model], task.data)
+            model = build(plan.functions[task.model], task.data)
             density = Density(model, options.pop("potentials", None))
             derived = [variable for variable in model.deterministics if _is_small(variable, model)]
             names = [str(task.subject), str(task.model)]
@@ -115,7 +115,7 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
             solution = estimate(density, rng, plan.method, **options)
             return Outcome(key, _summarise(solution, density, derived, rng))
     except Exception as error:  # whatever the user's function does, the other fits go on
-        return Outcome(error=describe_error(error, plan.models[task.model]))
+        return Outcome(error=describe_error(error, plan.functions[task.model]))
 
 
 def build(function: Builder, data: Any) -> pm.Model:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
@@ -43,7 +44,7 @@ def run(plan: Plan, tasks: Iterator[Task], total: int, cores: int | None, schedu
     modules = _own_modules(plan)
     packed = _pack(plan, modules)
     workers = _processes(packed, cores, modules) if scheduler is None else _cluster(packed, scheduler)
-    latest = dict.fromkeys(plan.models, BATCH_SECONDS)
+    latest = dict.fromkeys(plan.functions, BATCH_SECONDS)
 
     def batches() -> Iterator[list[Task]]:
         """Quick fits travel together, or sending them would cost a tenth as much as running them."""
@@ -73,7 +74,8 @@ def progress(title: str, total: int, shown: bool) -> Iterator[Callable[[], None]
     from rich.progress import MofNCompleteColumn, Progress
 
     console = Console(stderr=True)
-    hidden = not (shown and (console.is_terminal or console.is_jupyter))
+    # In a notebook Rich draws with ipywidgets, and without them it warns at every refresh.
+    hidden = not (shown and (find_spec("ipywidgets") if console.is_jupyter else console.is_terminal))
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, disable=hidden, refresh_per_second=2, transient=True) as bar:
         task = bar.add_task(title, total=total)
@@ -145,7 +147,7 @@ def _cluster(packed: bytes, scheduler: Any) -> Iterator[tuple[Submit, int]]:
 
 def _own_modules(plan: Plan) -> list[ModuleType]:
     """The user's own modules: those beside the model functions or under the working directory."""
-    functions = [getattr(function, "func", function) for function in plan.models.values()]
+    functions = [getattr(function, "func", function) for function in plan.functions.values()]
     sources = [function.__code__.co_filename for function in functions if hasattr(function, "__code__")]
     folders = (os.getcwd(), *(os.path.dirname(os.path.abspath(source)) for source in sources))
     return [

@@ -322,3 +322,17 @@ def test_vb_reproduces_vba_between_groups_and_conditions(recorded):
             expected = [np.atleast_1d(case[key])[factor] for key in ("ep_same", "pep_same")]
             found = result.families.loc["same", ["exceedance", "protected_exceedance"]]
             np.testing.assert_allclose(found, expected, atol=0.003)
+
+
+def test_with_families_the_models_risk_is_still_that_of_equal_models():
+    """With sure subjects, the evidence is a ratio of Beta functions, and that of the null is 3 ** -6."""
+    log_z = pd.DataFrame(-50.0 * (1 - np.eye(3)[[0, 1, 2, 2, 2, 2]]), columns=list("abc"))
+    group = bm.group_bms(log_z, "exact", families={"pair": ["a", "b"], "single": ["c"]})
+    evidence = 0.5 * 0.5 * (1 * 2 * 3 * 4) / (2 * 3 * 4 * 5 * 6 * 7)
+    assert group.omnibus_risk == pytest.approx(3**-6 / (3**-6 + evidence))
+
+
+def test_the_outlier_warning_names_every_other_winner():
+    log_z = pd.DataFrame({"a": 0.0, "b": [-9.0, 3, 3], "c": [3.0, -9, 3]})
+    with pytest.warns(bm.TrustWarning, match="without subject 0 or 1, b or c wins instead of a"):
+        bm.fixed_effects(log_z)

@@ -10,6 +10,7 @@ import pytest
 from scipy import special, stats
 
 import bayesmodels as bm
+from bayesmodels.comparisons.workers import progress
 
 
 def null(rows):
@@ -420,3 +421,31 @@ def test_pooling_names_parameters_that_are_in_another_order():
     study = bm.study([levels], {1: ["a", "b"], 2: ["b", "a"]}, cores=1, random_seed=1)
     with pytest.raises(bm.ModelError, match=r"another has mu\[b\], mu\[a\]"):
         bm.average_parameters(study)
+
+
+@pytest.mark.parametrize(("role", "precision"), [("prior", 1 + 4 + 3), ("likelihood", 1 + 3 * 4 + 3)])
+def test_pooling_counts_a_potential_as_it_was_declared(role, precision):
+    def tilted(y):
+        with pm.Model() as model:
+            mean = pm.Normal("mean")
+            pm.Potential("tilt", -2 * mean**2)
+            pm.Normal("y", mean, observed=y)
+        return model
+
+    fitted = bm.study([tilted], {"a": 1.0, "b": 2.0, "c": 3.0}, cores=1, potentials=role, random_seed=1)
+    assert bm.average_parameters(fitted).gaussian.mean == pytest.approx([6 / precision], rel=1e-4)
+
+
+def test_the_path_of_a_study_brings_its_subjects_columns(tmp_path):
+    trials = make_trials(4)
+    fitted = bm.study([null, shifted], trials.assign(arm=pd.factorize(trials["subject"])[0] % 2), cores=1)
+    from_file = bm.between_groups(bm.save(fitted, tmp_path / "study.nc"), "arm")
+    assert from_file.log_bayes_factor == bm.between_groups(fitted, [0, 1, 0, 1]).log_bayes_factor
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_notebook_without_widgets_gets_no_warning(monkeypatch):
+    monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
+    monkeypatch.setitem(sys.modules, "ipywidgets", None)
+    with progress("Fitting", 1, True) as advance:
+        advance()

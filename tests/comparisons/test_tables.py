@@ -120,3 +120,13 @@ def test_written_labels_are_not_formulas_and_read_back(tmp_path):
     assert [line.split(",")[0] for line in path.read_text().splitlines()] == ["subject", "'@x", "-1"]
     assert ",'=1+1," in path.read_text()
     pd.testing.assert_frame_equal(bm.read_evidences(path), table, check_names=False, check_exact=True)
+
+
+def test_matlab_structs_with_the_same_fields_are_not_confused(tmp_path):
+    labels = {"models": np.array(["a", "b"], object), "subjects": np.array(["007", "7"], object)}
+    other = {"F": -np.eye(2), "models": labels["models"][::-1]}
+    savemat(path := tmp_path / "two.mat", {"drug": other, "placebo": {"F": EXPECTED.to_numpy(), **labels}})
+    with pytest.raises(ValueError, match=r"more than one matrix \(drug.F, placebo.F\)"):
+        bm.read_evidences(path)
+    for sheet in ("placebo", "placebo.F"):
+        assert_expected(bm.read_evidences(path, sheet=sheet))
