@@ -14,8 +14,8 @@ from bayesmodels.comparisons.study import Study, study
 from bayesmodels.comparisons.subject_fit import Builder, build, flatten
 from bayesmodels.comparisons.tables import printed
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
-from bayesmodels.comparisons.workers import progress
 from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.progress import progress
 from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
 
 if TYPE_CHECKING:

@@ -19,8 +19,9 @@ from bayesmodels.comparisons.evidences import describe_failures, summarise_doubt
 from bayesmodels.comparisons.subject_fit import Builder, Plan, SubjectFit, Task, build
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
-from bayesmodels.comparisons.workers import progress, run
+from bayesmodels.comparisons.workers import run
 from bayesmodels.samplers.errors import ModelError, warn
+from bayesmodels.samplers.progress import progress
 from bayesmodels.samplers.results import Seed, generator, with_warnings
 
 if TYPE_CHECKING:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
@@ -65,21 +64,6 @@ def run(plan: Plan, tasks: Iterator[Task], total: int, cores: int | None, schedu
             cause = "cancelled" if future.cancelled() else future.exception()
             error = f"its worker died or was lost: {' '.join(str(cause).split())[:300]}"
             yield task, Outcome(error=error) if cause else future.result()[0][0]
-
-
-@contextmanager
-def progress(title: str, total: int, shown: bool) -> Iterator[Callable[[], None]]:
-    """One bar, in a terminal or a notebook. Yields the function that moves it a step."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    console = Console(stderr=True)
-    # In a notebook Rich draws with ipywidgets, and without them it warns at every refresh.
-    hidden = not (shown and (find_spec("ipywidgets") if console.is_jupyter else console.is_terminal))
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, disable=hidden, refresh_per_second=2, transient=True) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda: bar.advance(task)
 
 
 def _as_completed(submit: Submit, batches: Iterator[list[Task]], window: int) -> Iterator[tuple[list[Task], Promise]]:

@@ -10,7 +10,7 @@ import pytest
 from scipy import special, stats
 
 import bayesmodels as bm
-from bayesmodels.comparisons.workers import progress
+from bayesmodels.samplers.progress import progress
 
 
 def null(rows):
