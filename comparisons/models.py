@@ -47,7 +47,10 @@ class ModelComparison:
 
     def __repr__(self) -> str:
         shown = self.table.drop(columns=["log_bayes_factor_mcse", "probability_mcse"])
-        lines = ["Model comparison", shown.to_string(float_format="{:.4f}".format, na_rep="")]
+        lines = [
+            "Model comparison, with the evidence against each model graded",
+            shown.to_string(float_format="{:.4f}".format, na_rep=""),
+        ]
         if "bic" in shown:
             lines.append("laplace, bic and aic are approximations on the scale of log_z: -BIC / 2 and -AIC / 2.")
         return with_warnings("\n".join(lines), self.warnings)
@@ -177,7 +180,7 @@ def _table(evidences: dict[str, Evidence], weights: Array) -> pd.DataFrame:
         "log_bayes_factor_mcse": np.hypot(mcse, mcse[is_best]) * ~is_best,
         "probability": probability,
         "probability_mcse": np.sqrt(slopes**2 @ mcse**2),
-        "evidence_against": np.where(is_best, "", [grade(x) for x in log_z - log_z.max()]),
+        "grade": np.where(is_best, "", [grade(x) for x in log_z - log_z.max()]),
         "kind": [found.kind for found in evidences.values()],
     }
     return pd.DataFrame(columns, pd.Index(list(evidences), name="model"))

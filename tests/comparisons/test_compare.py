@@ -74,7 +74,7 @@ def test_bayes_factors_probabilities_and_grades():
     row = result.table.loc["null"]
     assert abs(row.log_bayes_factor + log_factor(1)) < 4 * row.log_bayes_factor_mcse
     assert abs(row.probability - 3 / (3 + np.exp(log_factor(1)))) < 4 * row.probability_mcse
-    assert row.evidence_against == "positive"
+    assert row.grade == "positive"
     assert len(result.plot().axes[0].get_yticklabels()) == 2
     plt.close("all")
 
