@@ -43,7 +43,7 @@ def coordinate_ascent(
     solution = ascend(density, blocks, blocks, "coordinate_ascent", draws, starts, rng)
     found = solution.diagnostics["free_energy"]
     evidence = Evidence(
-        log_z=found, mcse=0.0, method="coordinate_ascent", kind="lower bound", warnings=solution.warnings
+        log_z=float(found), mcse=0.0, method="coordinate_ascent", kind="lower bound", warnings=solution.warnings
     )
     return replace(solution, evidence=evidence)
 

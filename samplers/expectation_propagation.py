@@ -19,12 +19,15 @@ from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.families import Normal
 from bayesmodels.samplers.free_energy import free_energy
 from bayesmodels.samplers.gaussian_prior import LINES, gaussian_names, quadratic_terms
+from bayesmodels.samplers.laplace import surface_of
+from bayesmodels.samplers.optimise import climb
 from bayesmodels.samplers.projections import Projected, projected
 from bayesmodels.samplers.results import Array, Evidence, Gaussian, Solution
 from bayesmodels.samplers.weights import log_mean_exp
 
 SETTLED = 1e-5  # the change in a projection's mean, in its SDs, or in its log variance
 MOST_ROUNDS = 500
+FEW_TERMS = 200
 REACH = 3.0  # the grid ends at 2 sinh(3) = 20 standard deviations
 
 
@@ -62,7 +65,11 @@ def expectation_propagation(density: Density, rng: np.random.Generator, *, draws
         variances = np.maximum(((design @ np.linalg.inv(root).T) ** 2).sum(1), 1e-200)
         return Approximation(sites, Normal(mean[None], root[None]), design @ mean + offset, variances)
 
-    q, rate, path = with_sites(np.zeros((2, len(design)))), 0.8, list[tuple[float, float]]()
+    q, rate, path = (
+        with_sites(_first_sites(density, terms, design, offset, base.mean[0])),
+        0.8,
+        list[tuple[float, float]](),
+    )
     for _ in range(MOST_ROUNDS):
         log_masses, shift, spread = _tilted(terms, q)
         # The Gaussian part times the sites has an integral that any one point gives. Each term then corrects its site.
@@ -99,6 +106,31 @@ def expectation_propagation(density: Density, rng: np.random.Generator, *, draws
     )
 
 
+def _first_sites(density: Density, terms: list[Projected], design: Array, offset: Array, start: Array) -> Array:
+    """Parabolas through each term at the posterior's peak. From a vague prior, many sites would overshoot together."""
+    flat = np.zeros((2, len(design)))
+    if not terms:
+        return flat
+    with np.errstate(all="ignore"):
+        peak = climb(surface_of(density), start, approach=False)
+        if not peak.converged:
+            return flat
+        t = design @ peak.point + offset
+        step = np.maximum(np.sqrt((design @ np.linalg.inv(peak.precision) * design).sum(1)), 1e-100)
+        below, here, above = _log_terms(terms, t + np.outer([-1, 0, 1], step))
+        bend = 2 * here - below - above
+        precision = np.maximum(bend, 0) / step**2
+        sites = np.array([(above - below) / (2 * step) + precision * t, precision])
+    # Terms that curve upwards can make several peaks, and a few of them are better met from the prior.
+    is_safe = len(design) > FEW_TERMS or (bend > -1e-9).all()
+    return sites if is_safe and np.isfinite(sites).all() else flat
+
+
+def _log_terms(terms: list[Projected], t: Array) -> Array:
+    parts = np.split(t, np.cumsum([len(term.offset) for term in terms])[:-1], axis=1)
+    return np.hstack([term.log_terms(part) for term, part in zip(terms, parts, strict=True)])
+
+
 def _tilted(terms: list[Projected], q: Approximation) -> tuple[Array, Array, Array]:
     """Each tilted distribution's log mass, and its mean and variance in the units of q's."""
     if not terms:
@@ -107,8 +139,7 @@ def _tilted(terms: list[Projected], q: Approximation) -> tuple[Array, Array, Arr
     u = REACH * (2 * (np.arange(count) + 0.5) / count - 1)
     z = 2 * np.sinh(u)
     t = q.means + np.outer(z, np.sqrt(q.variances))
-    parts = np.split(t, np.cumsum([len(term.offset) for term in terms])[:-1], axis=1)
-    log_weights = np.fmax(np.hstack([term.log_terms(part) for term, part in zip(terms, parts, strict=True)]), -1e300)
+    log_weights = np.fmax(_log_terms(terms, t), -1e300)
     log_weights += (np.log(4 * REACH * np.cosh(u) / np.sqrt(2 * np.pi)) - z**2 / 2)[:, None]
     log_weights -= t * (q.sites[0] - q.sites[1] * t / 2)
     log_masses = log_mean_exp(log_weights, axis=0)

@@ -11,7 +11,7 @@ import numpy as np
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.free_energy import free_energy, gaussian_draws
-from bayesmodels.samplers.optimise import Peak, peaks, require_small
+from bayesmodels.samplers.optimise import Peak, Surface, peaks, require_small
 from bayesmodels.samplers.results import Array, Evidence, Gaussian, Solution
 
 
@@ -45,14 +45,9 @@ def posterior_peaks(density: Density, rng: np.random.Generator, method: str, jac
     """The peaks reached from several starts, best first. The first is a proper maximum."""
     density.require_continuous(method)
     require_small(density.size, method)
-
-    def surface(points: Array) -> tuple[Array, Array]:
-        log_prior, log_likelihood, gradient = density.gradient(points, jacobian=jacobian)
-        return log_prior + log_likelihood, gradient
-
     candidates = np.vstack([density.near_initial_point(1, rng), density.starts(63, rng)])
     density.terms(candidates)  # which notices if part of the prior has no likelihood
-    found = peaks(surface, candidates, count=4 if density.size <= 100 else 2)
+    found = peaks(surface_of(density, jacobian), candidates, count=4 if density.size <= 100 else 2)
     if not found[0].converged:
         scale = np.nan_to_num(np.abs(found[0].point - np.median(candidates, 0)) / (candidates.std(0) + 1e-9))
         raise ModelError(
@@ -60,6 +55,14 @@ def posterior_peaks(density: Density, rng: np.random.Generator, method: str, jac
             f"{density.labels[scale.argmax()]}, as in a hierarchical model's funnel. Use 'full_rank' or 'nuts'."
         )
     return found
+
+
+def surface_of(density: Density, jacobian: bool = True) -> Surface:
+    def surface(points: Array) -> tuple[Array, Array]:
+        log_prior, log_likelihood, gradient = density.gradient(points, jacobian=jacobian)
+        return log_prior + log_likelihood, gradient
+
+    return surface
 
 
 def _root(peak: Peak) -> Array:

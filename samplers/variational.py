@@ -41,6 +41,7 @@ class State:
         return self.accuracy - self.complexity if np.isfinite(self.slopes).all() else -np.inf
 
 
+@np.errstate(over="ignore")  # a q that runs away is reported as not converging
 def variational(density: Density, rng: np.random.Generator, method: str, draws: int) -> Solution:
     density.require_continuous(method)
     size = density.size

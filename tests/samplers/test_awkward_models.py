@@ -91,3 +91,14 @@ def test_marginals_tick_whole_numbers_and_refuse_a_model():
     assert (ticks % 1 == 0).all()
     with pytest.raises(TypeError, match=r"results of bm\.fit"):
         bm.plots.marginals(model)
+
+
+def test_expectation_propagation_settles_on_many_cases_under_a_vague_prior():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 10))
+    with pm.Model() as model:
+        weights = pm.Normal("weights", 0, 100, shape=10)
+        pm.Bernoulli("y", logit_p=x @ weights, observed=x[:, 0] + rng.normal(size=3000) > 0)
+    fit, laplace = (bm.fit(model, method, random_seed=1) for method in ("expectation_propagation", "laplace"))
+    assert len(fit.path) < 20
+    assert fit.evidence.log_z == pytest.approx(laplace.evidence.log_z, abs=0.05)  # whose error falls as 1 / cases

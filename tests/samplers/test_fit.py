@@ -140,6 +140,7 @@ def test_laplace_says_when_its_peak_misleads():
         bm.fit(problems.eight_schools(centred=True)[0], "laplace", random_seed=1)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_variational_bayes_says_when_it_has_not_converged():
     with pm.Model() as model:
         pm.Flat("drifting")
