@@ -8,6 +8,7 @@ import numpy as np
 import pytensor.scalar as ps
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
@@ -191,6 +192,20 @@ def _check(op: CheckAndRaise, node: Apply) -> Kernel:
         if isinstance(op, CheckParameterValue):
             return np.where(valid, x, np.nan)
         raise op.exc_type(op.msg)
+
+    return kernel
+
+
+@rule.register
+def _choose(op: IfElse, node: Apply) -> Kernel:
+    def pick(condition: Array, yes: Array, no: Array) -> Array:
+        if yes.shape[:-1] == no.shape[:-1]:
+            return np.where(condition, yes, no)
+        return yes if same_for_all(condition) else no
+
+    def kernel(condition: Array, *branches: Array) -> Any:
+        chosen = [pick(condition, *pair) for pair in zip(branches[: op.n_outs], branches[op.n_outs :], strict=True)]
+        return chosen if op.n_outs > 1 else chosen[0]
 
     return kernel
 

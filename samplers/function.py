@@ -18,7 +18,7 @@ from bayesmodels.samplers import batch_algebra, batch_indexing, batch_rules  # n
 from bayesmodels.samplers.batching import Program, Ragged, Stream, for_all_points, widest
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.results import Array
-from bayesmodels.samplers.structure import structure_of
+from bayesmodels.samplers.structure import runs_users_python, structure_of
 
 CALL = 2_000  # a NumPy call's overhead, in operations on one element
 LARGEST_ARRAY = 2**19  # elements
@@ -150,11 +150,8 @@ class BoundFunction:
             calls, largest = calls + repeats, max(largest, size)
             if hasattr(step.op, "work"):
                 work += step.op.work(*inputs)
-            elif (
-                not type(step.op).__module__.startswith(("pytensor.", "pymc."))
-                or type(step.op).__name__ == "FromFunctionOp"
-            ):
-                work += 30 * CALL  # the user's Python, one point at a time
+            elif runs_users_python(step.op):
+                work += 100 * CALL  # one point at a time, and seldom briefly
             elif type(step.op).__name__ == "Dot":
                 work += size * (1 + inputs[0].shape[1] / 16)
             elif "linalg" in type(getattr(step.op, "core_op", step.op)).__module__:

@@ -139,8 +139,10 @@ def value_of(variable: Variable) -> Any:
 def _is_number(variable: Variable, data: Collection[Variable]) -> bool:
     if not isinstance(variable, Constant | SharedVariable) or not isinstance(variable.type, HasShape):
         return False
+    if sparse.issparse(value_of(variable)):
+        return False
     if isinstance(variable, SharedVariable) or variable in data or variable.data.size > SMALL:
-        return not sparse.issparse(value_of(variable))
+        return True
     values = variable.data.ravel().tolist()
     return not all(value in LITERALS or (isinstance(value, int) and abs(value) <= SMALL) for value in values)
 
@@ -159,14 +161,21 @@ def _describe_type(kind: Any, general: bool) -> str:
     return str(kind)
 
 
+def runs_users_python(op: Op) -> bool:
+    """Whether an operation is the user's own class, a class made on the fly, or a wrapper round their function."""
+    kind = type(op)
+    is_declared = getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
+    is_wrapper = kind.__name__ in ("FromFunctionOp", "DifferentialEquation")
+    return is_wrapper or not (is_declared and kind.__module__.startswith(LIBRARIES))
+
+
 def _describe(op: Any, opaque: list[Op]) -> str:
     """Everything that decides what an operation computes."""
     if not isinstance(op, Op):
         return digest([op]) if isinstance(op, np.ndarray) else repr(op)
     kind = type(op)
     text = f"{kind.__module__}.{kind.__name__}"
-    declared = getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
-    if not (declared and kind.__module__.startswith(LIBRARIES)) or kind.__name__ == "FromFunctionOp":
+    if runs_users_python(op):
         opaque.append(op)
     text += str([_describe(getattr(op, name), opaque) for name in getattr(op, "__props__", ())])
     if isinstance(op, HasInnerGraph) and not isinstance(op, SymbolicOp):

@@ -8,8 +8,10 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.compile.ops import wrap_py
+from pytensor.conditional.op import ifelse
 from pytensor.scan import until
-from scipy import stats
+from pytensor.sparse import as_sparse_variable, structured_dot
+from scipy import sparse, stats
 
 import bayesmodels as bm
 from bayesmodels.samplers import function
@@ -89,6 +91,18 @@ def tensors():
     pm.Normal("y", mean[::-1] + pt.zeros(12)[GROUP].inc(w[0, 0]) + pt.repeat(w[:, 0], 4), observed=Y)
 
 
+def branches_and_algebra():
+    a = pm.Normal("a", shape=(2, 2))
+    size = ifelse(a[0, 0] > 0, pt.linalg.det(a), pt.linalg.solve(a @ a.T + np.eye(2), a[0]).sum())
+    pm.Normal("y", size + pt.as_tensor(Y)[a[1, 1] < Y].sum(), observed=Y)
+
+
+def sparse_design():
+    pm.Normal(
+        "y", structured_dot(as_sparse_variable(sparse.csr_matrix(X)), pm.Normal("w", shape=(3, 1)))[:, 0], observed=Y
+    )
+
+
 def custom():
     pm.CustomDist("y", pm.Normal("mu"), logp=lambda y, mu: -pt.abs(y - mu * X[:, 0]) - np.log(2), observed=Y)
 
@@ -111,6 +125,8 @@ ZOO = [
     correlated,
     censored_and_counts,
     tensors,
+    sparse_design,
+    branches_and_algebra,
     custom,
     named_dimensions,
 ]
