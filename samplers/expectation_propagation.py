@@ -27,6 +27,7 @@ from bayesmodels.samplers.weights import log_mean_exp
 
 SETTLED = 1e-5  # the change in a projection's mean, in its SDs, or in its log variance
 MOST_ROUNDS = 500
+PATIENCE = 8  # rounds, after which sites that still swing start again from the peak
 FEW_TERMS = 200
 REACH = 3.0  # the grid ends at 2 sinh(3) = 20 standard deviations
 
@@ -65,11 +66,7 @@ def expectation_propagation(density: Density, rng: np.random.Generator, *, draws
         variances = np.maximum(((design @ np.linalg.inv(root).T) ** 2).sum(1), 1e-200)
         return Approximation(sites, Normal(mean[None], root[None]), design @ mean + offset, variances)
 
-    q, rate, path = (
-        with_sites(_first_sites(density, terms, design, offset, base.mean[0])),
-        0.8,
-        list[tuple[float, float]](),
-    )
+    q, rate, path = with_sites(np.zeros((2, len(design)))), 0.8, list[tuple[float, float]]()
     for _ in range(MOST_ROUNDS):
         log_masses, shift, spread = _tilted(terms, q)
         # The Gaussian part times the sites has an integral that any one point gives. Each term then corrects its site.
@@ -78,6 +75,11 @@ def expectation_propagation(density: Density, rng: np.random.Generator, *, draws
         path.append((at_mean - q.normal.log_density(q.normal.mean)[0] + log_masses.sum(), change))
         if change < SETTLED:
             break
+        if len(path) == PATIENCE and change > 0.1:
+            sites = _sites_at_peak(density, terms, design, offset, base.mean[0])
+            if sites is not None:
+                q, rate = with_sites(sites), 0.8
+                continue
         rate = max(0.7 * rate, 0.1) if len(path) > 3 and change > path[-2][1] else min(1.05 * rate, 0.9)
         precision = (1 / spread - 1) / q.variances
         step = np.array([precision * q.means + shift / (spread * np.sqrt(q.variances)), precision])
@@ -106,15 +108,14 @@ def expectation_propagation(density: Density, rng: np.random.Generator, *, draws
     )
 
 
-def _first_sites(density: Density, terms: list[Projected], design: Array, offset: Array, start: Array) -> Array:
-    """Parabolas through each term at the posterior's peak. From a vague prior, many sites would overshoot together."""
-    flat = np.zeros((2, len(design)))
-    if not terms:
-        return flat
+def _sites_at_peak(
+    density: Density, terms: list[Projected], design: Array, offset: Array, start: Array
+) -> Array | None:
+    """Parabolas through each term at the posterior's peak. From a vague prior, many sites can overshoot together."""
     with np.errstate(all="ignore"):
         peak = climb(surface_of(density), start, approach=False)
         if not peak.converged:
-            return flat
+            return None
         t = design @ peak.point + offset
         step = np.maximum(np.sqrt((design @ np.linalg.inv(peak.precision) * design).sum(1)), 1e-100)
         below, here, above = _log_terms(terms, t + np.outer([-1, 0, 1], step))
@@ -123,7 +124,7 @@ def _first_sites(density: Density, terms: list[Projected], design: Array, offset
         sites = np.array([(above - below) / (2 * step) + precision * t, precision])
     # Terms that curve upwards can make several peaks, and a few of them are better met from the prior.
     is_safe = len(design) > FEW_TERMS or (bend > -1e-9).all()
-    return sites if is_safe and np.isfinite(sites).all() else flat
+    return sites if is_safe and np.isfinite(sites).all() else None
 
 
 def _log_terms(terms: list[Projected], t: Array) -> Array:
