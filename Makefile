@@ -21,7 +21,7 @@ lint: $(VENV)/with-dev
 tutorials: $(NOTEBOOKS)
 
 docs: $(NOTEBOOKS) $(VENV)/with-dev
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # Running a tutorial renders it, with its output and figures, as a page of the manual.
 docs/tutorials/%.md: tutorials/%.py $(SOURCE) | $(VENV)/with-dev

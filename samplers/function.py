@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from cachetools import LRUCache
-from pymc.pytensorf import pregrad_inner_graphs
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import rewrite_graph
 from pytensor.graph.basic import Variable
-from pytensor.graph.rewriting.basic import PatternNodeRewriter, in2out
 
 from bayesmodels.samplers import batch_algebra, batch_indexing, batch_rules  # noqa: F401  (they register the rules)
 from bayesmodels.samplers.batching import Program, Ragged, Stream, for_all_points, widest
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.rewrites import stabilise
 from bayesmodels.samplers.structure import runs_users_python, structure_of
 
 CALL = 2_000  # a NumPy call's overhead, in operations on one element
@@ -30,28 +29,8 @@ np.empty(31 << 20, np.uint8)
 _PROGRAMS: LRUCache[Any, tuple[Program, dict[Any, "Cost"]]] = LRUCache(512)
 
 
-# PyTensor leaves this form for a later stage than we run. Beta densities have it, and lose all beyond a logit of 37.
-_LOG_COMPLEMENT = in2out(
-    PatternNodeRewriter(
-        (pt.log1p, (pt.mul, -1.0, (pt.sigmoid, "x"))), (pt.neg, (pt.softplus, "x")), allow_multiple_clients=True
-    )
-)
-
-
 class NoGradient(ModelError):
     """Part of the model, such as a Python function, has no derivative."""
-
-
-def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
-    """Simplify a graph, and replace what would overflow, such as the log of a sigmoid."""
-    outputs = rewrite_graph(
-        list(outputs),
-        include=("lower_xtensor", "canonicalize", "stabilize"),
-        exclude=("local_view_op",),  # views can carry instructions for the gradient
-        custom_rewrite=pregrad_inner_graphs,
-        clone=True,
-    )
-    return rewrite_graph(outputs, include=(), custom_rewrite=_LOG_COMPLEMENT, clone=False)
 
 
 def derivatives(scalar: Variable, variables: Sequence[Variable]) -> list[Variable]:

@@ -22,8 +22,9 @@ from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_functi
 from pytensor.tensor.type import TensorType
 
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.function import Function, derivatives, stabilise
+from bayesmodels.samplers.function import Function, derivatives
 from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.rewrites import stabilise
 from bayesmodels.samplers.structure import digest, structure_of
 
 _COMPILED: LRUCache[Any, tuple[Any, Function]] = LRUCache(64)

@@ -10,8 +10,6 @@ from typing import cast
 import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
-from rich.console import Console
-from rich.progress import track
 
 from bayesmodels.comparisons.beliefs import choose
 from bayesmodels.comparisons.peb import peb
@@ -24,6 +22,7 @@ from bayesmodels.dcm.matlab import read
 from bayesmodels.dcm.plots import plot_bold, plot_network
 from bayesmodels.dcm.specification import Specification
 from bayesmodels.samplers.errors import TrustWarning
+from bayesmodels.samplers.progress import progress
 from bayesmodels.samplers.results import Evidence, Findings
 
 
@@ -108,10 +107,10 @@ def analyse(
 
     from bayesmodels.samplers.fit import fit
 
-    with warnings.catch_warnings(action="ignore", category=TrustWarning):  # they are gathered below
-        fits, rows, console = {}, {}, Console(stderr=True)
-        pairs = list(zip(table.index, specs, strict=True))
-        for name, row in track(pairs, "Fitting", console=console, transient=True, disable=not console.is_terminal):
+    quietly = warnings.catch_warnings(action="ignore", category=TrustWarning)  # they are gathered below
+    with quietly, progress("Fitting", len(specs)) as advance:
+        fits, rows = {}, {}
+        for name, row in zip(table.index, specs, strict=True):
             try:
                 fits[name] = fit(model(row[0], like), "variational_laplace", draws=100, random_seed=0)
             except ValueError as error:
@@ -119,6 +118,7 @@ def analyse(
             predicted, observed = predict(fits[name])
             explained = 1 - (observed - predicted).var().sum() / observed.var().sum()
             rows[name] = cast(Evidence, fits[name].evidence).log_z, explained
+            advance()
         group = peb(fits, table, labels, like=like)
         search = group.search()
     quality = pd.DataFrame.from_dict(rows, orient="index", columns=["free_energy", "explained"]).rename_axis("subject")
