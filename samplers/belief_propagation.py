@@ -19,6 +19,7 @@ from bayesmodels.samplers.conjugacy import category_probabilities
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.factor_graph import FactorGraph
+from bayesmodels.samplers.options import Count
 from bayesmodels.samplers.results import Array, Evidence, Kind, Solution
 
 IMPOSSIBLE = -1e5  # stands for log 0, so that a message can be subtracted again
@@ -40,7 +41,7 @@ class Beliefs:
     changes: list[float]
 
 
-def belief_propagation(density: Density, rng: np.random.Generator, *, draws: int = 4000) -> Solution:
+def belief_propagation(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
     """Each variable's marginal, joint draws, and the evidence."""
     for name in density.names:
         if name not in density.discrete:

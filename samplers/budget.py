@@ -21,8 +21,6 @@ class Budget(ExitStack):
 
     @classmethod
     def for_model(cls, size: int, seconds: float | None, progressbar: bool) -> "Budget":
-        if seconds is not None and not 0 < seconds < float("inf"):
-            raise ValueError(f"budget must be a positive number of seconds, not {seconds!r}.")
         return cls(max(30, size / 10) if seconds is None else seconds, progressbar)
 
     @property

@@ -27,6 +27,7 @@ from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.factor_graph import Colour, FactorGraph
 from bayesmodels.samplers.factorised import Factorised
+from bayesmodels.samplers.options import Count
 from bayesmodels.samplers.results import Array, Evidence, Solution
 
 SETTLED = 1e-7  # nats that further sweeps are expected to gain, and more for a very large free energy
@@ -36,7 +37,7 @@ MOST_KEPT = 2**23  # numbers in the draws
 
 
 def coordinate_ascent(
-    density: Density, rng: np.random.Generator, *, draws: int | None = None, starts: int | None = None
+    density: Density, rng: np.random.Generator, *, draws: Count | None = None, starts: Count | None = None
 ) -> Solution:
     """Climb from the best of several ``starts``: by default 4 with discrete variables, which make many peaks."""
     blocks = conjugate_blocks(density, "coordinate_ascent", rng)

@@ -256,10 +256,15 @@ def _or_nothing(log_density: Array) -> Array:
     return np.where(log_density < np.inf, log_density, -np.inf)
 
 
+def check_roles(potentials: Roles) -> None:
+    roles = potentials.values() if isinstance(potentials, Mapping) else [] if potentials is None else [potentials]
+    for role in roles:
+        if role not in ("prior", "likelihood"):
+            raise ValueError(f"potentials must be 'prior' or 'likelihood', or a dict of them by name, not {role!r}.")
+
+
 def _declared_roles(model: pm.Model, potentials: Roles) -> dict[str, str]:
+    check_roles(potentials)
     names = [potential.name for potential in model.potentials]
     roles = dict.fromkeys(names, potentials) if isinstance(potentials, str) else dict(potentials or {})
-    for name, role in roles.items():
-        if role not in ("prior", "likelihood"):
-            raise ValueError(f"The Potential {name!r} must be 'prior' or 'likelihood', not {role!r}.")
     return {name: roles[name] for name in names if name in roles}  # one mapping can serve several models

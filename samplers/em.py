@@ -17,6 +17,7 @@ from bayesmodels.samplers.conjugacy import conjugate_blocks
 from bayesmodels.samplers.coordinate_ascent import ascend
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.options import Count
 from bayesmodels.samplers.results import Solution
 
 
@@ -25,8 +26,8 @@ def em(
     rng: np.random.Generator,
     *,
     latent: str | Sequence[str] | None = None,
-    draws: int | None = None,
-    starts: int | None = None,
+    draws: Count | None = None,
+    starts: Count | None = None,
 ) -> Solution:
     """Point estimates of the parameters, with draws of the ``latent`` variables given them.
 

@@ -26,7 +26,8 @@ from bayesmodels.samplers.gaussian_prior import coordinates
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.integrate import integrate
 from bayesmodels.samplers.optimise import climb
-from bayesmodels.samplers.results import Array, Evidence, Seed, generator, with_warnings
+from bayesmodels.samplers.options import Seed, checked
+from bayesmodels.samplers.results import Array, Evidence, generator, with_warnings
 from bayesmodels.samplers.weights import log_mean_exp, normalised
 
 PENALTY = 0.1  # nats for each factor of e lost in effective sample size; 0.5 would make this the EM algorithm
@@ -60,6 +61,7 @@ class EmpiricalBayes:
         return with_warnings("\n".join(["Empirical Bayes", *lines, repr(self.evidence).splitlines()[0]]), self.warnings)
 
 
+@checked
 def empirical_bayes(
     model: pm.Model,
     hyperparameters: str | Sequence[str],

@@ -1,5 +1,6 @@
 """The two ways in which a result is withheld or doubted."""
 
+import inspect
 import warnings
 from collections.abc import Iterable
 
@@ -13,6 +14,9 @@ class TrustWarning(UserWarning):
 
 
 def warn(doubts: Iterable[str]) -> None:
-    """Raise each doubt as a warning, at the line that called the public function."""
+    """Raise each doubt as a warning, at the user's line that led to it."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("bayesmodels."):
+        frame, level = frame.f_back, level + 1
     for doubt in doubts:
-        warnings.warn(doubt, TrustWarning, stacklevel=3)
+        warnings.warn(doubt, TrustWarning, stacklevel=level)

@@ -1,6 +1,6 @@
 """``evidence``: the probability of the data under a model, with an error bar, or the reason why there is none."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,31 +8,31 @@ import pymc as pm
 
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.criteria import criterion
-from bayesmodels.samplers.density import Density, Roles
+from bayesmodels.samplers.density import Density, Roles, check_roles
 from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.fit import METHODS, check_options, one_thread, solve
+from bayesmodels.samplers.fit import METHODS, checked_method, one_thread, solve
 from bayesmodels.samplers.given_draws import given_draws
-from bayesmodels.samplers.integrand import Integrand
-from bayesmodels.samplers.integrate import integrate
+from bayesmodels.samplers.integrand import Integrand, require_integrable
+from bayesmodels.samplers.integrate import Start, held_to, integrate
 from bayesmodels.samplers.normalisation import normalise, prior_mass
-from bayesmodels.samplers.results import Evidence, Seed, Solution, generator
+from bayesmodels.samplers.options import Count, Positive, Seed, check_options, checked
+from bayesmodels.samplers.results import Evidence, Solution, generator
 
 ESTIMATORS = ("auto", "importance", "bridge", "smc")
 CRITERIA = ("bic", "aic")
 WITHOUT_EVIDENCE = ("nuts", "metropolis", "gibbs", "map", "em")
 TOLERANCE = 0.002
 STUDY_TOLERANCE = 0.0025
-IMPRECISE = 0.1  # an error that is reported even if no tolerance was asked for
-MOST_PARAMETERS = 20_000
 
 
+@checked
 def evidence(
     model: pm.Model,
     method: str = "auto",
     *,
     idata: Any = None,
-    tolerance: float | None = None,
-    budget: float | None = None,
+    tolerance: Positive | None = None,
+    budget: Positive | None = None,
     potentials: Roles = None,
     progressbar: bool = True,
     random_seed: Seed = None,
@@ -83,6 +83,7 @@ def evidence(
     """
     given = {"idata": idata, "tolerance": tolerance, "budget": budget}
     options |= {name: value for name, value in given.items() if value is not None}
+    check_estimate(method, options)
     options["progressbar"] = progressbar
     result = quiet_evidence(Density(model, potentials), generator(random_seed), method, options)
     warn(result.warnings)
@@ -104,26 +105,39 @@ def estimate(
     *,
     quick: bool = False,
     progressbar: bool = True,
-    potentials: Roles = None,
     **options: Any,
 ) -> Solution:
     """The evidence, with posterior points. ``quick`` is for the many small fits of a study."""
-    known = (*ESTIMATORS, *CRITERIA, *[name for name in METHODS if name not in (*WITHOUT_EVIDENCE, "smc")])
-    if method not in known:
-        raise ValueError(f"{method!r} gives no evidence. The methods that do are {', '.join(known)}.")
-    if method in ESTIMATORS + CRITERIA:
-        check_options(_by_sampling if method in ESTIMATORS else criterion, method, options)
-    density = density if potentials is None else Density(density.model, potentials)
+    check_estimate(method, options)
     if method in CRITERIA:  # which owe nothing to the prior
-        return normalise(criterion(density, rng, method, **options), density, (0.0, 0.0), rng)
+        return normalise(criterion(density, rng, method), density, (0.0, 0.0), rng)
+    if method in ESTIMATORS:
+        require_integrable(density)
     mass = prior_mass(density, rng)
-    if method in ESTIMATORS or not density.size:
+    if method in ESTIMATORS:
         solution = _by_sampling(density, rng, method, quick, progressbar and not quick, **options)
+    elif not density.size:
+        solution = _by_sampling(density, rng, "auto", quick, False)
     else:
         solution = solve(density, rng, method, **options)
     if solution.evidence is None:
         raise ModelError(f"{method} gave no evidence for {', '.join(map(repr, density.names))}. Use 'auto'.")
     return normalise(solution, density, mass, rng)
+
+
+def check_estimate(method: str, options: Mapping[str, Any]) -> None:
+    """Refuse a method that gives no evidence, and options that are invalid or that it would ignore."""
+    known = (*ESTIMATORS, *CRITERIA, *[name for name in METHODS if name not in (*WITHOUT_EVIDENCE, "smc")])
+    if method not in known:
+        raise ValueError(f"{method!r} gives no evidence. The methods that do are {', '.join(known)}.")
+    check_roles(options.get("potentials"))
+    own = {name: value for name, value in options.items() if name not in ("potentials", "progressbar")}
+    if method not in ESTIMATORS + CRITERIA:
+        checked_method(method, own)
+        return
+    check_options(_by_sampling if method in ESTIMATORS else criterion, method, own)
+    if method == "importance" and (unused := sorted(own.keys() & {"idata", "start"})):
+        raise TypeError(f"importance draws from a proposal of its own, and takes no {unused[0]}=. Use 'auto'.")
 
 
 def _by_sampling(
@@ -134,23 +148,14 @@ def _by_sampling(
     progressbar: bool,
     *,
     idata: Any = None,
-    tolerance: float | None = None,
-    budget: float | None = None,
-    start: str = "reference",
-    draws: int = 1000,
+    tolerance: Positive | None = None,
+    budget: Positive | None = None,
+    start: Start = "reference",
+    draws: Count = 1000,
 ) -> Solution:
-    if density.is_continuous.sum() > MOST_PARAMETERS:
-        raise ModelError(
-            f"The model has {density.size} parameters, and the limit is {MOST_PARAMETERS}. Integrate some out."
-        )
-    aim = tolerance if tolerance is not None else STUDY_TOLERANCE if quick else TOLERANCE
+    aim = tolerance or (STUDY_TOLERANCE if quick else TOLERANCE)
     with Budget.for_model(density.size, budget, progressbar) as allowed:
         integrand = Integrand(density, allowed)
         given = None if idata is None or not integrand.size else given_draws(integrand, idata)
         solution = integrate(integrand, rng, method, aim, given=given, start=start, draws=draws, quick=quick)
-    found = solution.evidence
-    assert found is not None
-    if not found.warnings and not found.mcse <= (IMPRECISE if tolerance is None else tolerance):
-        doubt = f"The budget ran out at an error of {found.mcse:.2g}, above the tolerance of {aim:g}. Raise the budget."
-        return replace(solution, evidence=replace(found, warnings=(doubt,)), warnings=(doubt,))
-    return solution
+    return held_to(tolerance, solution)

@@ -31,6 +31,7 @@ from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.factor_graph import Colour, FactorGraph
 from bayesmodels.samplers.families import Categorical, Continuous, Gamma, Normal
+from bayesmodels.samplers.options import Count
 from bayesmodels.samplers.results import Array, ClosedForm, Evidence, Gaussian, Solution
 
 MOST_STATES = 2**16  # of a discrete network that is enumerated
@@ -72,7 +73,7 @@ class Posterior:
         return total
 
 
-def exact(density: Density, rng: np.random.Generator, *, draws: int = 4000) -> Solution:
+def exact(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
     """Independent draws, each variable's marginal by name, and the evidence."""
     if not density.is_continuous.any():
         graph = FactorGraph(density, "exact")

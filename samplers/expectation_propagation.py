@@ -21,6 +21,7 @@ from bayesmodels.samplers.free_energy import free_energy
 from bayesmodels.samplers.gaussian_prior import LINES, gaussian_names, quadratic_terms
 from bayesmodels.samplers.laplace import surface_of
 from bayesmodels.samplers.optimise import climb
+from bayesmodels.samplers.options import Count
 from bayesmodels.samplers.projections import Projected, projected
 from bayesmodels.samplers.results import Array, Evidence, Gaussian, Solution
 from bayesmodels.samplers.weights import log_mean_exp
@@ -42,7 +43,7 @@ class Approximation:
     variances: Array
 
 
-def expectation_propagation(density: Density, rng: np.random.Generator, *, draws: int = 4000) -> Solution:
+def expectation_propagation(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
     """Update all sites together, with damping, until none changes."""
     density.require_continuous("expectation_propagation")
     gaussian_part, base = _gaussian_part(density, rng)

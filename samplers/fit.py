@@ -1,6 +1,5 @@
 """``fit``: run a method on a model, and label what it returns."""
 
-import inspect
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -19,7 +18,8 @@ from xarray import DataTree
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.normalisation import normalise, prior_mass
-from bayesmodels.samplers.results import Array, Findings, Fit, Seed, Solution, generator
+from bayesmodels.samplers.options import Seed, check_options, checked
+from bayesmodels.samplers.results import Array, Findings, Fit, Solution, generator
 
 # Each is the function of that name in the file of that name.
 METHODS = (
@@ -29,6 +29,7 @@ METHODS = (
 )  # fmt: skip
 
 
+@checked
 def fit(
     model: pm.Model,
     method: str = "nuts",
@@ -94,26 +95,23 @@ def quiet_fit(
 
 def solve(density: Density, rng: np.random.Generator, method: str, **options: Any) -> Solution:
     """Run a method by name. Its evidence is the integral of the density as written, before ``normalise``."""
-    check_method(method)
+    function = checked_method(method, options)
     if not density.names:
         raise ModelError("The model has no free variable, so it has no posterior. bm.evidence gives its evidence.")
+    return function(density, rng, **options)
+
+
+def checked_method(method: str, options: Mapping[str, Any]) -> Callable[..., Solution]:
+    """A method's function, once its name and options are found to be valid."""
+    check_method(method)
     function = getattr(import_module(f"bayesmodels.samplers.{method}"), method)
     check_options(function, method, options)
-    return function(density, rng, **options)
+    return function
 
 
 def check_method(method: str) -> None:
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}. The methods are {', '.join(METHODS)}.")
-
-
-def check_options(function: Callable[..., Any], method: str, options: dict[str, Any]) -> None:
-    known = [p.name for p in inspect.signature(function).parameters.values() if p.kind is p.KEYWORD_ONLY]
-    for name, value in options.items():
-        if name not in known:
-            raise TypeError(f"{method} has no option {name!r}. It takes {', '.join(known) or 'none'}.")
-        if name in ("draws", "chains") and not (isinstance(value, int | np.integer) and value > 0):
-            raise ValueError(f"{name} must be a positive whole number, not {value!r}.")
 
 
 def one_thread() -> AbstractContextManager[Any]:

@@ -8,11 +8,12 @@ import numpy as np
 
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.optimise import require_small
+from bayesmodels.samplers.options import Count
 from bayesmodels.samplers.results import Solution
 from bayesmodels.samplers.variational import variational
 
 
-def full_rank(density: Density, rng: np.random.Generator, *, draws: int = 4000) -> Solution:
+def full_rank(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
     """Maximise the free energy over a mean and a covariance matrix."""
     require_small(density.size, "full_rank")
     return variational(density, rng, "full_rank", draws)

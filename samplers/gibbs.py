@@ -13,13 +13,14 @@ from bayesmodels.samplers.conjugacy import categorical_given, confirm, conjugate
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.factor_graph import MOST_NUMBERS, Colour, FactorGraph
+from bayesmodels.samplers.options import Count, Whole
 from bayesmodels.samplers.results import Array, Solution
 
 WATCHED_LABELS = 200
 
 
 def gibbs(
-    density: Density, rng: np.random.Generator, *, draws: int = 1000, tune: int = 200, chains: int = 4
+    density: Density, rng: np.random.Generator, *, draws: Count = 1000, tune: Whole = 200, chains: Count = 4
 ) -> Solution:
     """Take ``draws`` sweeps of each chain, after discarding ``tune``."""
     if chains * draws * density.size > 4 * MOST_NUMBERS:

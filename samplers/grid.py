@@ -12,6 +12,7 @@ from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.integrate import integrate
+from bayesmodels.samplers.options import Count
 from bayesmodels.samplers.results import Array, Evidence, Solution
 from bayesmodels.samplers.weights import log_mean_exp, resample
 
@@ -21,7 +22,7 @@ REACH = 5  # the grid ends at 2 sinh(5) = 148 standard deviations
 CONVERGED = 1e-4
 
 
-def grid(density: Density, rng: np.random.Generator, *, draws: int = 4000) -> Solution:
+def grid(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
     """Halve the spacing until the evidence stops changing."""
     integrand = Integrand(density, Budget(10))
     size = integrand.size

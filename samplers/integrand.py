@@ -11,6 +11,7 @@ from bayesmodels.samplers.blueprint import Names
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.discrete import SummedOut
+from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.function import Cost
 from bayesmodels.samplers.hazards import angles, has_own_term, suspects
 from bayesmodels.samplers.results import Array
@@ -18,6 +19,15 @@ from bayesmodels.samplers.results import Array
 WINDOW_EDGE = 0.4  # radians
 BOOKKEEPING = 30  # operations that a sampler spends on each coordinate of each point
 GRADIENT = 2.5  # times the cost of a value
+MOST_PARAMETERS = 20_000
+
+
+def require_integrable(density: Density) -> None:
+    """Refuse an oversized model, before anything is drawn from it."""
+    if (count := density.is_continuous.sum()) > MOST_PARAMETERS:
+        raise ModelError(
+            f"The model has {count:,} parameters, and the limit is {MOST_PARAMETERS:,}. Integrate some out."
+        )
 
 
 class Target(Protocol):

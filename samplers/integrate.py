@@ -9,6 +9,7 @@ With few parameters, importance sampling comes first. Otherwise, or if it cannot
 """
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,9 @@ from bayesmodels.samplers.tempering import Run, temper
 from bayesmodels.samplers.weights import REPLICATES, effective_size, pooled, resample
 
 CLEAR = 4  # standard errors at which two estimates disagree
+IMPRECISE = 0.1  # an error that is reported even if no tolerance was asked for
+
+type Start = Literal["prior", "reference"]
 
 
 def integrate(
@@ -34,15 +38,11 @@ def integrate(
     tolerance: float,
     *,
     given: Array | None = None,
-    start: str = "reference",
+    start: Start = "reference",
     draws: int = 1000,
     quick: bool = False,
 ) -> Solution:
     """The log integral and posterior points. ``given`` holds the user's draws, by chain, draw and coordinate."""
-    if not tolerance > 0:
-        raise ValueError(f"tolerance must be a positive number of nats, not {tolerance!r}.")
-    if start not in ("prior", "reference"):
-        raise ValueError(f"start must be 'prior' or 'reference', not {start!r}.")
     with np.errstate(all="ignore"):  # far out in a proposal's tails, overflow is ordinary and means zero weight
         if not integrand.size:
             log_z = float(np.add(*integrand.terms(np.empty((1, 0))))[0])
@@ -51,7 +51,7 @@ def integrate(
             evidence = Evidence(log_z=log_z, mcse=0.0, method="enumeration", kind="exact")
             solution = Solution(points=np.empty((1, draws, 0)), evidence=evidence)
         else:
-            found: Solution | str = "it serves up to 8 parameters"
+            found: Solution | str = f"it serves up to {MOST_PARAMETERS} parameters"
             if method in ("auto", "importance") and given is None and integrand.size <= MOST_PARAMETERS:
                 sweep = 384 if quick else int(np.clip(1e8 / integrand.work, 1024, 2**15))
                 found = importance(integrand, rng, tolerance, sweep, draws)
@@ -63,6 +63,15 @@ def integrate(
                 else found
             )
         return replace(solution, points=integrand.complete(solution.points[0], rng)[None])
+
+
+def held_to(tolerance: float | None, solution: Solution) -> Solution:
+    """Doubt an estimate that missed the tolerance asked for, or that is imprecise by any standard."""
+    found, limit = solution.evidence, tolerance or IMPRECISE
+    if found is None or found.warnings or found.mcse <= limit:
+        return solution
+    doubt = f"The budget ran out at an error of {found.mcse:.2g}, above {limit:g}. Give a larger budget=."
+    return replace(solution, evidence=replace(found, warnings=(doubt,)), warnings=(doubt,))
 
 
 def _by_bridge(

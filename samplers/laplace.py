@@ -12,10 +12,11 @@ from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.free_energy import free_energy, gaussian_draws
 from bayesmodels.samplers.optimise import Peak, Surface, peaks, require_small
+from bayesmodels.samplers.options import Count
 from bayesmodels.samplers.results import Array, Evidence, Gaussian, Solution
 
 
-def laplace(density: Density, rng: np.random.Generator, *, draws: int = 4000) -> Solution:
+def laplace(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
     """Fit the Gaussian at the highest peak found from several starts."""
     best, *others = posterior_peaks(density, rng, "laplace")
     root = _root(best)

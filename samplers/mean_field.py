@@ -8,10 +8,11 @@ evidence by (Σ log Λ_ii - log det Λ) / 2. The optimiser is in ``variational.p
 import numpy as np
 
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.options import Count
 from bayesmodels.samplers.results import Solution
 from bayesmodels.samplers.variational import variational
 
 
-def mean_field(density: Density, rng: np.random.Generator, *, draws: int = 4000) -> Solution:
+def mean_field(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
     """Maximise the free energy over a mean and a standard deviation for each parameter."""
     return variational(density, rng, "mean_field", draws)

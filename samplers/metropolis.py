@@ -11,6 +11,7 @@ from bayesmodels.samplers.chains import diagnose
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.factor_graph import support
+from bayesmodels.samplers.options import Count, Positive, Whole
 from bayesmodels.samplers.results import Array, Solution
 
 MOST_PARAMETERS = 300
@@ -20,11 +21,11 @@ def metropolis(
     density: Density,
     rng: np.random.Generator,
     *,
-    draws: int = 1000,
-    tune: int = 1000,
-    chains: int = 8,
-    thin: int | None = None,
-    step: float | None = None,
+    draws: Count = 1000,
+    tune: Whole = 1000,
+    chains: Count = 8,
+    thin: Count | None = None,
+    step: Positive | None = None,
 ) -> Solution:
     """Keep one step in ``thin``, by default the number of parameters.
 

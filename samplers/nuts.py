@@ -5,12 +5,15 @@ by hand, but it stays in the mode where it starts, and a *divergence* means that
 it could not follow, such as the neck of a funnel.
 """
 
+from typing import Literal
+
 import numpy as np
 import nutpie
 
 from bayesmodels.samplers.chains import diagnose
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.options import Count, Share
 from bayesmodels.samplers.pointwise import for_nutpie
 from bayesmodels.samplers.results import Solution
 
@@ -29,12 +32,12 @@ def nuts(
     density: Density,
     rng: np.random.Generator,
     *,
-    draws: int = 1000,
-    tune: int = 600,
-    chains: int = 4,
-    cores: int | None = None,
-    target_accept: float = 0.85,
-    adaptation: str = "diag",
+    draws: Count = 1000,
+    tune: Count = 600,
+    chains: Count = 4,
+    cores: Count | None = None,
+    target_accept: Share = 0.85,
+    adaptation: Literal["diag", "draw_diag", "low_rank"] = "diag",
     progressbar: bool = False,
 ) -> Solution:
     """Take ``draws`` from each chain. ``adaptation="low_rank"`` also learns strong correlations."""

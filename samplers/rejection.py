@@ -14,11 +14,12 @@ from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.integrand import Integrand
+from bayesmodels.samplers.options import Count, Positive
 from bayesmodels.samplers.results import Array, Evidence, Solution
 from bayesmodels.samplers.weights import log_mean_exp, pooled
 
 
-def rejection(density: Density, rng: np.random.Generator, *, draws: int = 4000, budget: float = 20) -> Solution:
+def rejection(density: Density, rng: np.random.Generator, *, draws: Count = 4000, budget: Positive = 20) -> Solution:
     """Propose until ``draws`` are kept. Refuse if that would take more than about ``budget`` CPU seconds."""
     integrand = Integrand(density, Budget(budget))
     names = ", ".join(map(repr, density.names))

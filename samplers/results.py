@@ -13,13 +13,13 @@ import scipy  # which loads scipy.stats on first use
 from numpy.typing import NDArray
 
 from bayesmodels.samplers import summaries
+from bayesmodels.samplers.options import Seed, Share, checked
 
 if TYPE_CHECKING:
     import pymc as pm
     from xarray import DataTree
 
 type Array = NDArray[Any]
-type Seed = int | np.random.Generator | None
 type Kind = Literal["exact", "estimate", "lower bound", "approximation"]
 
 
@@ -138,7 +138,8 @@ class Fit(Findings):
     """Why the model has no evidence, where the method would have given one."""
     model: pm.Model | None = field(default=None, compare=False, metadata={"saved": False})
 
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
+    @checked
+    def summary(self, level: Share = 0.95) -> pd.DataFrame:
         """The mean, SD and central credible interval of each scalar in the posterior."""
         return summaries.table(self, level)
 

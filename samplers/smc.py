@@ -8,21 +8,26 @@ import numpy as np
 
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.integrand import Integrand
-from bayesmodels.samplers.integrate import integrate
+from bayesmodels.samplers.integrand import Integrand, require_integrable
+from bayesmodels.samplers.integrate import Start, held_to, integrate
+from bayesmodels.samplers.options import Count, Positive
 from bayesmodels.samplers.results import Solution
+
+TOLERANCE = 0.02  # looser than an evidence's, since here the draws are what is wanted
 
 
 def smc(
     density: Density,
     rng: np.random.Generator,
     *,
-    draws: int = 4000,
-    start: str = "reference",
-    tolerance: float = 0.02,
-    budget: float | None = None,
+    draws: Count = 4000,
+    start: Start = "reference",
+    tolerance: Positive | None = None,
+    budget: Positive | None = None,
     progressbar: bool = True,
 ) -> Solution:
     """Temper from the ``"prior"``, or from a ``"reference"`` fitted after a first run from the prior."""
+    require_integrable(density)
     with Budget.for_model(density.size, budget, progressbar) as allowed:
-        return integrate(Integrand(density, allowed), rng, "smc", tolerance, start=start, draws=draws)
+        solution = integrate(Integrand(density, allowed), rng, "smc", tolerance or TOLERANCE, start=start, draws=draws)
+    return held_to(tolerance, solution)

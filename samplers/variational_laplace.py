@@ -21,6 +21,7 @@ from scipy.linalg import solve_triangular
 
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.gaussian_noise import NoisyPrediction
+from bayesmodels.samplers.options import Count
 from bayesmodels.samplers.results import Array, Evidence, Gaussian, Solution
 
 NUDGE = 1e-4  # of a posterior SD: the step of a finite difference
@@ -209,9 +210,9 @@ def variational_laplace(
     density: Density,
     rng: np.random.Generator,
     *,
-    draws: int = 4000,
-    starts: int = 1,
-    iterations: int = 512,
+    draws: Count = 4000,
+    starts: Count = 1,
+    iterations: Count = 512,
     converge: bool = False,
 ) -> Solution:
     """Fit a Gaussian posterior and its free energy.
