@@ -14,17 +14,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bayesmodels.comparisons.evidences import (
-    MAX_LEVELS,
-    MAX_MODELS,
-    Evidences,
-    Families,
-    as_evidences,
-    for_subjects,
-    membership,
-)
+from bayesmodels.comparisons.evidences import MAX_LEVELS, MAX_MODELS, Evidences, Families, as_evidences, membership
 from bayesmodels.comparisons.group import GroupSelection, Prior, select
-from bayesmodels.comparisons.tables import listed, printed
+from bayesmodels.comparisons.subjects import Facts, for_subjects, has_no_names, is_numbered, require_complete, rows_of
+from bayesmodels.comparisons.tables import find_column, listed, printed
 from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.results import Seed, generator, with_warnings
 
@@ -67,7 +60,7 @@ class GroupDifference:
 
 def between_groups(
     evidences: Any,
-    groups: Any = None,
+    groups: Facts | None = None,
     *,
     method: str = "auto",
     prior: Prior = 1.0,
@@ -81,7 +74,8 @@ def between_groups(
     evidences
         A study or a table of log evidences. Or, with no ``groups``, a dict of one for each group.
     groups
-        Each subject's group: a column of the study's trials, a Series or dict by subject, or a list.
+        Each subject's group: a column of the study's trials, or a Series or dict by subject. A list serves
+        where the subjects have no names.
     method, prior
         As for :func:`group_bms`.
     families
@@ -97,7 +91,7 @@ def between_groups(
         labels = log_z.index.get_level_values(0)
     else:
         data = as_evidences(evidences)
-        labels = for_subjects(groups, data).iloc[:, 0]
+        labels = _group_of_each(groups, data)
     codes, names = pd.factorize(labels, sort=groups is not None)
     if not 2 <= len(names) <= MAX_LEVELS:
         raise ValueError(f"There must be 2 to {MAX_LEVELS} groups, not {len(names)}. See also model_regression.")
@@ -153,9 +147,7 @@ def between_conditions(
     parts = _aligned(conditions, "condition")
     subjects, models = next(iter(parts.values())).log_z.axes
     for name, part in parts.items():
-        if odd := set(subjects) ^ set(part.log_z.index):
-            raise ValueError(f"Condition {name} does not have the same subjects as the first: see {listed(odd)}.")
-        parts[name] = part.rows(part.log_z.index.get_indexer(subjects))
+        parts[name] = _in_order_of(subjects, part, f"condition {name}")
     if len(models) ** len(parts) > MAX_MODELS:
         raise ValueError(f"{len(models)} models in {len(parts)} conditions make over {MAX_MODELS:,} combinations.")
     if factor is not None and not all(isinstance(name, tuple) and 0 <= factor < len(name) for name in parts):
@@ -178,6 +170,29 @@ def between_conditions(
     result = select(data, method, prior, split, None, generator(random_seed))
     warn(result.warnings)
     return result
+
+
+def _group_of_each(groups: Facts, data: Evidences) -> pd.Series:
+    table = for_subjects(groups, data.log_z.index, data.subjects, "groups")
+    column = table.columns[0] if table.shape[1] == 1 else find_column(table, "group")
+    if column is None:
+        raise ValueError(f"groups must be one column, or have one named 'group'. It has: {listed(table) or 'none'}.")
+    require_complete(table[[column]])
+    return table[column]
+
+
+def _in_order_of(subjects: pd.Index, part: Evidences, what: str) -> Evidences:
+    own = part.log_z.index
+    rows = rows_of(subjects, own, what)
+    if odd := [*subjects[rows < 0], *own.delete(rows[rows >= 0])]:
+        raise ValueError(f"The {what} does not have the same subjects as the first: see {listed(odd)}.")
+    are_row_numbers = all(isinstance(labels, pd.RangeIndex) for labels in (subjects, own))
+    if (has_no_names(subjects) or has_no_names(own)) and not are_row_numbers and not is_numbered(rows):
+        raise ValueError(
+            f"Only one of {what} and the first names its subjects, and they are never paired by position. "
+            "Give both tables the names as their index."
+        )
+    return part.rows(rows)
 
 
 def _aligned(tables: Mapping[Any, Any], kind: str) -> dict[Any, Evidences]:

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from bayesmodels.comparisons import peb_fit, peb_prediction
 from bayesmodels.comparisons.beliefs import Patterns, beliefs_of, choose, part, shape_doubts, summary
-from bayesmodels.comparisons.peb_design import aligned, design_matrix, subject_fits
+from bayesmodels.comparisons.peb_design import covariates_of, design_matrix, subject_fits
 from bayesmodels.comparisons.peb_fit import Variances, hierarchy, units_of, updated
 from bayesmodels.comparisons.reduction import Reduction, Templates, score, search_among, template_priors
 from bayesmodels.comparisons.tables import listed
@@ -187,16 +187,8 @@ def peb(
     if variances not in ("each", "variable", "single") or like not in (None, "spm"):
         raise ValueError("variances is 'each', 'variable' or 'single', and like is 'spm' or None.")
     names, each = subject_fits(fits, model)
-    if design is None:
-        design = pd.DataFrame(index=range(len(each)))
-    elif isinstance(design, pd.Series):
-        design = design.to_frame()
-    elif not isinstance(design, pd.DataFrame):
-        wanted = [design] if isinstance(design, str) else list(design)
-        if not hasattr(fits, "subjects") or not all(isinstance(x, str) and x in fits.subjects for x in wanted):
-            raise ValueError("design is a DataFrame, or names of columns in the study's table of subjects.")
-        design = fits.subjects[wanted]
-    matrix = design_matrix(aligned(design, names, len(each)))
+    subjects = None if names is None else pd.Index(names, name="subject", tupleize_cols=False)
+    matrix = design_matrix(covariates_of(design, subjects, len(each), getattr(fits, "subjects", pd.DataFrame())))
     beliefs = [beliefs_of(fit) for fit in each]
     available = beliefs[0].prior.labels
     labels = [

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.tables import SUBJECT_NAMES, find_column, listed
+from bayesmodels.comparisons.subjects import Facts, for_subjects, in_order, require_complete
+from bayesmodels.comparisons.tables import listed
 
 MEAN = "mean"
+ROUNDING = 1e-7  # in SDs: a covariate that adds less than this to the others adds nothing
 
 
 def subject_fits(fits: Any, model: str | None) -> tuple[list[Any] | None, list[Any]]:
@@ -24,29 +26,21 @@ def subject_fits(fits: Any, model: str | None) -> tuple[list[Any] | None, list[A
     return (list(fits), list(fits.values())) if isinstance(fits, Mapping) else (None, list(fits))
 
 
-def aligned(design: pd.DataFrame, subjects: list[Any] | None, count: int) -> pd.DataFrame:
-    """A row for each fit: by name where both have names, or else in order."""
-    if (column := find_column(design, *SUBJECT_NAMES)) is not None:
-        design = design.set_index(column)
-    if design.index.has_duplicates:
-        raise ValueError(f"Subject {design.index[design.index.duplicated()][0]} is in the design twice.")
+def covariates_of(design: Facts | None, subjects: pd.Index | None, count: int, known: pd.DataFrame) -> pd.DataFrame:
+    """A row for each of ``count`` fits: by name, or in order if the fits have no names."""
+    if design is None:
+        return pd.DataFrame(index=pd.RangeIndex(count, name="subject") if subjects is None else subjects)
     if subjects is not None:
-        rows = {str(name): row for row, name in enumerate(design.index)}
-        missing = [name for name in subjects if str(name) not in rows]
-        if not missing:
-            design = design.iloc[[rows[str(name)] for name in subjects]]
-        elif column is not None or not design.index.equals(pd.RangeIndex(len(design))):
-            raise ValueError(f"The design has no row for subject {listed(missing)}. It has: {listed(design.index)}.")
-    if len(design) != count:
-        raise ValueError(f"The design has {len(design)} rows, but there are {count} subjects.")
-    return design.set_axis(pd.Index(design.index if subjects is None else subjects, name="subject"))
+        return for_subjects(design, subjects, known, "design")
+    if not isinstance(design, pd.DataFrame | pd.Series):
+        raise ValueError("For a list of fits, design is a DataFrame with a row for each, in their order.")
+    return in_order(pd.DataFrame(design), count, "design")
 
 
 def design_matrix(covariates: pd.DataFrame) -> pd.DataFrame:
     """A column of ones named ``mean``, then the covariates. Text has an indicator for each further level."""
     covariates = covariates.rename(columns=str)
-    for row, column in np.argwhere((covariates.isna() | covariates.isin([np.inf, -np.inf])).to_numpy())[:1]:
-        raise ValueError(f"Subject {covariates.index[row]} has no value for {covariates.columns[column]!r}.")
+    require_complete(covariates)
     columns = {MEAN: pd.Series(1.0, covariates.index)}
     for name, values in covariates.items():
         if values.nunique() == 1:
@@ -68,6 +62,7 @@ def design_matrix(covariates: pd.DataFrame) -> pd.DataFrame:
     if len(design) <= design.shape[1]:
         raise ValueError(f"The subjects ({len(design)}) are too few for the effects: {listed(design)}.")
     standard = (design - design.mean()).iloc[:, 1:] / design.std().iloc[1:]
-    for k in np.flatnonzero(np.abs(np.diag(np.linalg.qr(standard, mode="r"))) < 1e-7)[:1]:
-        raise ValueError(f"The covariate {standard.columns[k]!r} follows from the mean and those before it. Remove it.")
+    redundant = standard.columns[np.abs(np.diag(np.linalg.qr(standard, mode="r"))) < ROUNDING]
+    if len(redundant):
+        raise ValueError(f"The covariate {redundant[0]!r} follows from the mean and those before it. Remove it.")
     return design

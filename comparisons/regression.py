@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bayesmodels.comparisons.evidences import MAX_LEVELS, Evidences, as_evidences, for_subjects
+from bayesmodels.comparisons.evidences import MAX_LEVELS, Evidences, as_evidences
 from bayesmodels.comparisons.group import Prior, prior_counts
+from bayesmodels.comparisons.subjects import Facts, for_subjects, require_complete
 from bayesmodels.comparisons.tables import printed
 from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
@@ -43,7 +44,7 @@ class ModelRegression:
 
 
 def model_regression(
-    evidences: Any, covariates: Any, *, prior: Prior = 1.0, effect_sd: float = 1.0, random_seed: Seed = None
+    evidences: Any, covariates: Facts, *, prior: Prior = 1.0, effect_sd: float = 1.0, random_seed: Seed = None
 ) -> ModelRegression:
     """Test whether covariates predict which model a subject uses.
 
@@ -68,7 +69,11 @@ def model_regression(
         raise ValueError(f"effect_sd must be positive, not {effect_sd}.")
     data, rng = as_evidences(evidences), generator(random_seed)
     models = data.log_z.columns
-    terms = {name: _design(column) for name, column in for_subjects(covariates, data).items()}
+    table = for_subjects(covariates, data.log_z.index, data.subjects, "covariates")
+    if table.columns.empty:
+        raise ValueError("There is no covariate: the table holds only the subjects' names.")
+    require_complete(table)
+    terms = {name: _design(column) for name, column in table.items()}
     design, counts = pd.concat(terms.values(), axis=1), prior_counts(prior, models, None)
 
     def solve(columns: pd.DataFrame) -> tuple[Density, Any]:
@@ -110,8 +115,6 @@ def _design(covariate: pd.Series) -> pd.DataFrame:
     if levels < 2:
         raise ValueError(f"The covariate {name!r} is the same for every subject.")
     if covariate.dtype.kind in "iuf":
-        if not np.isfinite(covariate).all():
-            raise ValueError(f"The covariate {name!r} is infinite for subject {covariate.abs().idxmax()}.")
         return ((covariate - covariate.mean()) / covariate.std()).to_frame()
     if levels > MAX_LEVELS:
         raise ValueError(f"The covariate {name!r} is text with {levels} different values. Convert it to numbers.")

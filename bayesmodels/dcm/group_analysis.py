@@ -13,9 +13,10 @@ from matplotlib import pyplot as plt
 
 from bayesmodels.comparisons.beliefs import choose
 from bayesmodels.comparisons.peb import peb
-from bayesmodels.comparisons.peb_design import aligned, design_matrix
+from bayesmodels.comparisons.peb_design import design_matrix
 from bayesmodels.comparisons.reduction_plots import CONVINCING
 from bayesmodels.comparisons.report import Section, write_report
+from bayesmodels.comparisons.subjects import in_order
 from bayesmodels.comparisons.tables import SUBJECT_NAMES, find_column, listed, read_table, require_column
 from bayesmodels.dcm.generative import Like, model, predict
 from bayesmodels.dcm.matlab import read
@@ -32,13 +33,14 @@ def read_design(path: Path | None, covariates: Sequence[str], count: int) -> pd.
             raise ValueError("--covariate needs a DESIGN table.")
         return pd.DataFrame(index=pd.RangeIndex(1, count + 1, name="subject"))
     table = read_table(path, labels=SUBJECT_NAMES)
-    if numbers := [name for name in table if re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", name)]:
+    numbers = [name for name in table if re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", name)]
+    if numbers and not covariates:  # which would have to be among the names
         raise ValueError(f"{path} has a column named {numbers[0]}. Give it a first row that names the covariates.")
     if find_column(table, *SUBJECT_NAMES) is None:
         table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
         if "column 1" in table and table.columns[-1] != f"column {table.shape[1]}":  # the row names of R or pandas
             table = table.rename(columns={"column 1": "subject"})
-    table = aligned(table, None, count)
+    table = in_order(table, count, "design")
     return table[[require_column(table, name, str(path)) for name in covariates]] if covariates else table
 
 
