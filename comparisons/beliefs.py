@@ -5,23 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from bayesmodels.comparisons.fits import Fitted
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.results import Array, Evidence, Gaussian
 
-if TYPE_CHECKING:
-    import pymc as pm
-
 type Patterns = str | Iterable[str]
 
 Z95 = 1.959964
-MAX_SKEW, MAX_KURTOSIS = 0.5, 0.8  # beyond these, the density two SDs out is wrong by about half a nat
-FACTORISED = ("mean_field", "coordinate_ascent")
+TRANSFORM = re.compile(r"_[a-z-]+__(?=\[|$)")  # what PyMC adds to the name of a transformed variable
+NOTHING = Gaussian(mean=np.empty(0), covariance=np.empty((0, 0)), labels=())
 
 
 @dataclass(frozen=True)
@@ -31,8 +28,8 @@ class Beliefs:
     prior: Gaussian
     posterior: Gaussian
     evidence: Evidence | None
-    draws: Array | None
-    """The draws, if the posterior was estimated from them."""
+    skewed: tuple[str, ...]
+    """The parameters whose draws are plainly not Gaussian."""
     warnings: tuple[str, ...]
 
 
@@ -40,6 +37,13 @@ def part(gaussian: Gaussian, where: Sequence[int] | Array) -> Gaussian:
     """The marginal of some coordinates."""
     labels = tuple(gaussian.labels[k] for k in where)
     return Gaussian(mean=gaussian.mean[where], covariance=gaussian.covariance[np.ix_(where, where)], labels=labels)
+
+
+def log_normal(points: Array, gaussian: Gaussian) -> Array:
+    """The log density at each row."""
+    root = np.linalg.cholesky(gaussian.covariance)
+    scores = (points - gaussian.mean) @ np.linalg.inv(root).T
+    return -(np.vecdot(scores, scores) + len(root) * np.log(2 * np.pi)) / 2 - np.log(root.diagonal()).sum()
 
 
 def summary(gaussian: Gaussian) -> pd.DataFrame:
@@ -54,72 +58,61 @@ def choose(labels: Sequence[str], patterns: Patterns, *, transformed: bool = Fal
 
     With ``transformed``, ``rate`` also matches ``rate_log__``.
     """
+    if not isinstance(patterns, Iterable):
+        raise TypeError(f"Name parameters by a label, a variable or a pattern, or a list of them, not {patterns!r}.")
     chosen = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        name = ".*".join(map(re.escape, str(pattern).split("*"))) + ("(_[a-z]+__)?" if transformed else "")
-        found = [k for k, label in enumerate(labels) if label == pattern]
-        found = found or [k for k, label in enumerate(labels) if re.fullmatch(rf"{name}(\[.*\])?", label)]
-        found = found or [
-            k for k, label in enumerate(labels) if label.replace(" ", "") == str(pattern).replace(" ", "")
-        ]
+        found = _matches(labels, str(pattern))
+        if transformed:
+            found += _matches([TRANSFORM.sub("", label) for label in labels], str(pattern))
         if not found:
-            raise ModelError(
-                f"{pattern!r} is not a parameter with a Gaussian prior. Those are: {listed(labels, 40, '; ')}."
-            )
+            kind = "of the fits" if transformed else "with a Gaussian prior"
+            raise ModelError(f"{pattern!r} is not a parameter {kind}. Those are: {listed(labels, 40, '; ')}.")
         chosen.update(found)
     return sorted(chosen)
 
 
-def beliefs_of(fit: Any, model: pm.Model | None = None) -> Beliefs:
-    """From a Fit, a subject's fit in a study, a PEB, or anything else with ``gaussian`` and ``prior``."""
-    if not hasattr(fit, "gaussian"):
-        raise TypeError(f"Expected a fit, not {type(fit).__name__}.")
-    prior, posterior, draws = fit.prior, fit.gaussian, None
-    if prior is None or posterior is None:
-        from bayesmodels.samplers.density import Density
-        from bayesmodels.samplers.gaussian_prior import gaussian_prior
+def _matches(labels: Sequence[str], pattern: str) -> list[int]:
+    name = ".*".join(map(re.escape, pattern.split("*")))
+    return (
+        [k for k, label in enumerate(labels) if label == pattern]
+        or [k for k, label in enumerate(labels) if re.fullmatch(rf"{name}(\[.*\])?", label)]
+        or [k for k, label in enumerate(labels) if label.replace(" ", "") == pattern.replace(" ", "")]
+    )
 
-        if (model := model or getattr(fit, "model", None)) is None:
-            raise ModelError(
-                "This fit does not hold its prior and posterior as Gaussians. Give its pm.Model as model=."
-            )
-        density = Density(model)
-        if model.potentials and prior is None:
-            raise ModelError(
-                f"The Potential {model.potentials[0].name!r} may be part of the prior, which must be Gaussian."
-            )
-        prior = prior or gaussian_prior(density)[1]
-        if posterior is None:
-            values = {name: np.concatenate(fit.idata["posterior"][name].values) for name in density.names}
-            draws = density.unconstrain(values)
-            if len(draws) < 10 * density.size:
-                raise ModelError(f"{len(draws)} draws are too few to estimate the posterior's covariance. Draw more.")
-            covariance = np.atleast_2d(np.cov(draws.T))
-            posterior = Gaussian(mean=draws.mean(axis=0), covariance=covariance, labels=density.labels)
+
+def normal_prior(fit: Fitted, wanted: Iterable[str] = ()) -> Gaussian:
+    """The Gaussian part of a fit's prior. Its model is asked if the fit does not hold all that is ``wanted``."""
+    if fit.density is None or (fit.prior is not None and set(wanted) <= set(fit.prior.labels)):
+        return fit.prior or NOTHING
+    from bayesmodels.samplers.gaussian_prior import gaussian_prior
+
+    density = fit.density()
+    unsure = [each.name for each in density.model.potentials if density.roles.get(each.name) != "likelihood"]
+    if unsure:
+        raise ModelError(f"The Potential {unsure[0]!r} may be part of the prior, which must be Gaussian.")
+    try:
+        return gaussian_prior(density)[1]
+    except NotImplementedError as error:
+        raise ModelError(f"The prior has no gradient by which to find its Gaussian part ({error}).") from error
+
+
+def beliefs_of(fit: Fitted, prior: Gaussian) -> Beliefs:
+    """A fit's parameters that have this Gaussian ``prior``."""
+    if not prior.labels and fit.density is None:
+        raise ModelError("This fit does not hold a Gaussian prior. If it has one, give its pm.Model as model=.")
     if not prior.labels:
         raise ModelError("No variable of this model has a Gaussian prior. Give those of interest a Normal one.")
-    where = [posterior.labels.index(label) for label in prior.labels]
-    doubts = tuple(getattr(fit, "warnings", ()))
-    if getattr(fit, "method", None) in FACTORISED:
-        doubts += (f"{fit.method} ignores posterior correlations, on which reduction relies. Use 'laplace' or 'nuts'.",)
-    return Beliefs(prior, part(posterior, where), fit.evidence, None if draws is None else draws[:, where], doubts)
+    where = [fit.posterior.labels.index(label) for label in prior.labels]
+    return Beliefs(prior, part(fit.posterior, where), fit.evidence, fit.skewed, fit.warnings)
 
 
-def shape_doubts(beliefs: Beliefs, where: Sequence[int] | Array) -> tuple[str, ...]:
-    """Whether the draws of some parameters are plainly not Gaussian."""
-    if beliefs.draws is None:
+def shape_doubts(skewed: Iterable[str], used: Sequence[str]) -> tuple[str, ...]:
+    """A doubt if any parameter that is ``used`` is skewed."""
+    names = [label for label in skewed if label in used]
+    if not names:
         return ()
-    draws = beliefs.draws[:, where]
-    scores = (draws - draws.mean(axis=0)) / draws.std(axis=0)
-    odd = np.zeros(len(where), bool)
-    for excess, limit in ((scores**3 - 3 * scores, MAX_SKEW), (scores**4 - 6 * scores**2 + 3, MAX_KURTOSIS)):
-        batches = np.array([batch.mean(axis=0) for batch in np.array_split(excess, 10)])
-        odd |= np.abs(batches.mean(axis=0)) > np.maximum(limit, 2 * batches.std(axis=0, ddof=1) / 10**0.5)
-    if not odd.any():
-        return ()
-    names = listed([beliefs.prior.labels[k] for k in np.asarray(where)[odd]], separator="; ")
     return (
-        f"The posterior of {names} is skewed, heavy-tailed or has several modes, "
-        "but is taken to be Gaussian. "
-        "Refit the models that matter, and compare them with bm.evidence.",
+        f"The posterior of {listed(names, separator='; ')} is skewed, heavy-tailed or has several modes, "
+        "but is taken to be Gaussian. Refit the models that matter, and compare them with bm.evidence.",
     )

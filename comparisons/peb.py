@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,13 +12,26 @@ import pandas as pd
 from scipy.special import expit
 
 from bayesmodels.comparisons import peb_fit, peb_prediction
-from bayesmodels.comparisons.beliefs import Patterns, beliefs_of, choose, part, shape_doubts, summary
-from bayesmodels.comparisons.peb_design import covariates_of, design_matrix, subject_fits
+from bayesmodels.comparisons.beliefs import (
+    Beliefs,
+    Patterns,
+    beliefs_of,
+    choose,
+    normal_prior,
+    part,
+    shape_doubts,
+    summary,
+)
+from bayesmodels.comparisons.doubted_figures import with_doubts
+from bayesmodels.comparisons.fits import ManyFits, ModelFits, fits_of
+from bayesmodels.comparisons.peb_design import covariates_of, design_matrix
 from bayesmodels.comparisons.peb_fit import Variances, hierarchy, units_of, updated
 from bayesmodels.comparisons.reduction import Reduction, Templates, score, search_among, template_priors
+from bayesmodels.comparisons.subjects import Facts
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.results import Evidence, Gaussian, Seed, generator, with_warnings
+from bayesmodels.samplers.options import Positive, checked
+from bayesmodels.samplers.results import Evidence, Findings, Gaussian, Seed, generator, with_warnings
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -40,7 +53,8 @@ class PEB:
     between_sd
         How much subjects differ in each parameter, beyond the design.
     subjects
-        Each subject's posterior under the empirical prior, over all the first level's Gaussian parameters.
+        Each subject's posterior under the empirical prior, over the chosen parameters and, if these all have a
+        Gaussian prior, over the others that do.
     evidence
         The free energy of the whole study. If a fit had none, it is relative to the first-level models'.
     gaussian, prior
@@ -67,6 +81,11 @@ class PEB:
     def subject_means(self) -> pd.DataFrame:
         """The updated means, subjects by parameters."""
         return pd.DataFrame([pd.Series(g.mean, g.labels) for g in self.subjects.values()], self.design.index)
+
+    @property
+    def findings(self) -> Findings:
+        """The effects as a fit."""
+        return Findings(gaussian=self.gaussian, prior=self.prior, evidence=self.evidence, warnings=self.warnings)
 
     @cached_property
     def model(self) -> pm.Model:
@@ -96,8 +115,10 @@ class PEB:
             means[:, block], sds[:, block] = template_means[chosen], template_sds[chosen]
         levels = [names.rename(self.design.columns[column]) for column in columns]
         index = pd.MultiIndex.from_product(levels) if len(levels) > 1 else levels[0]
-        return self._by_effect(score(beliefs_of(self), index, means, sds))
+        warn(self.warnings)
+        return self._by_effect(score(self._beliefs(), index, means, sds))
 
+    @checked
     def search(self, covariates: str | Sequence[str] | None = None, *, random_seed: Seed = 0) -> Reduction:
         """Weigh every on/off pattern of the effects of ``covariates``, which by default are all."""
         columns, size = (
@@ -105,12 +126,13 @@ class PEB:
             len(self.between_sd),
         )
         where = [column * size + k for column in sorted(columns) for k in range(size)]
-        result = self._by_effect(search_among(beliefs_of(self), where, generator(random_seed)))
-        warn(doubt for doubt in result.warnings if doubt not in self.warnings)
+        result = self._by_effect(search_among(self._beliefs(), where, generator(random_seed)))
+        warn(result.warnings)
         return result
 
+    @checked
     def leave_one_out(
-        self, covariate: str, parameters: Patterns | None = None, *, prior_width: float = 2.0
+        self, covariate: str, parameters: Patterns | None = None, *, prior_width: Positive = 2.0
     ) -> peb_prediction.LeaveOneOut:
         """Predict each subject's ``covariate`` from their ``parameters`` (by default all).
 
@@ -118,14 +140,15 @@ class PEB:
         SPM's; 1 shrinks the predictions more, and gives them the least squared error. Parameters that were
         picked for their effect in these same subjects make the result optimistic.
         """
+        if not isinstance(covariate, str):
+            raise TypeError(f"covariate is the name of one of: {listed(self.design, 20)}. It is not {covariate!r}.")
         (column,), labels = self._columns(covariate), list(self.between_sd.index)
         if column == 0 or len(self.design) < self.design.shape[1] + 2:
             raise ValueError("Leave-one-out needs a covariate other than the mean, and two more subjects than effects.")
-        if not 0 < prior_width < np.inf:
-            raise ValueError(f"prior_width must be positive, not {prior_width}.")
         where = choose(labels, labels if parameters is None else parameters, transformed=True)
         chosen = [(part(prior, where), part(posterior, where)) for prior, posterior in self.first_level]
         h = hierarchy(chosen, self.design, self.variances, self.like)[0]
+        warn(self.warnings)
         return replace(
             peb_prediction.leave_one_out(h, self.design[covariate], column, prior_width),
             warnings=self.warnings,
@@ -135,10 +158,15 @@ class PEB:
         """The effects, with intervals and probabilities."""
         from bayesmodels.comparisons.reduction_plots import plot_effects
 
-        return plot_effects(self.effects)
+        return with_doubts(plot_effects(self.effects), self.warnings)
+
+    def _beliefs(self) -> Beliefs:
+        return Beliefs(self.prior, self.gaussian, self.evidence, (), self.warnings)
 
     def _columns(self, covariates: str | Sequence[str]) -> list[int]:
         names = [covariates] if isinstance(covariates, str) else list(dict.fromkeys(covariates))
+        if not names:
+            raise ValueError(f"Name at least one covariate. The design has: {listed(self.design, 20)}.")
         if unknown := [name for name in names if name not in self.design]:
             raise ValueError(f"There is no covariate {unknown[0]!r}. The design has: {listed(self.design, 20)}.")
         return [self.design.columns.get_loc(name) for name in names]
@@ -154,12 +182,13 @@ class PEB:
         )
 
 
+@checked
 def peb(
-    fits: Any,
-    design: pd.DataFrame | Sequence[str] | None = None,
+    fits: ManyFits,
+    design: Facts | None = None,
     parameters: Patterns | None = None,
     *,
-    model: str | None = None,
+    model: Hashable | None = None,
     variances: Variances = "each",
     like: Literal["spm"] | None = None,
 ) -> PEB:
@@ -170,12 +199,13 @@ def peb(
     fits
         A Study, or one fit for each subject in a list or by name, all of the same model.
     design
-        A row for each subject, matched by its ``subject`` column or its index, or else in order. For a Study,
+        A row for each subject, matched by name to a Study or a dict, and in order to a list. For a Study,
         it may be names of columns of ``study.subjects``. The group mean is always included. Covariates are
         centred, text becomes indicators, and no result depends on their units.
     parameters
-        Labels, variables or patterns, as in ``bm.reduce``. The default is all with a Gaussian prior.
-        They are modelled on the unconstrained scale: the log of a LogNormal, for example.
+        Labels, variables or patterns, as in ``bm.reduce``. The default is all. They are modelled on the
+        unconstrained scale: the log odds of a rate, for example. Those without a Gaussian prior need the
+        subjects' models, which fits loaded from a file lack.
     model
         Which of a Study's models, if it has several.
     variances
@@ -184,25 +214,11 @@ def peb(
     like
         ``"spm"`` takes SPM's tight prior on those variances, its joint peak, and its narrowed posteriors.
     """
-    if variances not in ("each", "variable", "single") or like not in (None, "spm"):
-        raise ValueError("variances is 'each', 'variable' or 'single', and like is 'spm' or None.")
-    names, each = subject_fits(fits, model)
-    subjects = None if names is None else pd.Index(names, name="subject", tupleize_cols=False)
-    matrix = design_matrix(covariates_of(design, subjects, len(each), getattr(fits, "subjects", pd.DataFrame())))
-    beliefs = [beliefs_of(fit) for fit in each]
-    available = beliefs[0].prior.labels
-    labels = [
-        available[k] for k in choose(available, available if parameters is None else parameters, transformed=True)
-    ]
-    if not 0 < len(labels) * matrix.shape[1] <= MAX_EFFECTS:
-        raise ValueError(f"PEB takes from 1 to {MAX_EFFECTS} effects, not {len(labels)} x {matrix.shape[1]}.")
-    places, doubted = [], {}
-    for name, b in zip(matrix.index, beliefs, strict=True):
-        if missing := [label for label in labels if label not in b.prior.labels]:
-            raise ModelError(f"Subject {name} has no parameter {missing[0]!r}. Fit the same model to everyone.")
-        places.append(np.array([b.prior.labels.index(label) for label in labels]))
-        if found := b.warnings + shape_doubts(b, places[-1]):
-            doubted[name] = found[0]
+    group = fits_of(fits, model)
+    matrix = design_matrix(covariates_of(design, group))
+    labels = _chosen(group, matrix, parameters)
+    beliefs, further, unsettled = _first_level(group, labels, matrix, variances)
+    places = [np.array([b.prior.labels.index(label) for label in labels]) for b in beliefs]
     first_level = [(part(b.prior, k), part(b.posterior, k)) for b, k in zip(beliefs, places, strict=True)]
 
     h, first_prior, widening = hierarchy(first_level, matrix, variances, like)
@@ -220,12 +236,9 @@ def peb(
     log_odds = ((effects["mean"] / effects["sd"]) ** 2 - (centre / scale) ** 2) / 2 + np.log(effects["sd"] / scale)
     expected = first_prior.mean + sd * (h.design @ fit.mean.reshape(matrix.shape[1], -1))
 
-    for name in matrix.index[widening > MAX_WIDENING]:
-        doubted[name] = "The posterior is wider than the prior, so its likelihood is not Gaussian."
-    doubts = tuple(
-        f"The fits of {len(doubted)} subjects ({listed(doubted)}) are in doubt. For {name}: {doubt}"
-        for name, doubt in list(doubted.items())[:1]
-    )
+    for k in np.flatnonzero(widening > MAX_WIDENING):
+        further[k] += ("The posterior is wider than the prior, so its likelihood is not Gaussian.",)
+    doubts = group.warnings(further, matrix.index) + unsettled
     evidences = [b.evidence for b in beliefs if b.evidence is not None]
     evidences = evidences if len(evidences) == len(beliefs) else []
     base = sum(evidence.log_z for evidence in evidences)
@@ -253,3 +266,32 @@ def peb(
         like=like,
         warnings=doubts,
     )
+
+
+def _chosen(group: ModelFits, matrix: pd.DataFrame, parameters: Patterns | None) -> list[str]:
+    """The labels to take to the group level, which every subject must have."""
+    labels = list(dict.fromkeys(label for fit in group.fits for label in fit.posterior.labels))
+    if parameters is not None:
+        labels = [labels[k] for k in choose(labels, parameters, transformed=True)]
+    if not 0 < len(labels) * matrix.shape[1] <= MAX_EFFECTS:
+        raise ValueError(f"PEB takes from 1 to {MAX_EFFECTS} effects, not {len(labels)} x {matrix.shape[1]}.")
+    for name, fit in zip(matrix.index, group.fits, strict=True):
+        if missing := [label for label in labels if label not in fit.posterior.labels]:
+            raise ModelError(f"Subject {name} has no parameter {missing[0]!r}. Fit the same model to everyone.")
+    return labels
+
+
+def _first_level(
+    group: ModelFits, labels: list[str], matrix: pd.DataFrame, variances: Variances
+) -> tuple[list[Beliefs], list[tuple[str, ...]], tuple[str, ...]]:
+    """Each subject's fit as two Gaussians, the doubts that this raises about each, and those about all."""
+    normals = [normal_prior(fit, labels) for fit in group.fits]
+    if all(set(labels) <= set(normal.labels) for normal in normals):
+        return list(map(beliefs_of, group.fits, normals)), [shape_doubts(fit.skewed, labels) for fit in group.fits], ()
+    # Only these pay for importing PyMC.
+    from bayesmodels.comparisons.peb_bounded import refitted
+    from bayesmodels.comparisons.peb_priors import first_priors
+
+    priors = first_priors(matrix.index, group.fits, normals, labels)
+    beliefs, unsettled = refitted(group.fits, priors, matrix, variances)
+    return beliefs, [each.warnings for each in beliefs], unsettled

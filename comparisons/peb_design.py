@@ -1,11 +1,9 @@
 """Match a study's fits with a table of covariates, and make it a design matrix."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
+from bayesmodels.comparisons.fits import ModelFits
 from bayesmodels.comparisons.subjects import Facts, for_subjects, in_order, require_complete
 from bayesmodels.comparisons.tables import listed
 
@@ -13,25 +11,13 @@ MEAN = "mean"
 ROUNDING = 1e-7  # in SDs: a covariate that adds less than this to the others adds nothing
 
 
-def subject_fits(fits: Any, model: str | None) -> tuple[list[Any] | None, list[Any]]:
-    """The subjects' names, if they have any, and their fits."""
-    if hasattr(fits, "fits"):
-        if model is None and len(fits.fits) == 1:
-            (model,) = fits.fits
-        if model not in fits.fits:
-            raise ValueError(f"Choose one of the study's models with model=: {listed(fits.fits, 20)}.")
-        fits = fits.fits[model]
-    if hasattr(fits, "gaussian"):
-        raise TypeError("peb takes a study, or a fit for each subject in a list or by name. This is a single fit.")
-    return (list(fits), list(fits.values())) if isinstance(fits, Mapping) else (None, list(fits))
-
-
-def covariates_of(design: Facts | None, subjects: pd.Index | None, count: int, known: pd.DataFrame) -> pd.DataFrame:
-    """A row for each of ``count`` fits: by name, or in order if the fits have no names."""
+def covariates_of(design: Facts | None, group: ModelFits) -> pd.DataFrame:
+    """A row for each fit: by name, or in order if the fits have no names."""
+    subjects, count = group.subjects, len(group.fits)
     if design is None:
         return pd.DataFrame(index=pd.RangeIndex(count, name="subject") if subjects is None else subjects)
     if subjects is not None:
-        return for_subjects(design, subjects, known, "design")
+        return for_subjects(design, subjects, group.known, "design")
     if not isinstance(design, pd.DataFrame | pd.Series):
         raise ValueError("For a list of fits, design is a DataFrame with a row for each, in their order.")
     return in_order(pd.DataFrame(design), count, "design")

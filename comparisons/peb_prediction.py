@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax, stdtr
 
+from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.peb_fit import Hierarchy, best_log_precisions, given
 from bayesmodels.samplers.results import Array, with_warnings
 
@@ -45,7 +46,7 @@ class LeaveOneOut:
         """Predicted against actual."""
         from bayesmodels.comparisons.reduction_plots import plot_predictions
 
-        return plot_predictions(self.table, self.covariate, self.correlation)
+        return with_doubts(plot_predictions(self.table, self.covariate, self.correlation), self.warnings)
 
     def __repr__(self) -> str:
         return with_warnings(

@@ -6,15 +6,16 @@ which counts it once per subject.)
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
-from bayesmodels.comparisons.evidences import describe_failures
+from bayesmodels.comparisons.beliefs import normal_prior, shape_doubts
+from bayesmodels.comparisons.fits import ManyFits, fits_of
 from bayesmodels.comparisons.study import Study
 from bayesmodels.comparisons.subject_fit import flatten
 from bayesmodels.comparisons.tables import listed, printed
@@ -43,59 +44,47 @@ class ParameterAverage:
         return with_warnings(f"{title}\n{printed(self.table)}", self.warnings)
 
 
-def average_parameters(fits: Study | Sequence[Any], model: Hashable | None = None) -> ParameterAverage:
+def average_parameters(fits: ManyFits, model: Hashable | None = None) -> ParameterAverage:
     """Pool the subjects' fits of one model, as a fixed effect. Where subjects differ, use :func:`peb`.
 
-    Variational Laplace fits are pooled by adding their precisions, as are fits whose models are no
-    longer at hand; their prior must be normal. Any other study is pooled by the Laplace approximation
+    Variational Laplace fits are pooled by adding their precisions, as are fits outside a study and
+    a study loaded from a file; their prior must be normal. Any other study is pooled by the Laplace approximation
     to the product of its subjects' likelihoods, which holds for any prior.
 
     Parameters
     ----------
     fits
-        A study, or a list of fits that each have a ``gaussian`` and a ``prior``.
+        A study, or a fit for each subject in a list or by name.
     model
         The study's model, if it has several.
     """
-    densities = []
-    if isinstance(fits, Study):
-        study = fits
-        model = next(iter(study.fits)) if model is None and len(study.fits) == 1 else model
-        if model not in study.fits:
-            raise ValueError(f"Name one of the study's models: {listed(study.fits, 20)}.")
-        if len(failed := study.failures[study.failures["model"] == model]):
-            raise ValueError(f"Some fits failed: {describe_failures(failed)}. See study.without_failures().")
-        fits, doubts = list(study.fits[model].values()), study.warnings
-        if study.functions is not None and study.method != "variational_laplace":
-            from bayesmodels.samplers.density import Density
-
-            densities = [Density(study.model(model, subject), study.potentials) for subject in study.fits[model]]
-    else:
-        doubts = tuple(dict.fromkeys(doubt for fit in fits for doubt in getattr(fit, "warnings", ())))
-    if not fits or any(fit.gaussian is None for fit in fits):
-        raise ModelError("Averaging parameters needs fits that each have a posterior mean and covariance.")
-    first, *others = dict.fromkeys(fit.gaussian.labels for fit in fits)
+    group = fits_of(fits, model)
+    posteriors = [fit.posterior for fit in group.fits]
+    first, *others = dict.fromkeys(posterior.labels for posterior in posteriors)
     if others:
         raise ModelError(
             f"Pooling needs the same parameters in the same order, but one subject has {listed(first, 10)} "
             f"and another has {listed(others[0], 10)}."
         )
 
+    has_models = isinstance(fits, Study) and fits.method != "variational_laplace"
+    densities = [fit.density() for fit in group.fits if has_models and fit.density is not None]
+    doubts = group.warnings(() if densities else shape_doubts(fit.skewed, first) for fit in group.fits)
     if densities:
-        gaussian = _multiply_likelihoods(densities, np.array([fit.gaussian.mean for fit in fits]))
+        gaussian = _multiply_likelihoods(densities, np.array([posterior.mean for posterior in posteriors]))
         table = _on_own_scales(gaussian, densities[0])
     else:
-        gaussian = _add_precisions([fit.gaussian for fit in fits], [fit.prior for fit in fits])
+        gaussian = _add_precisions(posteriors, [normal_prior(fit, first) for fit in group.fits])
         mean, sd = gaussian.mean, np.sqrt(gaussian.covariance.diagonal())
         table = _table(gaussian.labels, mean, sd, mean + ndtri(0.025) * sd, mean + ndtri(0.975) * sd, ndtr(mean / sd))
     warn(doubts)
     method = "product of likelihoods" if densities else "sum of precisions"
-    return ParameterAverage(table=table, gaussian=gaussian, subjects=len(fits), method=method, warnings=doubts)
+    return ParameterAverage(table=table, gaussian=gaussian, subjects=len(posteriors), method=method, warnings=doubts)
 
 
-def _add_precisions(posteriors: list[Gaussian], priors: list[Any]) -> Gaussian:
+def _add_precisions(posteriors: list[Gaussian], priors: list[Gaussian]) -> Gaussian:
     labels, prior = posteriors[0].labels, priors[0]
-    if any(each is None or each.labels != labels for each in priors):
+    if any(each.labels != labels for each in priors):
         raise ModelError(
             "These fits have no normal prior on all their parameters, so pooling needs their models. "
             "Pass the result of bm.study; with its checkpoint, nothing is refitted."

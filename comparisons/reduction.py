@@ -11,15 +11,21 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bayesmodels.comparisons.beliefs import Beliefs, Patterns, beliefs_of, choose, shape_doubts, summary
+from bayesmodels.comparisons.beliefs import Beliefs, Patterns, beliefs_of, choose, normal_prior, shape_doubts, summary
+from bayesmodels.comparisons.doubted_figures import with_doubts
+from bayesmodels.comparisons.fits import OneFit, as_fitted
 from bayesmodels.comparisons.reduced_priors import Reducer, sample_patterns
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.errors import ModelError, warn
+from bayesmodels.samplers.options import checked
 from bayesmodels.samplers.results import Array, Gaussian, Seed, generator, with_warnings
 
 if TYPE_CHECKING:
     import pymc as pm
     from matplotlib.figure import Figure
+
+    from bayesmodels.comparisons.peb import PEB
+    from bayesmodels.samplers.density import Density
 
 type Priors = Mapping[str, float | tuple[float, float]]
 type Templates = Mapping[Any, Patterns | Priors] | pd.DataFrame
@@ -64,12 +70,16 @@ class Reduction:
 
     def posterior(self, model: Hashable) -> Gaussian:
         """The posterior under one of the models."""
+        if model not in self.table.index:
+            raise ValueError(f"There is no model {model!r}. There are: {listed(self.table.index, 20)}.")
         touched = np.array([self.full_prior.labels.index(label) for label in self.prior_sds])
         means, sds = (table.loc[[model]].to_numpy() for table in (self.prior_means, self.prior_sds))
         return Reducer(self.full_prior, self.full_posterior, touched).average(means, sds, np.ones(1))
 
     def marginal(self, covariate: str) -> pd.Series:
         """After ``PEB.compare``, the probability of each template for one covariate."""
+        if covariate not in self.table.index.names:
+            raise ValueError(f"The templates are not of {covariate!r}, but of: {listed(self.table.index.names)}.")
         return self.table["probability"].groupby(level=covariate, sort=False).sum()
 
     def families(self, families: Mapping[Any, Iterable[Hashable]]) -> pd.Series:
@@ -78,7 +88,13 @@ class Reduction:
         ``families`` lists the templates of each. After ``PEB.compare``, there is a family for each covariate.
         """
         index, log_weights = self.table.index, self.table["log_bayes_factor"]
-        members = [(name, family) for family, names in families.items() for name in names]
+        if not isinstance(families, Mapping):
+            raise TypeError(f"families maps each family's name to its templates, not {families!r}.")
+        members = [
+            (name, family)
+            for family, names in families.items()
+            for name in ([names] if isinstance(names, str) else names)
+        ]
         family_of, sizes = dict(members), pd.Series([family for _, family in members]).value_counts()
         if len(members) != len(family_of) or set(family_of) != set(index.get_level_values(0)):
             raise ValueError(f"Put each template in one family: {listed(index.unique(0), 40)}.")
@@ -90,13 +106,14 @@ class Reduction:
         """The averaged parameters that the models differ in, with intervals and probabilities."""
         from bayesmodels.comparisons.reduction_plots import plot_effects
 
-        return plot_effects(self.parameters[np.isin(self.full_prior.labels, self.prior_sds.columns)])
+        differing = self.parameters[np.isin(self.full_prior.labels, self.prior_sds.columns)]
+        return with_doubts(plot_effects(differing), self.warnings)
 
     def plot_models(self) -> Figure:
         """Which parameters each model has, beside its probability."""
         from bayesmodels.comparisons.reduction_plots import plot_model_space
 
-        return plot_model_space(self.prior_sds > 0, self.table["probability"])
+        return with_doubts(plot_model_space(self.prior_sds > 0, self.table["probability"]), self.warnings)
 
     def __repr__(self) -> str:
         top = self.table.nlargest(8, "log_bayes_factor")
@@ -151,7 +168,7 @@ def score(beliefs: Beliefs, names: pd.Index, means: Array, sds: Array, weights: 
         prior_sds=pd.DataFrame(sds, names, columns),
         full_prior=prior,
         full_posterior=posterior,
-        warnings=beliefs.warnings + shape_doubts(beliefs, touched),
+        warnings=beliefs.warnings + shape_doubts(beliefs.skewed, columns),
     )
 
 
@@ -190,11 +207,11 @@ def search_among(beliefs: Beliefs, where: list[int], rng: np.random.Generator) -
     return replace(result, parameters=parameters, warnings=doubts, **tables)
 
 
-def density_doubts(result: Reduction, whole: Gaussian, model: pm.Model) -> tuple[str, ...]:
+def density_doubts(result: Reduction, whole: Gaussian, density: Density) -> tuple[str, ...]:
     """Compare the Gaussian with the true log joint at the reduced models' means, where it is relied on."""
-    from bayesmodels.samplers.density import Density
-
-    density, names = Density(model), result.table["log_bayes_factor"].nlargest(PROBED).index
+    if density.discrete or density.labels != whole.labels:  # there is no smooth density over these parameters
+        return ()
+    names = result.table["log_bayes_factor"].nlargest(PROBED).index
     where = [whole.labels.index(label) for label in result.full_prior.labels]
     shifts = np.array([result.posterior(name).mean for name in names]) - whole.mean[where]
     pulls = np.linalg.solve(result.full_posterior.covariance, shifts.T).T
@@ -213,8 +230,9 @@ def density_doubts(result: Reduction, whole: Gaussian, model: pm.Model) -> tuple
     )
 
 
+@checked
 def reduce(
-    fit: Any,
+    fit: OneFit | PEB,
     off: Patterns | None = None,
     *,
     priors: Priors | None = None,
@@ -231,7 +249,7 @@ def reduce(
     Parameters
     ----------
     fit
-        By any method. The parameters to be reduced need a Gaussian prior.
+        By any method, or one of a study's ``fits``, or a PEB. The parameters to be reduced need a Gaussian prior.
     off
         Parameters to fix at zero. The models are ``"full"`` and ``"reduced"``.
     priors
@@ -249,16 +267,20 @@ def reduce(
     TrustWarning
         If the posterior is not close to the Gaussian that reduction takes it to be.
     """
+    from bayesmodels.comparisons.peb import PEB  # which imports this module
+
     if sum(x is not None for x in (off, priors, templates, search)) != 1:
         raise ValueError("Give one of off, priors, templates and search.")
-    beliefs = beliefs_of(fit, model)
+    if priors is not None and not isinstance(priors, Mapping):
+        raise TypeError(f"priors maps each parameter to a value or (mean, sd), not {priors!r}.")
+    fitted = as_fitted(fit.findings if isinstance(fit, PEB) else fit, model)
+    beliefs = beliefs_of(fitted, normal_prior(fitted))
     if search is not None:
         result = search_among(beliefs, choose(beliefs.prior.labels, search), generator(random_seed))
     else:
         pair: Any = {"full": (), "reduced": priors if off is None else off}
         result = score(beliefs, *template_priors(beliefs.prior, pair if templates is None else templates))
-    model = model or (fit.model if hasattr(fit, "idata") else None)
-    if model is not None and fit.gaussian is not None:
-        result = replace(result, warnings=result.warnings + density_doubts(result, fit.gaussian, model))
+    if fitted.density is not None and fit.gaussian is not None:
+        result = replace(result, warnings=result.warnings + density_doubts(result, fitted.posterior, fitted.density()))
     warn(result.warnings)
     return result

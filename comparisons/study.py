@@ -7,7 +7,7 @@ import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ import pandas as pd
 
 from bayesmodels.comparisons.checkpoint import Checkpoint
 from bayesmodels.comparisons.evidences import describe_failures, summarise_doubts, with_subjects
-from bayesmodels.comparisons.subject_fit import Builder, Plan, SubjectFit, Task, build
+from bayesmodels.comparisons.subject_fit import Builder, Plan, SubjectFit, Task, build, rebuild
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
 from bayesmodels.comparisons.workers import run
@@ -78,7 +78,8 @@ class Study:
         return (*([failed] if len(self.failures) else []), *self.notes, *doubts)
 
     def evidences(self) -> pd.DataFrame:
-        """A row per fit: its log evidence and error, how it was found, and any doubts."""
+        """A row per fit that ended: its log evidence and error, how it was found, and any doubts."""
+        warn(self.warnings)
         rows = [
             (subject, model, it.log_z, it.mcse, it.method, it.kind, " ".join(it.warnings))
             for subject, model, fit in self._each_fit()
@@ -278,10 +279,16 @@ def _assemble(
         values = [getattr(fits[pair].evidence, name) if pair in fits else np.nan for pair in pairs]
         return pd.DataFrame(np.reshape(values, (len(subjects), -1)), subjects, models, dtype=float)
 
+    def with_model(subject: Hashable, model: Hashable) -> SubjectFit:
+        fit, potentials = fits[subject, model], plan.options.get("potentials")
+        return replace(
+            fit, rebuild=partial(rebuild, plan.functions[model], data, subject, potentials, fit.evidence.data)
+        )
+
     return Study(
         log_z=table("log_z"),
         mcse=table("mcse"),
-        fits={model: {who: fits[who, model] for who in data if (who, model) in fits} for model in plan.functions},
+        fits={model: {who: with_model(who, model) for who in data if (who, model) in fits} for model in plan.functions},
         failures=failures,
         subjects=data.constants().set_axis(subjects) if isinstance(data, Trials) else pd.DataFrame(index=subjects),
         method=plan.method,

@@ -6,10 +6,10 @@ import copy
 import threading
 import traceback
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
-from itertools import product
+from itertools import compress, product
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,13 +17,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from cachetools import LRUCache
 
+from bayesmodels.comparisons.shapes import is_skewed
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.results import Array, Evidence, Gaussian, Solution
 
 if TYPE_CHECKING:
     import pymc as pm
 
-    from bayesmodels.samplers.density import Density
+    from bayesmodels.samplers.density import Density, Roles
 
 type Builder = Callable[[Any], pm.Model]
 
@@ -48,6 +49,10 @@ class SubjectFit:
         The posterior's mean and covariance on the unconstrained scale.
     prior
         The part of the prior that is normal on that scale, if any.
+    skewed
+        The labels of ``gaussian`` whose posterior is plainly not Gaussian. None in older files.
+    rebuild
+        Makes the fit's density again. A file does not hold it.
     """
 
     evidence: Evidence
@@ -57,6 +62,8 @@ class SubjectFit:
     draws: Array
     gaussian: Gaussian | None = None
     prior: Gaussian | None = None
+    skewed: tuple[str, ...] | None = None
+    rebuild: Callable[[], Density] | None = field(default=None, compare=False, repr=False, metadata={"saved": False})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +135,21 @@ def build(function: Builder, data: Any) -> pm.Model:
     return model
 
 
+def rebuild(
+    function: Builder, data: Mapping[Hashable, Any], subject: Hashable, potentials: Roles, observed: str
+) -> Density:
+    """The density of a finished fit, whose observations had the digest ``observed``."""
+    from bayesmodels.samplers.density import Density
+
+    model = build(function, data[subject])
+    if not isinstance(potentials, str):  # the fit took those that were not declared for the likelihood
+        potentials = {potential.name: "likelihood" for potential in model.potentials} | dict(potentials or {})
+    density = Density(model, potentials)
+    if density.data_digest != observed:
+        raise ModelError(f"The data of subject {subject} have changed since the study. Run it again.")
+    return density
+
+
 def describe_error(error: BaseException, function: Builder) -> str:
     """The error on one line, with the line of the user's file that it came through."""
     source = getattr(getattr(function, "__code__", None), "co_filename", None)
@@ -161,10 +183,11 @@ def _summarise(solution: Solution, density: Density, derived: list[Any], rng: np
     if derived:
         values |= dict(zip([each.name for each in derived], density.evaluate(derived, points), strict=True))
     parameters, draws = flatten(values, density.model)
-    gaussian = solution.gaussian
+    gaussian, skewed = solution.gaussian, tuple[str, ...]()
     if gaussian is None and density.size <= LARGEST_COVARIANCE:
         covariance = np.atleast_2d(np.cov(points.T))
         gaussian = Gaussian(mean=points.mean(axis=0), covariance=covariance, labels=density.labels)
+        skewed = tuple(compress(density.labels, is_skewed(points)))
     columns = np.ascontiguousarray(draws.T)
     mean, sd = columns.mean(axis=1), columns.std(axis=1)
     kept = draws[rng.choice(len(draws), KEPT_DRAWS, replace=len(draws) < KEPT_DRAWS)]
@@ -178,6 +201,7 @@ def _summarise(solution: Solution, density: Density, derived: list[Any], rng: np
         draws=kept.astype(np.float32) if is_roomy.all() else kept,
         gaussian=gaussian,
         prior=solution.prior or (_normal_prior(density) if gaussian else None),
+        skewed=skewed,
     )
 
 

@@ -12,7 +12,9 @@ from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch
 
-from bayesmodels.comparisons.beliefs import beliefs_of, summary
+from bayesmodels.comparisons.beliefs import summary
+from bayesmodels.comparisons.doubted_figures import with_doubts
+from bayesmodels.comparisons.fits import OneFit, as_fitted
 from bayesmodels.comparisons.peb import PEB
 from bayesmodels.comparisons.reduction import Reduction
 from bayesmodels.comparisons.reduction_plots import STRONG, WEAK, plain
@@ -41,16 +43,20 @@ def plot_bold(fit: Fit, model: pm.Model | None = None) -> Figure:
     axes[-1, 0].set_xlabel("scan")
     figure.supylabel("BOLD (%)", fontsize=10)
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False)
-    return figure
+    return with_doubts(figure, fit.warnings)
 
 
-def strengths(result: Any, covariate: str) -> pd.DataFrame:
-    if not isinstance(result, PEB | Reduction):
-        return summary(beliefs_of(result).posterior)
-    table = result.effects if isinstance(result, PEB) else result.parameters
-    if table.index.nlevels > 1 and covariate not in table.index.unique(0):
-        raise ValueError(f"There is no covariate {covariate!r}. There are: {', '.join(table.index.unique(0))}.")
-    return table.loc[covariate] if table.index.nlevels > 1 else table
+def strengths(result: OneFit | PEB | Reduction, covariate: str) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """A row for each parameter, and the doubts about them."""
+    if isinstance(result, PEB | Reduction):
+        table, doubts = result.effects if isinstance(result, PEB) else result.parameters, result.warnings
+    else:
+        fit = as_fitted(result)
+        table, doubts = summary(fit.posterior), fit.warnings
+    covariates = list(table.index.unique(0)) if table.index.nlevels > 1 else ["mean"]
+    if covariate not in covariates:
+        raise ValueError(f"There is no covariate {covariate!r}. There are: {', '.join(covariates)}.")
+    return table.loc[covariate] if table.index.nlevels > 1 else table, doubts
 
 
 def draw_arrow(ax: Any, start: Array, end: Array, bend: float, row: Any, largest: float) -> dict[str, Any]:
@@ -72,7 +78,7 @@ def draw_arrow(ax: Any, start: Array, end: Array, bend: float, row: Any, largest
     }
 
 
-def plot_network(result: Fit | PEB | Reduction, covariate: str = "mean") -> Figure:
+def plot_network(result: OneFit | PEB | Reduction, covariate: str = "mean") -> Figure:
     """The network with its strengths: a panel for the connections and drives, and one for each modulator.
 
     An arrow is red (positive) or blue (negative) where its 95% interval excludes zero, and grey elsewhere.
@@ -81,7 +87,8 @@ def plot_network(result: Fit | PEB | Reduction, covariate: str = "mean") -> Figu
     """
     panels: dict[str, list[tuple[str, str, str, Any]]] = defaultdict(list)
     regions: dict[str, None] = {}
-    for label, row in strengths(result, covariate).iterrows():
+    table, doubts = strengths(result, covariate)
+    for label, row in table.iterrows():
         if found := ARROW.fullmatch(str(label)):
             field, modulator, source, target = found.groups()
             panels[f"change with {modulator}" if modulator else "connections"].append((field, source, target, row))
@@ -124,4 +131,4 @@ def plot_network(result: Fit | PEB | Reduction, covariate: str = "mean") -> Figu
                 end, bend = ring * out - RADIUS * along * np.exp(0.4j), BEND
                 spot = start + (end - start) * (0.35 - 0.46j * BEND)
             ax.text(*xy(spot), text, **draw_arrow(ax, xy(start), xy(end), bend, row, largest))
-    return figure
+    return with_doubts(figure, doubts)
