@@ -4,22 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from numbers import Real
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from bayesmodels.comparisons.evidences import as_evidences, with_subjects
+from bayesmodels.comparisons.fits import study_fits
 from bayesmodels.comparisons.fixed_effects import FixedEffects
 from bayesmodels.comparisons.group import GroupSelection
 from bayesmodels.comparisons.study import Study
-from bayesmodels.comparisons.subject_fit import KEPT_DRAWS
+from bayesmodels.comparisons.subject_fit import KEPT_DRAWS, SubjectFit
+from bayesmodels.comparisons.subjects import rows_of
 from bayesmodels.comparisons.tables import listed, printed
 from bayesmodels.samplers.errors import warn
+from bayesmodels.samplers.options import Positive, checked
 from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
 
 DRAWS = 2000
+SAME_EVIDENCE = 0.05  # nats; two runs of one study agree to well within this
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -48,13 +52,14 @@ class ModelAverage:
         return with_warnings(f"{title}\n{printed(self.table)}", self.warnings)
 
 
+@checked
 def average_models(
     study: Study,
     group: GroupSelection | FixedEffects | None = None,
     *,
     models: Iterable[Hashable] | None = None,
     family: Hashable | None = None,
-    window: float | None = None,
+    window: Positive | None = None,
     absent: float | Mapping[str, float] | None = None,
     random_seed: Seed = None,
 ) -> ModelAverage:
@@ -76,6 +81,8 @@ def average_models(
     """
     if not isinstance(study, Study):
         raise TypeError(f"Averaging needs the result of bm.study, not a {type(study).__name__}.")
+    if not isinstance(group, GroupSelection | FixedEffects | None):
+        raise TypeError(f"group must be the result of bm.group_bms or bm.fixed_effects, not a {type(group).__name__}.")
     data, rng = as_evidences(study), generator(random_seed)
     log_weights = _log_weights(data.log_z, group)
     log_weights = log_weights[_chosen(log_weights.columns, group, models, family)]
@@ -83,13 +90,14 @@ def average_models(
         if not window >= 1:
             raise ValueError(f"The window is odds of at least 1, such as 20, not {window}.")
         log_weights = log_weights.where(log_weights.ge(log_weights.max(axis=1) - np.log(window), axis=0), -np.inf)
-    names = (fit.parameters for model in log_weights for fit in study.fits[model].values())
+    fits = [study_fits(study, model) for model in log_weights]
+    names = (fit.parameters for own in fits for fit in own.values())
     parameters = pd.Index(dict.fromkeys(name for each in dict.fromkeys(names) for name in each), name="parameter")
     fill = _absent_values(absent, parameters)
 
     rows, totals, counted = [], np.zeros((DRAWS, len(parameters))), np.zeros(len(parameters))
     for subject, own in zip(log_weights.index, log_weights.to_numpy(), strict=True):
-        summary, draws = _mix([study.fits[model][subject] for model in log_weights], own, parameters, fill, rng)
+        summary, draws = _mix([each[subject] for each in fits], own, parameters, fill, rng)
         rows.append(summary)
         totals += np.nan_to_num(draws)
         counted += ~np.isnan(draws[0])
@@ -123,7 +131,7 @@ def average_models(
 
 
 def _mix(
-    fits: list[Any], log_weights: Array, parameters: pd.Index, fill: Array, rng: np.random.Generator
+    fits: list[SubjectFit], log_weights: Array, parameters: pd.Index, fill: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """One subject's mixture: a row of summaries and a column of draws for each parameter."""
     places = {name: place for place, name in enumerate(parameters)}
@@ -157,12 +165,21 @@ def _log_weights(log_z: pd.DataFrame, group: GroupSelection | FixedEffects | Non
     # For a subject outside the group, and where an attribution underflows, the frequencies are the prior.
     predicted = log_z + np.log(group.table["frequency"])
     predicted = predicted.sub(logsumexp(predicted.to_numpy(), axis=1), axis=0)
-    attributions = group.attributions.reindex(log_z.index)
-    return np.log(attributions.where(attributions > 0)).fillna(predicted)
+    rows = rows_of(log_z.index, group.log_z.index, "the group")
+    # A subject of the same name with other evidences is someone else, or another session.
+    is_member = (rows >= 0) & np.isclose(group.log_z.iloc[rows], log_z, rtol=0, atol=SAME_EVIDENCE).all(axis=1)
+    attributions = group.attributions.iloc[rows].set_axis(log_z.index)
+    return np.log(attributions.where(is_member[:, None] & (attributions > 0))).fillna(predicted)
 
 
-def _chosen(names: pd.Index, group: Any, models: Iterable[Hashable] | None, family: Hashable | None) -> list[Hashable]:
-    chosen = list(names if models is None else [models] if isinstance(models, str) else models)
+def _chosen(
+    names: pd.Index,
+    group: GroupSelection | FixedEffects | None,
+    models: Iterable[Hashable] | None,
+    family: Hashable | None,
+) -> list[Hashable]:
+    is_one = isinstance(models, str) or not isinstance(models, Iterable)
+    chosen = list(names if models is None else dict.fromkeys([models] if is_one else models))
     for model in chosen:
         if model not in names:
             raise ValueError(f"There is no model {model!r}. The models are: {listed(names, 20)}.")
@@ -176,10 +193,15 @@ def _chosen(names: pd.Index, group: Any, models: Iterable[Hashable] | None, fami
 
 
 def _absent_values(absent: float | Mapping[str, float] | None, parameters: pd.Index) -> Array:
+    values = absent.values() if isinstance(absent, Mapping) else [] if absent is None else [absent]
+    if not all(
+        isinstance(value, Real) and not isinstance(value, bool) and np.isfinite(float(value)) for value in values
+    ):
+        raise ValueError(f"absent must be a finite number, or a dict of them by parameter, not {absent!r}.")
     if not isinstance(absent, Mapping):
         return np.full(len(parameters), np.nan if absent is None else absent, float)
     variables = [label.partition("[")[0] for label in parameters]
-    for name in set(absent) - {*parameters, *variables}:
-        raise ValueError(f"No model has a parameter {name!r}. They have: {listed(parameters, 20)}.")
+    if unknown := [name for name in absent if name not in parameters and name not in variables]:
+        raise ValueError(f"No model has a parameter {unknown[0]!r}. They have: {listed(parameters, 20)}.")
     pairs = zip(parameters, variables, strict=True)
     return np.array([absent.get(label, absent.get(variable, np.nan)) for label, variable in pairs], float)

@@ -6,7 +6,7 @@ Both tests follow Rigoux et al. (2014), on the true posterior rather than a vari
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -14,12 +14,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bayesmodels.comparisons.evidences import MAX_LEVELS, MAX_MODELS, Evidences, Families, as_evidences, membership
-from bayesmodels.comparisons.group import GroupSelection, Prior, select
+from bayesmodels.comparisons.evidences import MAX_LEVELS, MAX_MODELS, Evidences, Families
+from bayesmodels.comparisons.group import KINDS, GroupSelection, Method, Prior, select
+from bayesmodels.comparisons.group_inputs import evidences_of, families_of, least_sure, remarks_on
 from bayesmodels.comparisons.subjects import Facts, for_subjects, has_no_names, is_numbered, require_complete, rows_of
 from bayesmodels.comparisons.tables import find_column, listed, printed
 from bayesmodels.samplers.errors import warn
-from bayesmodels.samplers.results import Seed, generator, with_warnings
+from bayesmodels.samplers.options import Positive, Whole, checked
+from bayesmodels.samplers.results import Kind, Seed, generator, with_warnings
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -55,14 +57,17 @@ class GroupDifference:
             f"Log Bayes factor for a difference {self.log_bayes_factor:.2f} ± {self.mcse:.2f}; "
             f"probability of the same frequencies {self.probability_same:.3g}",
         ]
+        if self.pooled.evidence.kind != KINDS[self.pooled.method]:
+            lines += remarks_on(self.pooled.evidence.kind)
         return with_warnings("\n".join(lines), self.warnings)
 
 
+@checked
 def between_groups(
     evidences: Any,
     groups: Facts | None = None,
     *,
-    method: str = "auto",
+    method: Method = "auto",
     prior: Prior = 1.0,
     families: Families | None = None,
     random_seed: Seed = None,
@@ -84,22 +89,23 @@ def between_groups(
     if groups is None:
         if not isinstance(evidences, Mapping):
             raise ValueError("Give each subject's group, or a dict with a table of log evidences for each group.")
-        parts = _aligned(evidences, "group")
+        parts, kind = _in_one_order(evidences, "group")
         log_z = pd.concat({name: part.log_z for name, part in parts.items()}, names=["group"])
-        doubts = tuple(doubt for part in parts.values() for doubt in part.warnings)
+        doubts = tuple(f"In group {name}: {doubt}" for name, part in parts.items() for doubt in part.warnings)
         data = Evidences(log_z=log_z, mcse=np.vstack([part.mcse for part in parts.values()]), warnings=doubts)
         labels = log_z.index.get_level_values(0)
     else:
-        data = as_evidences(evidences)
+        data, kind = evidences_of(evidences)
         labels = _group_of_each(groups, data)
     codes, names = pd.factorize(labels, sort=groups is not None)
     if not 2 <= len(names) <= MAX_LEVELS:
         raise ValueError(f"There must be 2 to {MAX_LEVELS} groups, not {len(names)}. See also model_regression.")
 
     rng = generator(random_seed)
-    pooled = select(data, method, prior, families, None, rng)
+    pooled = select(data, kind, method, prior, families, None, rng)
     each = {
-        name: select(data.rows(codes == k), method, prior, families, None, rng) for k, name in enumerate(names.tolist())
+        name: select(data.rows(codes == k), kind, method, prior, families, None, rng)
+        for k, name in enumerate(names.tolist())
     }
     log_factor = sum(group.evidence.log_z for group in each.values()) - pooled.evidence.log_z
     # The subjects' errors are common to both hypotheses, and cancel as far as their attributions agree.
@@ -118,12 +124,13 @@ def between_groups(
     return result
 
 
+@checked
 def between_conditions(
     conditions: Mapping[Any, Any],
     *,
-    factor: int | None = None,
-    method: str = "auto",
-    prior: float = 1.0,
+    factor: Whole | None = None,
+    method: Method = "auto",
+    prior: Positive = 1.0,
     families: Families | None = None,
     random_seed: Seed = None,
 ) -> GroupSelection:
@@ -144,7 +151,7 @@ def between_conditions(
     families
         Count a change only if it is to another family of models.
     """
-    parts = _aligned(conditions, "condition")
+    parts, kind = _in_one_order(conditions, "condition")
     subjects, models = next(iter(parts.values())).log_z.axes
     for name, part in parts.items():
         parts[name] = _in_order_of(subjects, part, f"condition {name}")
@@ -154,7 +161,7 @@ def between_conditions(
         raise ValueError(f"With factor={factor}, each condition's name must be a tuple with a level at that position.")
 
     combinations = np.array(list(product(range(len(models)), repeat=len(parts))))
-    kinds = combinations if families is None else membership(families, models).to_numpy().argmax(axis=1)[combinations]
+    kinds = combinations if families is None else families_of(families, models).to_numpy().argmax(axis=1)[combinations]
     others = [() if factor is None else name[:factor] + name[factor + 1 :] for name in parts]
     same = (kinds == kinds[:, [others.index(levels) for levels in others]]).all(axis=1)
     if same.all():
@@ -167,7 +174,7 @@ def between_conditions(
         warnings=tuple(f"In condition {name}: {doubt}" for name, part in parts.items() for doubt in part.warnings),
     )
     split = {"same": names[same], "different": names[~same]}
-    result = select(data, method, prior, split, None, generator(random_seed))
+    result = select(data, kind, method, prior, split, None, generator(random_seed))
     warn(result.warnings)
     return result
 
@@ -195,15 +202,15 @@ def _in_order_of(subjects: pd.Index, part: Evidences, what: str) -> Evidences:
     return part.rows(rows)
 
 
-def _aligned(tables: Mapping[Any, Any], kind: str) -> dict[Any, Evidences]:
-    """Several tables of evidences, with their models in one order."""
+def _in_one_order(tables: Mapping[Any, Any], what: str) -> tuple[dict[Any, Evidences], Kind]:
+    """Several tables of evidences with their models in one order, and the least sure kind among them."""
     if not isinstance(tables, Mapping) or len(tables) < 2:
-        raise ValueError(f"Give a dict with a study or table of log evidences for each {kind}, at least two.")
-    parts = {name: as_evidences(table) for name, table in tables.items()}
-    models = next(iter(parts.values())).log_z.columns
-    for name, part in parts.items():
+        raise ValueError(f"Give a dict with a study or table of log evidences for each {what}, at least two.")
+    given, kinds = zip(*map(evidences_of, tables.values()), strict=True)
+    models, parts = given[0].log_z.columns, {}
+    for name, part in zip(tables, given, strict=True):
         if odd := set(models) ^ set(part.log_z.columns):
-            raise ValueError(f"The {kind} {name} does not have the same models as the first: see {listed(odd)}.")
+            raise ValueError(f"The {what} {name} does not have the same models as the first: see {listed(odd)}.")
         order = part.log_z.columns.get_indexer(models)
-        parts[name] = Evidences(log_z=part.log_z.iloc[:, order], mcse=part.mcse[:, order], warnings=part.warnings)
-    return parts
+        parts[name] = replace(part, log_z=part.log_z.iloc[:, order], mcse=part.mcse[:, order])
+    return parts, least_sure(kinds)

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
-from bayesmodels.comparisons.evidences import Families, as_evidences, membership
+from bayesmodels.comparisons.evidences import Families
+from bayesmodels.comparisons.group_inputs import evidences_of, families_of, remarks_on
 from bayesmodels.comparisons.tables import listed, printed
 from bayesmodels.samplers.errors import warn
-from bayesmodels.samplers.results import with_warnings
+from bayesmodels.samplers.results import Kind, with_warnings
 
 POSITIVE = np.log(3)  # the least log Bayes factor that Kass and Raftery call positive evidence
 
@@ -32,6 +33,8 @@ class FixedEffects:
     influence
         A row per subject: their log Bayes factor for the winner over the runner-up, and the model
         that wins without them.
+    kind
+        The least sure kind among the subjects' evidences.
     """
 
     table: pd.DataFrame
@@ -39,9 +42,11 @@ class FixedEffects:
     families: pd.DataFrame | None = None
     membership: pd.DataFrame | None = None
     warnings: tuple[str, ...] = ()
+    kind: Kind = "estimate"
 
     def __repr__(self) -> str:
         lines = [f"Fixed-effects model comparison, {len(self.influence)} subjects", printed(self.table)]
+        lines += remarks_on(self.kind)
         return with_warnings(
             "\n".join(lines + ([] if self.families is None else ["", printed(self.families)])), self.warnings
         )
@@ -60,11 +65,11 @@ def fixed_effects(evidences: Any, *, families: Families | None = None, mcse: Any
     families
         ``{family: [model, ...]}``. Families are then equally probable a priori, whatever their sizes.
     mcse
-        Monte Carlo errors of the log evidences. A study brings its own.
+        Monte Carlo errors of the log evidences: one number, or a table like theirs. A study brings its own.
     """
-    data = as_evidences(evidences, mcse)
+    data, kind = evidences_of(evidences, mcse)
     log_z, (subjects, models) = data.log_z.to_numpy(), data.log_z.axes
-    members = None if families is None else membership(families, models)
+    members = None if families is None else families_of(families, models)
     log_prior = 0.0 if members is None else -np.log((members @ members.sum()).to_numpy(float))
     totals, variances = log_z.sum(axis=0), (data.mcse**2).sum(axis=0)
     if np.isneginf(totals).all():
@@ -103,4 +108,6 @@ def fixed_effects(evidences: Any, *, families: Families | None = None, mcse: Any
         family_log_z = np.array([logsumexp(scores[members[family].to_numpy()]) for family in members])
         family_table = pd.DataFrame({"log_z": family_log_z, "probability": softmax(family_log_z)}, members.columns)
     warn(doubts)
-    return FixedEffects(table=table, influence=influence, families=family_table, membership=members, warnings=doubts)
+    return FixedEffects(
+        table=table, influence=influence, families=family_table, membership=members, warnings=doubts, kind=kind
+    )

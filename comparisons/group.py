@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -18,11 +18,15 @@ from scipy.special import expit, softmax
 
 from bayesmodels.comparisons import group_exact
 from bayesmodels.comparisons.dirichlet import DirichletMixture, GroupSolution
-from bayesmodels.comparisons.evidences import Evidences, Families, as_evidences, membership
+from bayesmodels.comparisons.doubted_figures import with_doubts
+from bayesmodels.comparisons.evidences import Evidences, Families, as_evidences
 from bayesmodels.comparisons.group_errors import inherited_errors
+from bayesmodels.comparisons.group_inputs import evidences_of, families_of, least_sure, remarks_on
 from bayesmodels.comparisons.group_vb import variational
-from bayesmodels.comparisons.tables import printed
+from bayesmodels.comparisons.subjects import require_numbered
+from bayesmodels.comparisons.tables import listed, printed
 from bayesmodels.samplers.errors import warn
+from bayesmodels.samplers.options import Count, checked
 from bayesmodels.samplers.results import Array, Evidence, Kind, Seed, generator, with_warnings
 
 if TYPE_CHECKING:
@@ -31,8 +35,11 @@ if TYPE_CHECKING:
 
 KINDS: dict[str, Kind] = {"nuts": "estimate", "exact": "exact", "vb": "lower bound"}
 QUICK_EXACT = 0.05  # of the exact method's limit: about a second
+FEWEST_DRAWS = 100  # of a chain; fewer cannot tell their own error
+LARGEST_COUNT = 1e6  # of the prior
 NOISY = 0.05  # a standard error of a probability that could change a conclusion
 
+type Method = Literal["nuts", "exact", "vb", "auto"]
 type Prior = float | Sequence[float] | Mapping[Any, float] | pd.Series
 
 
@@ -81,7 +88,8 @@ class GroupSelection:
 
         return group_model(self.log_z, self.prior.to_numpy())
 
-    def draws(self, count: int = 4000, random_seed: Seed = None) -> pd.DataFrame:
+    @checked
+    def draws(self, count: Count = 4000, random_seed: Seed = None) -> pd.DataFrame:
         """Independent draws of the frequencies."""
         return pd.DataFrame(self.posterior.draws(count, generator(random_seed)), columns=self.table.index)
 
@@ -108,7 +116,7 @@ class GroupSelection:
         """Log Bayes factors by subject, frequencies, exceedance and attributions, in one figure."""
         from bayesmodels.comparisons.group_plots import overview
 
-        return overview(self)
+        return with_doubts(overview(self), self.warnings)
 
     def describe_prior(self) -> str:
         if self.prior.nunique() == 1:
@@ -125,19 +133,22 @@ class GroupSelection:
             printed(self.table),
             f"Omnibus risk {self.omnibus_risk:.3g}{error}",
         ]
+        if self.evidence.kind != KINDS[self.method]:
+            lines += remarks_on(self.evidence.kind)
         if self.families is not None:
             lines += ["", printed(self.families), f"Omnibus risk of families {self.family_omnibus_risk:.3g}"]
         return with_warnings("\n".join(lines), self.warnings)
 
 
+@checked
 def group_bms(
     evidences: Any,
-    method: str = "nuts",
+    method: Method = "nuts",
     *,
     prior: Prior = 1.0,
     families: Families | None = None,
     mcse: Any = None,
-    draws: int | None = None,
+    draws: Count | None = None,
     random_seed: Seed = None,
 ) -> GroupSelection:
     """Infer how frequent each model is in the population, when subjects may differ.
@@ -151,12 +162,12 @@ def group_bms(
         ``"auto"`` is exact when that is quick, and otherwise samples. ``"vb"`` is SPM's variational
         scheme, which is overconfident when subjects are not decisive.
     prior
-        The Dirichlet count of each model (SPM uses 1, VBA one over their number), or one count per
-        model. With families, a single number is each family's count, shared among its models.
+        The Dirichlet count of each model (SPM uses 1, VBA one over their number), or a dict of counts
+        by model. With families, a single number is each family's count, shared among its models.
     families
-        ``{family: [model, ...]}``, or the family of each model.
+        ``{family: [model, ...]}``, or ``{model: family}``.
     mcse
-        Monte Carlo errors of the log evidences. A study brings its own.
+        Monte Carlo errors of the log evidences: one number, or a table like theirs. A study brings its own.
     draws
         Draws per chain for ``"nuts"``. The default falls from 2,500 as the table grows.
 
@@ -166,22 +177,27 @@ def group_bms(
     >>> group_bms(log_z, "exact").table["exceedance"].round(3).tolist()
     [0.773, 0.227]
     """
-    result = select(as_evidences(evidences, mcse), method, prior, families, draws, generator(random_seed))
+    if draws is not None and method in ("exact", "vb"):
+        raise ValueError(f"The method {method!r} takes no draws. Leave them out, or use 'nuts'.")
+    if draws is not None and draws < FEWEST_DRAWS:
+        raise ValueError(f"draws must be at least {FEWEST_DRAWS}, not {draws}.")
+    result = select(*evidences_of(evidences, mcse), method, prior, families, draws, generator(random_seed))
     warn(result.warnings)
     return result
 
 
 def select(
     data: Evidences,
-    method: str,
+    kind: Kind,
+    method: Method,
     prior: Prior,
     families: Families | None,
     draws: int | None,
     rng: np.random.Generator,
 ) -> GroupSelection:
-    """:func:`group_bms` on checked evidences, raising no warning itself."""
+    """:func:`group_bms` on checked evidences of some ``kind``, raising no warning itself."""
     subjects, models = data.log_z.axes
-    members = None if families is None else membership(families, models)
+    members = None if families is None else families_of(families, models)
     counts, likelihood = prior_counts(prior, models, members), data.likelihood()
     if method == "auto":
         method = "exact" if group_exact.cost(*likelihood.shape) < QUICK_EXACT else "nuts"
@@ -226,7 +242,7 @@ def select(
             log_z=float(solution.log_z + data.log_z.to_numpy().max(axis=1).sum()),
             mcse=float(np.hypot(solution.log_z_error, np.linalg.norm(solution.attributions * data.mcse))),
             method=method,
-            kind="estimate" if method == "exact" and data.mcse.any() else KINDS[method],
+            kind=least_sure([kind, KINDS[method]]),
             warnings=doubts,
             diagnostics={"sampling_error": solution.log_z_error},
         ),
@@ -246,17 +262,21 @@ def _solve(method: str, likelihood: Array, prior: Array, draws: int | None, rng:
         from bayesmodels.comparisons.group_nuts import sample  # only this method pays for importing PyMC
 
         return sample(likelihood, prior, draws, rng)
-    if method not in KINDS:
-        raise ValueError(f"The method must be 'nuts', 'exact', 'vb' or 'auto', not {method!r}.")
     return group_exact.exact(likelihood, prior) if method == "exact" else variational(likelihood, prior)
 
 
 def prior_counts(prior: Prior, models: pd.Index, members: pd.DataFrame | None) -> Array:
     if isinstance(prior, Mapping | pd.Series):
         prior = pd.Series(prior).reindex(models).to_numpy() if len(prior) == len(models) else []
-    counts = np.asarray(prior, float)
-    if counts.shape not in ((), (len(models),)) or not np.all((counts > 0) & (counts < 1e6)):
-        raise ValueError(f"The prior must be one positive count below 1e6, or one for each of {len(models)} models.")
+    elif np.ndim(prior):
+        require_numbered(models, "prior", "model")
+    counts = np.asarray(prior)
+    is_numbers = counts.dtype.kind in "iuf" and counts.shape in ((), (len(models),))
+    if not is_numbers or not np.all((counts > 0) & (counts < LARGEST_COUNT)):
+        raise ValueError(
+            f"The prior must be one positive count below {LARGEST_COUNT:g}, or one for each of: {listed(models, 20)}."
+        )
+    counts = counts.astype(float)
     if counts.ndim == 0 and members is not None:
         return counts / (members @ members.sum()).to_numpy(float)
     return np.broadcast_to(counts, len(models)).copy()

@@ -70,8 +70,6 @@ def sampling_model(likelihood: Array, prior: Array) -> pm.Model:
 
 def sample(likelihood: Array, prior: Array, draws: int | None, rng: np.random.Generator) -> GroupSolution:
     """Sample the frequencies, then the counts, and estimate the group model's evidence."""
-    if draws is not None and draws < 100:
-        raise ValueError(f"draws must be at least 100, not {draws}.")
     density = Density(sampling_model(likelihood, prior))
     with one_thread():
         chains = _run_chains(density, draws, int(WORK / likelihood.size), rng)

@@ -13,8 +13,10 @@ from matplotlib.ticker import MaxNLocator
 from scipy import ndimage
 
 from bayesmodels.comparisons.curves import bayes_rule_curves, marginal, one_scalar, span
+from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.drawing import COLOURS, GREY, literal
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.options import checked
 from bayesmodels.samplers.results import Evidence, Fit, Seed, generator
 from bayesmodels.samplers.summaries import draws_of, scalars
 
@@ -39,7 +41,8 @@ def marginals(fits: Fits, var_names: Sequence[str] | None = None, *, axes: Any =
         axes = [figure.add_subplot(rows, columns, i + 1) for i in range(len(labels))]
         place: Any = figure
     else:
-        place = np.ravel(axes)[0]
+        axes = [_axes(ax) for ax in np.ravel(axes)]
+        place = axes[0]
     for ax, label in zip(np.ravel(axes), labels, strict=False):
         x = span([one_scalar(fit, label) for fit in named.values()])
         for i, (name, fit) in enumerate(named.items()):
@@ -63,13 +66,13 @@ def marginals(fits: Fits, var_names: Sequence[str] | None = None, *, axes: Any =
         _tidy(ax, xlabel=literal(label), yticks=[], ylim=(0, None)).spines["left"].set_visible(False)
     where = {"loc": "outside upper center", "ncols": min(len(named), 5)} if isinstance(place, Figure) else {}
     place.legend(*np.ravel(axes)[0].get_legend_handles_labels(), frameon=False, **where)
-    return _figure(np.ravel(axes)[0])
+    return _figure(np.ravel(axes)[0], *named.values())
 
 
 def pair(fits: Fits, x: str, y: str, *, ax: Axes | None = None) -> Figure:
     """The first fit's draws of two scalars, under contours that hold 50% and 90% of each other fit."""
-    ax = _axes(ax)
-    (name, first), *others = _named(fits).items()
+    named, ax = _named(fits), _axes(ax)
+    (name, first), *others = named.items()
     handles: list[Any] = [
         ax.scatter(one_scalar(first, x)[:4000], one_scalar(first, y)[:4000], 5, GREY, alpha=0.3, linewidths=0)
     ]
@@ -101,11 +104,13 @@ def pair(fits: Fits, x: str, y: str, *, ax: Axes | None = None) -> Figure:
         )
     limits = [span([one_scalar(fit, label) for fit in [first, *dict(others).values()]])[[0, -1]] for label in (x, y)]
     ax.legend(handles, map(literal, [name, *dict(others)]), frameon=False, markerscale=3)
-    return _figure(_tidy(ax, xlabel=literal(x), ylabel=literal(y), xlim=limits[0], ylim=limits[1]))
+    return _figure(_tidy(ax, xlabel=literal(x), ylabel=literal(y), xlim=limits[0], ylim=limits[1]), *named.values())
 
 
 def bayes_rule(fit: Fit, name: str | None = None, *, ax: Axes | None = None) -> Figure:
     """The prior, likelihood and posterior of one scalar. The likelihood is scaled to the posterior's height."""
+    if not isinstance(fit, Fit):
+        raise TypeError(f"This plot takes one result of bm.fit, not a {type(fit).__name__}.")
     ax, label = _axes(ax), name or next(iter(scalars(fit)))
     x, prior, likelihood, posterior = bayes_rule_curves(fit, _density(fit), label)
     ax.fill_between(x, posterior, color=COLOURS[0], alpha=0.35, linewidth=0, label="posterior")
@@ -114,13 +119,15 @@ def bayes_rule(fit: Fit, name: str | None = None, *, ax: Axes | None = None) -> 
         ax.plot(x, likelihood * posterior.max() / np.nanmax(likelihood), "--", color=COLOURS[1], label="likelihood")
     ax.legend(frameon=False)
     top = 1.1 * max(posterior.max(), np.quantile(prior, 0.98))
-    return _figure(_tidy(ax, xlabel=literal(label), ylabel="density", ylim=(0, top)))
+    return _figure(_tidy(ax, xlabel=literal(label), ylabel="density", ylim=(0, top)), fit)
 
 
 def free_energy(fits: Fits, evidence: Evidence | None = None, *, ax: Axes | None = None) -> Figure:
     """Each fit's free energy by iteration, climbing under the log evidence."""
-    ax, ends = _axes(ax), []
-    for i, (name, fit) in enumerate(_named(fits).items()):
+    if not isinstance(evidence, Evidence | None):
+        raise TypeError(f"evidence must be a result of bm.evidence, not {evidence!r}.")
+    named, ax, ends = _named(fits), _axes(ax), []
+    for i, (name, fit) in enumerate(named.items()):
         if fit.path is None or "free_energy" not in fit.path:
             raise ValueError(f"{name} keeps no free energy by iteration. The variational methods and em do.")
         ax.plot(fit.path["free_energy"].to_numpy(), marker=".", label=literal(name), **_style(i))
@@ -134,10 +141,13 @@ def free_energy(fits: Fits, evidence: Evidence | None = None, *, ax: Axes | None
     ax.legend(frameon=False, loc="lower right")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     return _figure(
-        _tidy(ax, xlabel="iteration", ylabel="free energy (nats)", ylim=(top - 1.05 * depth, top + 0.08 * depth))
+        _tidy(ax, xlabel="iteration", ylabel="free energy (nats)", ylim=(top - 1.05 * depth, top + 0.08 * depth)),
+        *named.values(),
+        *([evidence] if evidence else []),
     )
 
 
+@checked
 def predictive(
     source: Any,
     name: str | None = None,
@@ -183,7 +193,7 @@ def predictive(
             xlim=span([simulated.ravel(), observed])[[0, -1]] + np.array([-0.1, 0.1]) * observed.std(),
         )
     ax.legend(frameon=False)
-    return _figure(_tidy(ax, xlabel=literal(name)))
+    return _figure(_tidy(ax, xlabel=literal(name)), *([] if is_prior else [source]))
 
 
 def bayes_factors(table: pd.DataFrame, *, ax: Axes | None = None) -> Figure:
@@ -236,6 +246,8 @@ def _style(i: int) -> dict[str, Any]:
 
 
 def _axes(ax: Axes | None, height: float = 4) -> Axes:
+    if not isinstance(ax, Axes | None):
+        raise TypeError(f"ax must be one of Matplotlib's axes, not a {type(ax).__name__}.")
     return plt.subplots(figsize=(6.5, height), layout="constrained")[1] if ax is None else ax
 
 
@@ -245,5 +257,5 @@ def _tidy(ax: Axes, **settings: Any) -> Axes:
     return ax
 
 
-def _figure(ax: Axes) -> Figure:
-    return cast(Figure, ax.get_figure(root=True))
+def _figure(ax: Axes, *shown: Fit | Evidence) -> Figure:
+    return with_doubts(cast(Figure, ax.get_figure(root=True)), [doubt for each in shown for doubt in each.warnings])

@@ -10,10 +10,12 @@ import pymc as pm
 from matplotlib.figure import Figure
 
 from bayesmodels.comparisons import plots
+from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.evidence import quiet_evidence
-from bayesmodels.samplers.fit import check_method, quiet_fit
+from bayesmodels.samplers.fit import checked_method, quiet_fit
+from bayesmodels.samplers.options import checked
 from bayesmodels.samplers.results import Evidence, Fit, Seed, generator, with_warnings
 from bayesmodels.samplers.summaries import table as summary
 
@@ -46,7 +48,7 @@ class PosteriorComparison:
     def plot(self, var_names: Sequence[str] | None = None, axes: Any = None) -> Figure:
         """Overlay the marginals, with the reference shaded."""
         fits = {self.reference: self.fits[self.reference]} | self.fits
-        return plots.marginals(fits, var_names or self.variables, axes=axes)
+        return with_doubts(plots.marginals(fits, var_names or self.variables, axes=axes), self.warnings)
 
     def __repr__(self) -> str:
         shown = self.table.drop(columns=["accuracy", "complexity"]).dropna(axis=1, how="all")
@@ -59,6 +61,7 @@ class PosteriorComparison:
         return with_warnings("\n".join(line.strip("'") for line in lines), self.warnings)
 
 
+@checked
 def compare_posteriors(
     model: pm.Model,
     methods: Sequence[str] | Mapping[str, Mapping[str, Any]] = ("nuts", "laplace", "mean_field", "full_rank"),
@@ -75,8 +78,12 @@ def compare_posteriors(
         exact one that raised no doubt. If there is none, SMC is run to provide it.
     """
     chosen = methods if isinstance(methods, Mapping) else {name: {} for name in np.atleast_1d(methods).tolist()}
-    for method in chosen:
-        check_method(method)
+    if not chosen:
+        raise ValueError("Name at least one method.")
+    for method, options in chosen.items():
+        if not isinstance(options, Mapping):
+            raise TypeError(f"The options of {method!r} must be a dict, such as {{'draws': 500}}, not {options!r}.")
+        checked_method(method, options)
     rng = generator(random_seed)
     fits = {
         method: quiet_fit(model, method, potentials, rng.spawn(1)[0], options) for method, options in chosen.items()

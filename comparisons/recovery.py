@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.evidences import as_evidences
-from bayesmodels.comparisons.study import Study, study
+from bayesmodels.comparisons.doubted_figures import with_doubts
+from bayesmodels.comparisons.study import Study, check_study, study
 from bayesmodels.comparisons.subject_fit import Builder, build, flatten
 from bayesmodels.comparisons.tables import printed
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
 from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.options import Count, checked
 from bayesmodels.samplers.progress import progress
 from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
 
@@ -55,19 +56,20 @@ class Recovery:
         """The confusion matrix, and the estimates against the true values."""
         from bayesmodels.comparisons.group_plots import recovery
 
-        return recovery(self)
+        return with_doubts(recovery(self), self.warnings)
 
     def __repr__(self) -> str:
         title = "How often each model (column) wins on data from each model (row)"
         return with_warnings(f"{title}\n{printed(self.confusion)}\n\n{printed(self.parameters)}", self.warnings)
 
 
+@checked
 def recover(
     models: Mapping[Any, Builder] | Sequence[Builder],
     trials: Any,
     by: str = "subject",
     *,
-    simulations: int = 50,
+    simulations: Count = 50,
     respond: Respond | None = None,
     random_seed: Seed = None,
     **options: Any,
@@ -94,6 +96,9 @@ def recover(
     """
     from bayesmodels.samplers.structure import digest
 
+    check_study(options)
+    if respond is not None and not callable(respond):
+        raise TypeError(f"respond must be a function of the rows and a random generator, not {respond!r}.")
     functions, designs = named(models), by_subject(trials, by)
     if not isinstance(designs, Trials):
         raise TypeError("Recovery needs a table of trials, so that simulated responses can be written into it.")
@@ -109,7 +114,7 @@ def recover(
                 data[f"{name}/{number}"], truths[name, number] = simulate(name, function, rows, respond, seed)
                 advance()
     fitted = study(functions, data, random_seed=random_seed, **options)
-    winners = (as_evidences(fitted.without_failures()) if len(functions) > 1 else fitted).log_z.idxmax(axis=1)
+    winners = fitted.without_failures().log_z.idxmax(axis=1)
 
     confusion = pd.DataFrame(0.0, fitted.log_z.columns.rename("simulated"), fitted.log_z.columns.rename("best"))
     records = []
@@ -155,8 +160,8 @@ def simulate(
     if density.model.potentials or not density.model.observed_RVs:
         raise refuse("a Potential has no random draws. Write the likelihood as an observed variable.")
     columns = {variable: _column_of(variable, values, rows) for variable, values in density.observations.items()}
-    for variable in (variable for variable, column in columns.items() if column is None):
-        raise refuse(f"the observed values of {variable!r} are not one whole column of the trials, named alike.")
+    if unmatched := [variable for variable, column in columns.items() if column is None]:
+        raise refuse(f"the observed values of {unmatched[0]!r} are not one whole column of the trials, named alike.")
     try:
         probes = density.prior_draws(PROBES, stream(0))
         values = density.constrain(probes[np.isfinite(probes).all(axis=1)]) if density.size else {}

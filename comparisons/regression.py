@@ -14,6 +14,7 @@ from bayesmodels.comparisons.group import Prior, prior_counts
 from bayesmodels.comparisons.subjects import Facts, for_subjects, require_complete
 from bayesmodels.comparisons.tables import printed
 from bayesmodels.samplers.errors import warn
+from bayesmodels.samplers.options import Positive, checked
 from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
 
 if TYPE_CHECKING:
@@ -43,8 +44,9 @@ class ModelRegression:
         return with_warnings("\n".join(lines), self.warnings)
 
 
+@checked
 def model_regression(
-    evidences: Any, covariates: Facts, *, prior: Prior = 1.0, effect_sd: float = 1.0, random_seed: Seed = None
+    evidences: Any, covariates: Facts, *, prior: Prior = 1.0, effect_sd: Positive = 1.0, random_seed: Seed = None
 ) -> ModelRegression:
     """Test whether covariates predict which model a subject uses.
 
@@ -65,8 +67,6 @@ def model_regression(
     from bayesmodels.samplers.evidence import estimate
     from bayesmodels.samplers.fit import one_thread
 
-    if not effect_sd > 0:
-        raise ValueError(f"effect_sd must be positive, not {effect_sd}.")
     data, rng = as_evidences(evidences), generator(random_seed)
     models = data.log_z.columns
     table = for_subjects(covariates, data.log_z.index, data.subjects, "covariates")

@@ -15,8 +15,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesmodels.comparisons import plots
+from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.models import compare, grade
 from bayesmodels.samplers.errors import warn
+from bayesmodels.samplers.evidence import check_estimate
+from bayesmodels.samplers.options import checked
 from bayesmodels.samplers.results import Seed, generator, with_warnings
 
 
@@ -30,13 +33,14 @@ class Sensitivity:
 
     def plot(self, ax: Axes | None = None) -> Figure:
         """The log Bayes factor against the width."""
-        return plots.sensitivity(self.table, self.names, ax=ax)
+        return with_doubts(plots.sensitivity(self.table, self.names, ax=ax), self.warnings)
 
     def __repr__(self) -> str:
         title = f"Log Bayes factor of {self.names[1]} over {self.names[0]}"
         return with_warnings(f"{title}\n{self.table.to_string(float_format='{:.4f}'.format)}", self.warnings)
 
 
+@checked
 def prior_sensitivity(
     models: Mapping[str, Any],
     widths: Sequence[float],
@@ -54,11 +58,16 @@ def prior_sensitivity(
     **options
         As for :func:`evidence`.
     """
+    if not isinstance(models, Mapping):
+        raise TypeError("Give two models by name, as in {'null': model, 'effect': function_of_the_width}.")
+    if np.ndim(widths) != 1 or np.asarray(widths).dtype.kind not in "iuf" or not np.isfinite(widths).all():
+        raise ValueError(f"widths must be a list of finite numbers, not {widths!r}.")
     varying = [name for name, given in models.items() if callable(given) and not isinstance(given, pm.Model)]
     if len(models) != 2 or not varying or not len(widths):
         raise ValueError("Give two models, at least one of them as a function of the width, and some widths.")
     rng, current, rows, doubts = generator(random_seed), dict(models), [], []
     method, potentials = options.pop("method", "auto"), options.pop("potentials", None)
+    check_estimate(method, options | {"potentials": potentials})
     for width in widths:
         current |= {name: models[name](width) for name in varying}
         result = compare(current, method, None, False, False, same_data, potentials, rng, options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -15,12 +16,14 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.checkpoint import Checkpoint
+from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.evidences import describe_failures, summarise_doubts, with_subjects
-from bayesmodels.comparisons.subject_fit import Builder, Plan, SubjectFit, Task, build, rebuild
+from bayesmodels.comparisons.subject_fit import Builder, Outcome, Plan, SubjectFit, Task, build, rebuild
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
 from bayesmodels.comparisons.workers import run
 from bayesmodels.samplers.errors import ModelError, warn
+from bayesmodels.samplers.options import Count, check_options, checked
 from bayesmodels.samplers.progress import progress
 from bayesmodels.samplers.results import Seed, generator, with_warnings
 
@@ -138,7 +141,7 @@ class Study:
         """Log Bayes factors by subject."""
         from bayesmodels.comparisons.group_plots import bayes_factors, figure_of
 
-        return figure_of(bayes_factors, self)
+        return with_doubts(figure_of(bayes_factors, self), self.warnings)
 
     def _each_fit(self) -> Iterator[tuple[Hashable, Hashable, SubjectFit]]:
         for subject in self.log_z.index:
@@ -155,13 +158,14 @@ class Study:
         return with_warnings("\n".join(lines), self.warnings)
 
 
+@checked
 def study(
     models: Mapping[Any, Builder] | Sequence[Builder],
     trials: Any,
     by: str = "subject",
     *,
     method: str = "auto",
-    cores: int | None = None,
+    cores: Count | None = None,
     scheduler: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
     same_data: bool = True,
@@ -201,9 +205,8 @@ def study(
         A fit that fails is listed in ``failures``, and the others go on.
     """
     started = time.perf_counter()
+    check_study({"method": method, "cores": cores, "scheduler": scheduler, "checkpoint": checkpoint, **options})
     functions, data = named(models), by_subject(trials, by)
-    if cores is not None and not (isinstance(cores, int | np.integer) and cores > 0):
-        raise ValueError(f"cores must be a positive whole number, not {cores!r}.")
     check_builds(functions, data)
     gaps = data.gaps(functions) if isinstance(data, Trials) and not allow_missing else {}
     seed = int(random_seed.integers(2**63)) if isinstance(random_seed, np.random.Generator) else random_seed
@@ -214,27 +217,43 @@ def study(
     errors: dict[Pair, str] = {}
     observed: dict[Hashable, tuple[Hashable, str]] = {}
     reused, total = 0, len(data) * len(functions)
+
+    def keep(task: Task, outcome: Outcome) -> None:
+        nonlocal reused
+        pair, fit = (task.subject, task.model), outcome.fit
+        if saved and fit:
+            saved.write(*pair, outcome.key, fit)
+        elif saved and outcome.key:
+            fit, reused = saved.read(*pair, outcome.key), reused + 1
+        if fit is None:
+            errors[pair] = f"{gaps[pair]}; {outcome.error}" if pair in gaps else outcome.error
+        else:
+            fits[pair] = _doubted(fit, gaps[pair]) if pair in gaps else fit
+            if same_data and fit.evidence.data:
+                _require_same_data(pair, fit.evidence.data, observed)
+        advance()
+
     with ExitStack() as stack:
         saved = None if checkpoint is None else stack.enter_context(closing(Checkpoint(checkpoint)))
-        outcomes = stack.enter_context(closing(run(plan, _tasks(data, functions, saved), total, cores, scheduler)))
         advance = stack.enter_context(progress("Fitting", total, progressbar))
-        for task, outcome in outcomes:
-            pair, fit = (task.subject, task.model), outcome.fit
-            if saved and fit:
-                saved.write(*pair, outcome.key, fit)
-            elif saved and outcome.key:
-                fit, reused = saved.read(*pair, outcome.key), reused + 1
-            if fit is None:
-                errors[pair] = f"{gaps[pair]}; {outcome.error}" if pair in gaps else outcome.error
-            else:
-                fits[pair] = _doubted(fit, gaps[pair]) if pair in gaps else fit
-                if same_data and fit.evidence.data:
-                    _require_same_data(pair, fit.evidence.data, observed)
-            advance()
+        run(plan, _tasks(data, functions, saved), total, cores, scheduler, keep)
 
     result = _assemble(plan, data, fits, errors, reused, time.perf_counter() - started)
     warn(result.warnings)
     return result
+
+
+def check_study(options: Mapping[str, Any]) -> None:
+    """Refuse keyword arguments that :func:`study` or its fits would, before any work is done."""
+    from bayesmodels.samplers.evidence import check_estimate
+
+    own = {name: value for name, value in options.items() if name in (inspect.unwrap(study).__kwdefaults__ or {})}
+    check_options(study, "study", own)
+    check_estimate(own.get("method", "auto"), {name: value for name, value in options.items() if name not in own})
+    if own.get("scheduler") is not None and own.get("cores") not in (None, 1):
+        raise ValueError("cores has no effect beside scheduler, whose workers run the fits. Give one of them.")
+    if not isinstance(own.get("checkpoint"), str | os.PathLike | None):
+        raise TypeError(f"checkpoint must be the path of a file, not {own['checkpoint']!r}.")
 
 
 def _tasks(data: Mapping[Hashable, Any], models: Iterable[Hashable], saved: Checkpoint | None) -> Iterator[Task]:

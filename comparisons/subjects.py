@@ -182,7 +182,7 @@ def _numbers_are_names(index: pd.Index, subjects: pd.Index) -> bool:
         return False
     if has_no_names(subjects) or not is_numbered(index.sort_values()):
         return True
-    return is_numbered(index) and is_numbered(subjects)
+    return is_numbered(rows_of(subjects, index, "the table"))  # so that names and positions agree
 
 
 def _holds_exactly(subjects: pd.Index, labels: pd.Index | pd.Series) -> bool:

@@ -14,8 +14,9 @@ from bayesmodels.dcm.integrator import Experiment, prediction, reflect, schedule
 from bayesmodels.dcm.matlab import SPM_ECHO_TIME
 from bayesmodels.dcm.specification import FIELDS, Specification
 from bayesmodels.dcm.spm_route import spm_route
-from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.results import Array, Fit, Seed, generator
+from bayesmodels.samplers.errors import ModelError, warn
+from bayesmodels.samplers.options import checked
+from bayesmodels.samplers.results import Array, Findings, Fit, Seed, generator
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -154,12 +155,13 @@ def model(spec: Specification, like: Like = None) -> pm.Model:
     return dcm
 
 
+@checked
 def simulate(
     spec: Specification,
     parameters: Mapping[str, ArrayLike],
     like: Like = None,
     *,
-    noise: float | ArrayLike = 0.0,
+    noise: float | ArrayLike | Mapping[str, float] = 0.0,
     random_seed: Seed = None,
 ) -> pd.DataFrame:
     """BOLD in percent signal change, scans by regions.
@@ -170,13 +172,16 @@ def simulate(
         Values by label, as in ``{"A[V1 -> V5]": 0.4}``, or whole arrays in SPM's layout, as in ``{"A":
         matrix}``. The rest stay at their prior means.
     noise
-        The SD of white noise to add, for all regions or for each.
+        The SD of white noise to add, for all regions or for each: by name, or in the specification's order.
 
     Raises
     ------
     ModelError
         If the equations have no solution at these parameters.
     """
+    if not isinstance(spec, Specification) or not isinstance(parameters, Mapping | pd.Series):
+        raise TypeError("simulate takes one Specification, and a dict of its parameters' values.")
+    sds = _noise_by_region(noise, spec)
     values = {field: np.array(mean, float) for field, mean in spec.prior_mean.items()}
     for label, value in parameters.items():
         field, _, name = label.removesuffix("]").partition("[")
@@ -195,8 +200,18 @@ def simulate(
             "The equations have no solution at these parameters: activity explodes, or blood flow falls to zero. "
             "Weaken the connections or the drive."
         )
-    bold = bold + np.asarray(noise) * generator(random_seed).standard_normal(bold.shape)
+    bold = bold + sds * generator(random_seed).standard_normal(bold.shape)
     return pd.DataFrame(bold, columns=spec.regions)
+
+
+def _noise_by_region(noise: float | ArrayLike | Mapping[str, float], spec: Specification) -> Array:
+    sds = np.asarray(noise)
+    if isinstance(noise, Mapping | pd.Series):
+        sds = np.array([noise[region] for region in spec.regions] if set(noise.keys()) == set(spec.regions) else [])
+    is_numbers = sds.dtype.kind in "iuf" and sds.shape in ((), (len(spec.regions),))
+    if not is_numbers or not np.all((sds >= 0) & (sds < np.inf)):
+        raise ValueError(f"noise must be an SD from 0 up, or one for each of {', '.join(spec.regions)}, not {noise!r}.")
+    return sds
 
 
 def predict(fit: Fit, model: pm.Model | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -206,8 +221,9 @@ def predict(fit: Fit, model: pm.Model | None = None) -> tuple[pd.DataFrame, pd.D
     """
     from bayesmodels.dcm.op import Bold, experiment
 
-    model = model or getattr(fit, "model", None)
-    if model is None or "bold" not in model.named_vars:
+    if model is None and isinstance(fit, Fit):
+        model = fit.model
+    if not isinstance(fit, Findings) or model is None or "bold" not in model.named_vars:
         raise ValueError("Give the fit of a DCM and, if it was loaded from a file, model=bm.dcm.model(spec).")
     node = next(x.owner for x in model["bold"].owner.inputs if x.owner and isinstance(x.owner.op, Bold))
     arrays = experiment([x.data for x in node.inputs[1:]])
@@ -221,5 +237,6 @@ def predict(fit: Fit, model: pm.Model | None = None) -> tuple[pd.DataFrame, pd.D
     observed[:, : len(arrays.mirrors)] = predicted[:, : len(arrays.mirrors)]
     for series in (predicted, observed):
         reflect(series, arrays.mirrors, -1)
+    warn(fit.warnings)
     regions = list(model.coords["region"])
     return pd.DataFrame(predicted.T, columns=regions), pd.DataFrame(observed.T, columns=regions)

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -25,6 +26,8 @@ from bayesmodels.dcm.specification import Specification
 from bayesmodels.samplers.errors import TrustWarning
 from bayesmodels.samplers.progress import progress
 from bayesmodels.samplers.results import Evidence, Findings
+
+quietly = partial(warnings.catch_warnings, action="ignore", category=TrustWarning)  # the report gathers them
 
 
 def read_design(path: Path | None, covariates: Sequence[str], count: int) -> pd.DataFrame:
@@ -109,8 +112,7 @@ def analyse(
 
     from bayesmodels.samplers.fit import fit
 
-    quietly = warnings.catch_warnings(action="ignore", category=TrustWarning)  # they are gathered below
-    with quietly, progress("Fitting", len(specs)) as advance:
+    with quietly(), progress("Fitting", len(specs)) as advance:
         fits, rows = {}, {}
         for name, row in zip(table.index, specs, strict=True):
             try:
@@ -125,6 +127,8 @@ def analyse(
         search = group.search()
     quality = pd.DataFrame.from_dict(rows, orient="index", columns=["free_energy", "explained"]).rename_axis("subject")
     typical = quality["explained"].sort_values().index[len(quality) // 2]
+    with quietly():
+        bold = plot_bold(fits[typical])
     effects = search.parameters.assign(spm=np.tile(first.parameters.loc[labels, "spm"], matrix.shape[1]))
     found = effects[effects["probability"] > CONVINCING].drop(columns="kept")
     lines = [f"{len(fits)} subjects, {len(labels)} parameters. Effects with a probability above {CONVINCING}:"]
@@ -143,13 +147,15 @@ def analyse(
     if any(label[0] in "ABCD" for label in labels):
         sections.append(Section(title="The group's mean network", figures={"network": plot_network(search)}))
     if len(templates) > 1:
-        results["templates"] = compared = group.compare(templates)
+        with quietly():
+            results["templates"] = compared = group.compare(templates)
         best = {name: compared.marginal(name) for name in compared.table.index.names}
         lines += [f"Best template for {name}: {p.idxmax()} (probability {p.max():.2f})" for name, p in best.items()]
         tables = {"templates": pd.DataFrame(best).rename_axis("template"), "template_pairs": compared.table}
         sections.append(Section(title="Templates", tables=tables, figures={"templates": compared.plot_models()}))
     if target is not None:
-        results["leave_one_out"] = check = group.leave_one_out(target, predictors)
+        with quietly():
+            results["leave_one_out"] = check = group.leave_one_out(target, predictors)
         lines.append(repr(check).splitlines()[0])
         tables, figures = {"leave_one_out": check.table}, {"leave_one_out": check.plot()}
         sections.append(Section(title="Prediction", text=lines[-1], tables=tables, figures=figures))
@@ -162,7 +168,7 @@ def analyse(
                 "subject_means": group.subject_means,
                 "full_model_effects": group.effects,
             },
-            figures={"bold": plot_bold(fits[typical])},
+            figures={"bold": bold},
         )
     )
     doubts = search.warnings
