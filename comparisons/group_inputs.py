@@ -33,7 +33,7 @@ def evidences_of(source: Any, mcse: Any = None) -> tuple[Evidences, Kind]:
 
 
 def least_sure(kinds: Iterable[Kind]) -> Kind:
-    """The kind of a result that rests on all of these. A group's evidence rises with each subject's, as a bound must."""
+    """The kind of a result that rests on all of these. A group's evidence on lower bounds is one too."""
     return max(kinds, key=SUREST_FIRST.index)
 
 
