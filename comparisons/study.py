@@ -21,7 +21,7 @@ from bayesmodels.comparisons.evidences import describe_failures, summarise_doubt
 from bayesmodels.comparisons.subject_fit import Builder, Outcome, Plan, SubjectFit, Task, build, rebuild
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
-from bayesmodels.comparisons.workers import run
+from bayesmodels.comparisons.workers import check_scheduler, run
 from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.options import Count, check_options, checked
 from bayesmodels.samplers.progress import progress
@@ -252,6 +252,8 @@ def check_study(options: Mapping[str, Any]) -> None:
     check_estimate(own.get("method", "auto"), {name: value for name, value in options.items() if name not in own})
     if own.get("scheduler") is not None and own.get("cores") not in (None, 1):
         raise ValueError("cores has no effect beside scheduler, whose workers run the fits. Give one of them.")
+    if own.get("scheduler") is not None:
+        check_scheduler(own["scheduler"])
     if not isinstance(own.get("checkpoint"), str | os.PathLike | None):
         raise TypeError(f"checkpoint must be the path of a file, not {own['checkpoint']!r}.")
 

@@ -67,14 +67,22 @@ def run(plan: Plan, tasks: Iterator[Task], total: int, cores: int | None, schedu
             keep(task, Outcome(error=cause))
 
 
+def check_scheduler(scheduler: object) -> None:
+    try:
+        from distributed import Client
+        from distributed.deploy import Cluster
+    except ImportError as error:
+        raise ImportError("Running on Dask needs `pip install bayesmodels[dask]`.") from error
+    if not isinstance(scheduler, Client | Cluster | str):
+        raise TypeError(f"scheduler must be a Dask client, cluster or address, not {scheduler!r}.")
+
+
 def _workers(plan: Plan, cores: int, scheduler: Any) -> AbstractContextManager[Workers]:
     modules = own_modules(plan)
     if scheduler is None:
         return Processes(pack(plan, modules), cores, modules)
-    try:
-        from bayesmodels.comparisons.cluster import cluster
-    except ImportError as error:
-        raise ImportError("Running on Dask needs `pip install bayesmodels[dask]`.") from error
+    from bayesmodels.comparisons.cluster import cluster  # which needs Dask
+
     return cluster(pack(plan, modules), scheduler)
 
 
