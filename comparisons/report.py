@@ -6,7 +6,6 @@ import base64
 import itertools
 import json
 import os
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -18,6 +17,7 @@ import pandas as pd
 
 from bayesmodels.comparisons.storage import save
 from bayesmodels.comparisons.tables import with_labels, write_csv
+from bayesmodels.comparisons.writing import drafting, uninterrupted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,9 +50,7 @@ def write_report(
     Returns the path of the page.
     """
     out = Path(out)
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out, prefix=".writing-") as scratch:
-        draft = Path(scratch)
+    with drafting(out, out) as draft:
         for name, result in (results or {}).items():
             save(result, draft / f"{name}.nc")
         parts = [_write_section(section, draft) for section in sections]
@@ -65,10 +63,11 @@ def write_report(
         )
         (draft / "report.html").write_text(page, encoding="utf-8")
         names = sorted(file.name for file in draft.iterdir())
-        _set_aside(out, names)
-        for name in names:
-            (draft / name).replace(out / name)
-        (out / MANIFEST).write_text(json.dumps(names))
+        (draft / MANIFEST).write_text(json.dumps(names))
+        with uninterrupted():  # half of one report beside half of another would pass for a whole
+            _set_aside(out, names)
+            for name in [*names, MANIFEST]:
+                (draft / name).replace(out / name)
     return out / "report.html"
 
 
@@ -93,7 +92,10 @@ def readable(number: float) -> str:
 
 
 def _set_aside(out: Path, names: list[str]) -> None:
-    earlier = json.loads((out / MANIFEST).read_text()) if (out / MANIFEST).exists() else []
+    try:
+        earlier = json.loads((out / MANIFEST).read_text())
+    except (FileNotFoundError, ValueError):  # there was no report, or its list was cut short
+        earlier = []
     existing = [file for file in out.iterdir() if file.name in {*names, *earlier}]
     if existing:
         folders = (out / "earlier" / str(number) for number in itertools.count(1))

@@ -1,7 +1,10 @@
 """Run this file to write the example of each result for a new format version."""
 
 import dataclasses
+import datetime
 import json
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -27,9 +30,12 @@ def line(rows, slope_sd=1.0):
 
 def make_results():
     trials = pd.DataFrame({"subject": np.repeat(["007", "b", "c", "d"], 3), "x": [-1.0, 0, 1] * 4})
-    trials = trials.assign(y=np.sin(np.arange(12)), patient=np.repeat([0, 1], 6))
+    trials = trials.assign(y=np.sin(np.arange(12)), patient=np.repeat([0, 1], 6), visit=datetime.date(2024, 1, 2))
+    trials["band"] = pd.cut(20 + 20 * trials["patient"], [0, 30, 99])
     models = {"wide": line, "narrow": lambda rows: line(rows, 0.1)}
     study = bm.study(models, trials, cores=1, random_seed=1)
+    with pm.Model() as hierarchy:
+        pm.Normal("y", pm.Normal("effects", 0, pm.HalfFlat("spread"), shape=5), 1, observed=[4.5, 1, 7, -1.5, 3.5])
     scans = np.random.default_rng(1).normal(size=(3, 4, 20))
     with warnings.catch_warnings(action="ignore", category=bm.TrustWarning):
         return {
@@ -43,6 +49,7 @@ def make_results():
             "sensitivity": bm.prior_sensitivity(
                 {"any": lambda width: line(trials, width), "wide": line(trials)}, [0.5, 2], random_seed=1
             ),
+            "empirical_bayes": bm.empirical_bayes(hierarchy, "spread", random_seed=1),
             "study": study,
             "group": bm.group_bms(study, "exact", families={"w": ["wide"], "n": ["narrow"]}),
             "fixed": bm.fixed_effects(study),
@@ -107,6 +114,12 @@ def test_awkward_tables_and_arrays(tmp_path):
             "maybe": pd.array([1, None], "Int64"),
             "mixed": [1, "é"],
             "flag": [True, False],
+            "band": pd.cut([20, 40], [0, 30, 99]),
+            "span": pd.interval_range(0, 2),
+            "month": pd.period_range("2020-01", periods=2, freq="M"),
+            "zoned": pd.to_datetime(["2020-01-02", "2020-07-02"]).tz_localize("Europe/Zurich"),
+            "took": pd.to_timedelta([1.5, None], "s"),
+            "day": [datetime.date(2024, 1, 2), datetime.time(9, 30)],
         },
         pd.MultiIndex.from_tuples([(1, "a"), (2, "b")], names=["n", None]),
     )
@@ -120,6 +133,46 @@ def test_awkward_tables_and_arrays(tmp_path):
         {(1, 2): -np.inf},
     ]
     assert_same(bm.load(bm.save(values, tmp_path / "values.nc")), values)
+
+
+def test_a_probability_keeps_its_error(tmp_path):
+    rows = pd.DataFrame({"x": [0.0, 1], "y": 0.5})
+    found = bm.fit(line(rows), "exact", draws=50, random_seed=1).probability(lambda effect: effect[0] > 0)
+    loaded = bm.load(bm.save(found, tmp_path / "probability.nc"))
+    assert (loaded, loaded.mcse) == (found, found.mcse)
+
+
+@pytest.mark.parametrize(
+    "labels", [pd.interval_range(0, 2), pd.Index([1, "a"]), pd.Index([datetime.date(2024, 1, k) for k in (1, 2)])]
+)
+def test_draws_keep_labels_that_netcdf_has_no_type_for(tmp_path, labels):
+    draws = xr.DataTree.from_dict({"posterior": xr.Dataset({"effect": ("level", [1.0, 2])}, {"level": labels})})
+    assert_same(bm.load(bm.save(draws, tmp_path / "draws.nc")), draws)
+
+
+@pytest.mark.parametrize("name", ["result.mat", "result.CSV", "result.pkl", "result.json"])
+def test_a_name_may_not_promise_another_format(tmp_path, name):
+    with pytest.raises(ValueError, match=r"writes NetCDF.*result\.nc"):
+        bm.save([1], tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_full_disk_gives_one_error_and_leaves_the_old_file(tmp_path):
+    pytest.importorskip("resource")
+    path = bm.save([1], tmp_path / "result.nc")
+    code = f"""
+import resource, numpy, bayesmodels as bm
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+try:
+    bm.save(numpy.ones(100_000), {str(path)!r}, overwrite=True)
+except OSError as error:
+    print(error)
+"""
+    done = subprocess.run([sys.executable, "-Bc", code], capture_output=True, text=True, check=True)
+    assert f"Cannot write {path}" in done.stdout
+    assert not done.stderr
+    assert bm.load(path) == [1]
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_nothing_is_overwritten_by_accident(tmp_path):
