@@ -1,194 +1,201 @@
-"""A CSV, TSV, Excel or MATLAB file as a grid of text, with its rows numbered as the user sees them."""
+"""A file or a folder of files as one table of named columns, indexed by the rows' own numbers."""
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from bayesmodels.comparisons.columns import find_column, plain
+from bayesmodels.comparisons.grids import SAMPLE_ROWS, excel_grid, matlab_grid, text_grid
+from bayesmodels.comparisons.values import NUMBER
+
 MAX_BYTES = 200_000_000
-SAMPLE_ROWS = 200  # enough to tell the separator and the width of the table
-NUMBER = r"[-+−]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
+WITH_SHEETS = {".xlsx": excel_grid, ".xlsm": excel_grid, ".mat": matlab_grid}
+PARQUET = (".parquet", ".pq")
+OTHER_SPREADSHEETS = (".xls", ".ods")
+TABLES = (".csv", ".tsv", ".txt", ".dat", *WITH_SHEETS, *PARQUET, *OTHER_SPREADSHEETS)
 
-type Rows = list[tuple[int, list[str]]]
 
+def read_cells(path: Path, sheet: str | None, subjects: Collection[str], known: Collection[str] = ()) -> pd.DataFrame:
+    """The cells below the header, as stripped text. Parquet's columns keep their types, and ``attrs`` says so.
 
-def read_cells(path: Path, sheet: str | None) -> pd.DataFrame:
-    """The cells below the header, stripped. ``sheet`` names a worksheet or a MATLAB variable."""
-    if not path.is_file():
+    ``sheet`` names a worksheet or a MATLAB variable. ``subjects`` are the names that the subjects' column may have,
+    and ``known`` those of other columns that the reader looks for.
+    """
+    names = {plain(name) for name in (*subjects, *known)}
+    if not path.exists():
         raise FileNotFoundError(f"There is no file {path}.")
+    if not path.is_dir():
+        return _read_file(path, sheet, names)
+    if not subjects:
+        raise IsADirectoryError(f"{path} is a folder. Give one of its files.")
+    return _read_folder(path, sheet, subjects, names)
+
+
+def as_cells(table: pd.DataFrame) -> pd.DataFrame:
+    """A table that has types, with its labels as columns, and its rows numbered from 1."""
+    labels = [name for name in table.index.names if name is not None and name not in table.columns]
+    table = table.reset_index(labels) if labels else table
+    if not labels and table.index.names == [None] and not isinstance(table.index, pd.RangeIndex):
+        table = table.rename_axis("").reset_index()
+    cells = table.set_axis(_distinct([str(name).strip() for name in table.columns]), axis=1)
+    cells.index = pd.RangeIndex(1, len(cells) + 1, name="row")
+    cells.attrs = {"typed": True}
+    return cells
+
+
+def as_text(cells: pd.DataFrame) -> pd.DataFrame:
+    """The cells as a CSV file would hold them."""
+    if not cells.attrs.get("typed"):
+        return cells
+    text = cells.astype(str).fillna("")
+    for name in cells.select_dtypes("floating"):
+        text[name] = text[name].str.removesuffix(".0")
+    text.attrs = {}
+    return text
+
+
+def _read_file(path: Path, sheet: str | None, known: set[str]) -> pd.DataFrame:
+    suffix = path.suffix.lower()
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is over {MAX_BYTES // 10**6} MB. Read it yourself and pass the DataFrame.")
-    readers = {".xlsx": _excel_rows, ".xlsm": _excel_rows, ".mat": _matlab_rows}
+    if suffix in OTHER_SPREADSHEETS:
+        raise ValueError(f"Cannot read {path}: this spreadsheet format is not read. Save it as .xlsx or CSV.")
+    if sheet is not None and suffix not in WITH_SHEETS:
+        raise ValueError(f"{path} has no sheets, so `sheet` cannot be {sheet!r}. Leave it out.")
     try:
-        if path.suffix.lower() in (".xls", ".ods"):
-            raise ValueError("this spreadsheet format is not read. Save it as .xlsx or CSV.")
-        rows = readers[path.suffix.lower()](path, sheet) if path.suffix.lower() in readers else _text_rows(path)
-        return _below_header([(number, row) for number, row in rows if any(row)])
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+        if suffix in PARQUET:
+            return as_cells(pd.read_parquet(path))
+        return _below_header(WITH_SHEETS[suffix](path, sheet) if suffix in WITH_SHEETS else text_grid(path), known)
     except Exception as error:  # each library has its own errors for a damaged file
         raise ValueError(f"Cannot read {path}: {error}") from error
 
 
-def _text_rows(path: Path) -> Rows:
-    text = path.read_text(encoding="utf-8-sig")
-    sample = [line for line in text[:1_000_000].split("\n") if line.strip()][:SAMPLE_ROWS]
-
-    def regularity(separator: str) -> int:
-        widths = Counter(len(row) for row in csv.reader(sample, delimiter=separator, skipinitialspace=True))
-        return max((count for width, count in widths.items() if width > 1), default=0)
-
-    # Ties go to the first, because commas also appear inside numbers.
-    separator = max("\t;|,", key=regularity)
-    if 2 * regularity(separator) < min(regularity(" "), len(sample)):
-        separator = " "
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    return [(number, row) for number, row in rows if not (row and row[0].startswith("```"))]
-
-
-def _excel_rows(path: Path, sheet: str | None) -> Rows:
-    import openpyxl
-
-    def text(cell: Any) -> str:
-        if isinstance(cell.value, int) and re.fullmatch("00+", cell.number_format):
-            return str(cell.value).zfill(len(cell.number_format))  # 7, shown as 007
-        return "" if cell.value is None else str(cell.value).strip()
-
-    sheets = {}
-    with path.open("rb") as file:
-        for page in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-            if page.title == sheet or (sheet is None and page.sheet_state == "visible"):
-                page.reset_dimensions()  # some programs record a wrong size
-                rows = [[text(cell) for cell in row] for row in page.iter_rows()]
-                if any(re.fullmatch(NUMBER, cell) for row in rows for cell in row[1:]):  # not a page of notes
-                    sheets[page.title] = rows
-    if not sheets and sheet is None:
-        raise ValueError("no sheet has a table of numbers.")
-    return list(enumerate(_only(sheets, sheet, "sheet"), start=1))
+def _read_folder(folder: Path, sheet: str | None, subjects: Collection[str], known: set[str]) -> pd.DataFrame:
+    """The files' tables, one below another. A file that names no subject holds the one it is named for."""
+    is_hidden = re.compile(r"\.|~\$").match  # the second is Excel's lock file
+    files = [file for file in folder.iterdir() if file.suffix.lower() in TABLES and not is_hidden(file.name)]
+    files.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
+    if not files:
+        raise ValueError(f"The folder {folder} holds no table. It needs a file for each subject, such as s01.csv.")
+    parts = {file: _read_file(file, sheet, known) for file in files}
+    if not all(part.attrs.get("typed") for part in parts.values()):
+        parts = {file: as_text(part) for file, part in parts.items()}
+    first, key = parts[files[0]], next(iter(subjects))
+    owners: dict[str, Path] = {}
+    for file, part in parts.items():
+        spelled = {name: find_column(first, name) for name in part.columns}
+        own_key = find_column(part, *subjects)
+        if not any(same for name, same in spelled.items() if name != own_key):
+            raise ValueError(f"{file} shares no column with {files[0].name}. Keep only subjects' tables in the folder.")
+        part = part.rename(columns={name: same for name, same in spelled.items() if same} | {own_key: key})
+        if own_key is None:
+            part.insert(0, key, file.stem)
+        for subject in map(str, part[key].unique()):
+            if subject and owners.setdefault(subject, file) != file:
+                raise ValueError(
+                    f"Subject {subject} is in both {owners[subject].name} and {file.name} of {folder}. "
+                    "Keep one file for each subject."
+                )
+        parts[file] = part
+    cells = pd.concat({file.name: part for file, part in parts.items()}, names=["file", "row"])
+    return cells if cells.attrs.get("typed") else cells.fillna("")
 
 
-def _matlab_rows(path: Path, variable: str | None) -> Rows:
-    """A matrix, named by any lists of text that fit it; or vectors of one length, as columns."""
-    from scipy.io.matlab import MatlabOpaque, loadmat
-
-    try:
-        contents = loadmat(path, simplify_cells=True)
-    except NotImplementedError:  # version 7.3
-        try:
-            from pymatreader import read_mat
-        except ImportError as error:
-            raise ValueError("a MATLAB 7.3 file needs `pip install bayesmodels[matlab]`.") from error
-        contents = read_mat(path)
-
-    def leaves(struct: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str, np.ndarray]]:
-        """The name, dotted path and contents of each array. SciPy cannot decode objects such as tables."""
-        for name, value in struct.items():
-            if isinstance(value, dict):
-                yield from leaves(value, f"{prefix}{name}.")
-            elif not name.startswith("__") and isinstance(value, np.ndarray | list) and type(value) is not MatlabOpaque:
-                yield name, prefix + name, np.array(value, dtype=object)
-
-    found = list(leaves(contents))
-    if inside := [leaf for leaf in found if leaf[1].startswith(f"{variable}.")]:
-        found, variable = inside, None
-    elif variable and "." in variable:  # a matrix takes its labels from its own struct
-        struct, _, variable = variable.rpartition(".")
-        found = [leaf for leaf in found if leaf[1] == f"{struct}.{leaf[0]}"]
-    uses = Counter(name for name, _, _ in found)
-    arrays = {name if uses[name] == 1 else dotted: array for name, dotted, array in found}
-    matrices = {name: array for name, array in arrays.items() if array.ndim == 2}
-    vectors = {name: array for name, array in arrays.items() if array.ndim == 1}
-    if matrices or variable:
-        body = _only(matrices, variable, "matrix")
-        texts = {name: list(array) for name, array in vectors.items() if all(type(x) is str for x in array)}
-        models = [texts[name] for name in texts if "model" in name.lower() or "name" in name.lower()]
-        subjects = [list(vectors[name]) for name in vectors if name.lower().startswith(("sub", "partic"))]
-        models = [names for names in models if names not in subjects]
-        if models and len(models[0]) == body.shape[0] != body.shape[1]:
-            body = body.T
-        table = [names for names in models if len(names) == body.shape[1]][:1] + body.tolist()
-        if subjects and len(subjects[0]) == len(body):
-            if len(table) == len(body):
-                table.insert(0, [f"m{k + 1}" for k in range(body.shape[1])])
-            table = [[label, *row] for label, row in zip(["subject", *subjects[0]], table, strict=True)]
-    elif len({len(vector) for vector in vectors.values()}) == 1 and len(vectors) > 1:
-        table = [list(vectors), *zip(*vectors.values(), strict=True)]
-    else:
-        raise ValueError("it holds no matrix, nor vectors of one length. Export a table with writetable.")
-    first = 1 - (len(table) > len(body)) if matrices else 0  # names are not a row in MATLAB
-
-    def text(cell: Any) -> str:
-        return repr(float(cell)).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
-
-    return [(number, [text(cell) for cell in row]) for number, row in enumerate(table, start=first)]
-
-
-def _only(choices: dict[str, Any], chosen: str | None, what: str) -> Any:
-    if chosen in choices:
-        return choices[chosen]
-    if chosen is not None:
-        raise ValueError(f"it has no {what} {chosen!r} with data.")
-    if len(choices) > 1:
-        raise ValueError(f"it has more than one {what} ({', '.join(choices)}). Choose one with `sheet`.")
-    return next(iter(choices.values()), [])
-
-
-def _below_header(rows: Rows) -> pd.DataFrame:
+def _below_header(grid: pd.DataFrame, known: set[str]) -> pd.DataFrame:
     """Skip titles, take the column names, and drop columns that have neither name nor values."""
-    if not rows:
+    separator, widths = grid.attrs.pop("separator", None), grid.attrs.pop("widths", {})
+    is_filled = grid != ""
+    grid, is_filled = grid[is_filled.any(axis=1)], is_filled[is_filled.any(axis=1)]
+    if grid.empty:
         raise ValueError("it is empty.")
-
-    def filled(row: list[str]) -> int:
-        return sum(map(bool, row))
-
-    def is_header(place: int) -> bool:
-        row = rows[place][1]
-        unnamed_index = not row[0] or len(row) == len(rows[-1][1]) - 1  # as pandas and R write it
-        is_title = place + 1 < len(rows) and is_names(rows[place + 1][1]) and filled(row) < usual
-        return filled(row) + unnamed_index >= usual and not is_title
-
-    def is_names(row: list[str]) -> bool:
-        return filled(row) >= usual and not any(re.fullmatch(NUMBER, cell) for cell in row)
-
-    def is_data(place: int) -> bool:
-        """Columns may be named by numbers too: 1, 2, 3, or subjects' codes above rows of decimals."""
-        row, below = rows[place][1], rows[min(place + 1, len(rows) - 1)][1]
-        numbers = [cell for cell in row if re.fullmatch(NUMBER, cell)]
-        is_counting = numbers in [[str(k + start) for k in range(len(numbers))] for start in (0, 1)]
-        are_codes = row[0] not in numbers and all(map(str.isdigit, numbers)) and not any(map(str.isdigit, below))
-        return len(numbers) >= max(filled(row) - 1, 1) and not is_counting and not are_codes
-
-    counts = Counter(filled(row) for _, row in rows[:SAMPLE_ROWS])
-    usual = max(counts, key=lambda count: (counts[count] * count, count))
-    start = next((place for place in range(len(rows)) if is_header(place)), 0)
-    for place, (number, row) in enumerate(rows[:start]):
-        if filled(row) > 1 and is_data(place) and any("." in cell for cell in row[1:]):
+    rows = [_trimmed(row) for row in grid.head(SAMPLE_ROWS).to_numpy().tolist()]
+    start = _first_row(rows, known)
+    for number, row in zip(grid.index, rows[:start], strict=False):
+        if len(row) > 1 and _is_data(row, rows[start]) and any("." in cell for cell in row[1:]):
             raise ValueError(f"row {number} has numbers, but fewer than the rows below it.")
-    header = [] if is_data(start) else rows[start][1]
-    body = rows[start + bool(header) :]
-    if not body:
+    below = rows[min(start + 1, len(rows) - 1)]
+    header = rows[start] if _has_any(rows[start], known) or not _is_data(rows[start], below) else []
+    body, is_filled = grid.iloc[start + bool(header) :], is_filled.iloc[start + bool(header) :]
+    if body.empty:
         raise ValueError("it has a header but no rows of data.")
-    if header and header[0] and all(len(row) == len(header) + 1 and row[-1] for _, row in body):
-        header = ["", *header]
-    for number, row in body:
-        if header and any(row[len(header) :]):
-            raise ValueError(f"row {number} has {len(row)} cells, but the header has {len(header)}.")
+    if header and separator:
+        if separator != " ":
+            header = header + [""] * (widths.get(grid.index[start], 0) - len(header))
+        if header[0] and len(header) < grid.shape[1] and is_filled[len(header)].all():
+            header = ["", *header]  # R's write.table names every column but its row names
+        _check_widths(is_filled, header, separator)
 
-    index = pd.Index([number for number, _ in body], name="row")
-    cells = pd.DataFrame([row for _, row in body], index, dtype=object).fillna("")
-    cells = cells.reindex(columns=range(max(len(header), cells.shape[1])), fill_value="")
-    names = header + [""] * (cells.shape[1] - len(header))
-    kept = [place for place, name in enumerate(names) if name or any(cells[place].to_numpy())]
-    cells = cells[kept].set_axis([names[place] or f"column {place + 1}" for place in kept], axis=1)
-    if cells.columns.has_duplicates:
-        raise ValueError(f"two columns are named {cells.columns[cells.columns.duplicated()][0]!r}.")
+    names = header + [""] * (grid.shape[1] - len(header))
+    kept = [place for place, name in enumerate(names) if name or is_filled[place].any()]
+    names = _distinct(names)
+    cells = body[kept].set_axis([names[place] for place in kept], axis=1).rename_axis("row")
+    cells.attrs = {"separator": separator}
     return cells
+
+
+def _check_widths(is_filled: pd.DataFrame, header: list[str], separator: str) -> None:
+    """A cell too many, or one too few where spaces cannot mark an empty one, puts the rest in wrong columns."""
+    is_odd = is_filled.iloc[:, len(header) :].any(axis=1)
+    if separator == " ":
+        is_odd |= ~is_filled[len(header) - 1]
+    if is_odd.any():
+        width = is_filled.loc[is_odd.idxmax()].to_numpy().nonzero()[0][-1] + 1
+        raise ValueError(f"row {is_odd.idxmax()} has {width} cells, but the header has {len(header)}.")
+
+
+def _first_row(rows: list[list[str]], known: set[str]) -> int:
+    """The place of the table's first row, below any titles, which are narrower."""
+    filled = [sum(map(bool, row)) for row in rows]
+    counts = Counter(filled)
+    usual = max(counts, key=lambda count: (counts[count] * count, count))
+
+    def is_names(place: int) -> bool:
+        return place < len(rows) and filled[place] >= usual and not any(map(_is_number, rows[place]))
+
+    def starts_table(place: int) -> bool:
+        # pandas and R leave their row names without a name.
+        lacks_one_name = not rows[place][0] or len(rows[place]) == usual - 1
+        is_above_data = place + 1 < len(rows) and filled[place + 1] >= usual - 1 and not is_names(place + 1)
+        return filled[place] >= usual or (filled[place] == usual - 1 and lacks_one_name and is_above_data)
+
+    start = next((place for place in range(len(rows)) if starts_table(place)), 0)
+    # A row that names a column which the reader looks for is the header, even if it leaves others unnamed.
+    named = [place for place in range(start + 1) if filled[place] > 1 and _has_any(rows[place], known)]
+    return named[-1] if named and not is_names(start) else start
+
+
+def _is_data(row: list[str], below: list[str]) -> bool:
+    """Columns may be named by numbers too: 1, 2, 3, or subjects' codes, above rows of other numbers."""
+    numbers = [cell for cell in row if _is_number(cell)]
+    is_counting = numbers in [[str(k + start) for k in range(len(numbers))] for start in (0, 1)]
+    are_codes = row[0] not in numbers and all(map(str.isdigit, numbers))
+    are_names = (is_counting or are_codes) and not all(map(str.isdigit, below[1:]))
+    return len(numbers) >= max(sum(map(bool, row)) - 1, 1) and not are_names
+
+
+def _has_any(row: list[str], known: set[str]) -> bool:
+    return any(plain(cell) in known for cell in row)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(NUMBER, cell))
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    return row[: max(place for place, cell in enumerate(row) if cell) + 1]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Columns with no name or a shared one are named by their places, so that neither passes for the other."""
+    # These are what pandas, R and readr call a column without a name when they read one.
+    names = ["" if re.fullmatch(r"Unnamed: \d+|\.\.\.\d+", name) else name for name in names]
+    uses = Counter(names)
+    return [
+        f"column {place}" if not name else name if uses[name] == 1 else f"{name} (column {place})"
+        for place, name in enumerate(names, start=1)
+    ]

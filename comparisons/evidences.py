@@ -11,8 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesmodels.comparisons.columns import listed
+from bayesmodels.comparisons.evidence_checks import declared
+from bayesmodels.comparisons.evidence_reading import (
+    as_frame,
+    as_numbers,
+    checked_log_evidences,
+    finite_values,
+    read_log_evidences,
+)
+from bayesmodels.comparisons.evidence_reading import summarise_doubts as summarise_doubts
 from bayesmodels.comparisons.storage import load
-from bayesmodels.comparisons.tables import listed, read_evidence_tables
 from bayesmodels.samplers.results import Array
 
 MAX_MODELS, MAX_CELLS = 2_000, 20_000_000
@@ -41,93 +50,79 @@ class Evidences:
 
 
 def as_evidences(source: Any, mcse: Any = None, **reading: Any) -> Evidences:
-    """Take a study, a table or array of subjects by models, or the path of a table or a saved study."""
-    doubts, known = tuple[str, ...](), pd.DataFrame()
-    if isinstance(source, str | os.PathLike):
-        source = load(source) if Path(source).suffix.lower() == ".nc" else _read(source, reading)
+    """Take a study, a table or array of subjects by models, or the path of a table or a saved study.
+
+    ``reading`` holds the options of ``read_evidences``, for the path of a table.
+    """
+    is_path = isinstance(source, str | os.PathLike)
+    if is_path and Path(source).suffix.lower() == ".nc":
+        source, is_path = load(source), False
     if isinstance(source, Evidences) and mcse is None:
         return source
     if isinstance(getattr(source, "log_z", None), pd.DataFrame) and not isinstance(source, pd.DataFrame):
-        if len(getattr(source, "failures", ())):
-            raise ValueError(
-                f"Some fits failed: {describe_failures(source.failures)}. Mend them and run the study again, "
-                "or leave their subjects out with study.without_failures() (in a command, --drop-failed)."
-            )
-        mcse = getattr(source, "mcse", None) if mcse is None else mcse
-        source, doubts, known = source.log_z, source.warnings, getattr(source, "subjects", known)
-    if not isinstance(source, pd.DataFrame):
-        if not isinstance(source, Mapping) and np.ndim(source) != 2:
-            raise ValueError("Log evidences must be a study, or a table of subjects by models.")
-        source = pd.DataFrame(source)
+        return _of_result(source, mcse)
+    if not is_path:
+        source = as_frame(source)
+        _check_size(source)
+        for name in source.columns:
+            if str(name).lower() in ("subject", "participant", "id") or str(name).startswith("Unnamed: "):
+                raise ValueError(
+                    f"The column {name!r} is not a model. Make it the index with .set_index({name!r}), "
+                    "or pass the table through bm.read_evidences."
+                )
+        log_z, own_mcse = checked_log_evidences(source), None
+    else:
+        log_z, own_mcse = read_log_evidences(source, **reading)
+        _check_size(log_z)
+    errors = _errors(own_mcse if mcse is None else mcse, log_z)
+    return Evidences(log_z=log_z, mcse=errors, warnings=tuple(log_z.attrs["warnings"]))
 
-    subjects, models = source.shape
+
+def _of_result(result: Any, mcse: Any) -> Evidences:
+    """The log evidences of a study or another of our results, which need no questioning."""
+    if len(getattr(result, "failures", ())):
+        raise ValueError(
+            f"Some fits failed: {describe_failures(result.failures)}. Mend them and run the study again, "
+            "or leave their subjects out with study.without_failures() (in a command, --drop-failed)."
+        )
+    _check_size(result.log_z)
+    log_z = declared(as_numbers(result.log_z), result.warnings)
+    errors = _errors(getattr(result, "mcse", None) if mcse is None else mcse, log_z)
+    known = getattr(result, "subjects", pd.DataFrame())
+    return Evidences(log_z=log_z, mcse=errors, warnings=result.warnings, subjects=known)
+
+
+def _check_size(table: pd.DataFrame) -> None:
+    subjects, models = table.shape
     if subjects < 1 or models < 2:
         raise ValueError(f"Selection needs a subject and two models, but the table is {subjects} by {models}.")
-    if models > MAX_MODELS or source.size > MAX_CELLS:
+    if models > MAX_MODELS or table.size > MAX_CELLS:
         raise ValueError(
             f"The table is {subjects} subjects by {models} models. "
             f"The limits are {MAX_MODELS:,} models and {MAX_CELLS:,} cells."
         )
-    for labels, kind in ((source.index, "Subject"), (source.columns, "Model")):
-        if labels.has_duplicates:
-            raise ValueError(f"{kind} {labels[labels.duplicated()][0]} appears twice in the log evidences.")
-    for name in source.columns:
-        if str(name).lower() in ("subject", "participant", "id") or str(name).startswith("Unnamed: "):
-            raise ValueError(f"The column {name!r} is not a model. Make it the index: .set_index({name!r}).")
-
-    values = _numbers(source, "log evidence")
-    for row in np.flatnonzero(np.isneginf(values).all(axis=1))[:1]:
-        raise ValueError(f"Every model has zero evidence for subject {source.index[row]}.")
-    errors = np.zeros(source.shape)
-    if isinstance(mcse, pd.DataFrame):
-        errors = _numbers(mcse.reindex_like(source), "Monte Carlo error")
-    elif mcse is not None:
-        errors = _numbers(pd.DataFrame(errors + mcse, source.index, source.columns), "Monte Carlo error")
-    log_z = pd.DataFrame(values, _named(source.index, "subject"), _named(source.columns, "model"))
-    return Evidences(log_z=log_z, mcse=np.abs(errors), warnings=doubts, subjects=known)
 
 
-def _read(path: str | os.PathLike[str], reading: dict[str, Any]) -> Evidences:
-    tables = read_evidence_tables(path, **reading)
-    cells = tables["warnings"].stack().items() if "warnings" in tables else ()
-    doubts = summarise_doubts((subject, model, text) for (subject, model), text in cells if text)
-    return replace(as_evidences(tables["log_z"], tables.get("mcse")), warnings=doubts)
-
-
-def _named(labels: pd.Index, name: str) -> pd.Index:
-    return labels.rename(name) if labels.names == [None] else labels
-
-
-def _numbers(table: pd.DataFrame, what: str) -> Array:
-    try:
-        values = table.to_numpy(float, copy=True)
-    except (TypeError, ValueError):
-        values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
-    for row, column in np.argwhere(~(values < np.inf))[:1]:
-        cell = table.iat[row, column]
-        raise ValueError(
-            f"The {what} of subject {table.index[row]} (row {row + 1}) in column {table.columns[column]!r} "
-            + ("is missing." if pd.isna(cell) else f"is '{cell}', not a finite number.")
-        )
-    return np.ascontiguousarray(values)
+def _errors(mcse: Any, log_z: pd.DataFrame) -> Array:
+    if mcse is None:
+        return np.zeros(log_z.shape)
+    if isinstance(mcse, pd.Series):
+        mcse = mcse.reindex(log_z.columns).to_numpy()
+    if not isinstance(mcse, pd.DataFrame):
+        try:
+            mcse = pd.DataFrame(np.broadcast_to(mcse, log_z.shape), log_z.index, log_z.columns)
+        except ValueError:
+            raise ValueError(f"mcse has shape {np.shape(mcse)}, but the log evidences have {log_z.shape}.") from None
+    errors = finite_values(mcse.reindex_like(log_z), "Monte Carlo error")
+    if (errors < 0).any():
+        raise ValueError(f"A Monte Carlo error cannot be negative, but mcse holds {errors.min():g}.")
+    return errors
 
 
 def describe_failures(failures: pd.DataFrame) -> str:
     alike = failures.groupby(["model", "error"], sort=False)["subject"]
     lines = (f"subject {listed(subjects)} under {model} ({why})" for (model, why), subjects in alike)
     return listed(lines, 3, "; ")
-
-
-def summarise_doubts(doubts: Iterable[tuple[Hashable, Hashable, str]]) -> tuple[str, ...]:
-    """One line for each model, from its fits' ``(subject, model, doubt)``."""
-    by_model: dict[Hashable, dict[Hashable, str]] = {}
-    for subject, model, doubt in doubts:
-        by_model.setdefault(model, {})[subject] = doubt
-    return tuple(
-        f"The evidence of {model} is in doubt for subject {listed(texts)}. "
-        f"Subject {next(iter(texts))}: {next(iter(texts.values()))}"
-        for model, texts in by_model.items()
-    )
 
 
 def membership(families: Families, models: pd.Index) -> pd.DataFrame:

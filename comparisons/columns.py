@@ -1,0 +1,52 @@
+"""Find a table's columns by name, however a user spells them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+SUBJECT_NAMES = ("subject", "subjects", "subject_id", "subj", "sub", "participant", "participant_id", "id")
+MODEL_NAMES = ("model", "models", "model_name")
+# A file's columns that have no name, or share one, are told apart by their places.
+UNNAMED = re.compile(r"column \d+")
+REPEATED = re.compile(r"(.+) \(column \d+\)")
+
+
+def plain(name: Any) -> str:
+    """A name without its letter case and spacing."""
+    return re.sub(r"[\s_-]", "", str(name)).casefold()
+
+
+def words(name: Any) -> list[str]:
+    """The words of a name, in lower case: ``meanBIC_2`` has ``mean`` and ``bic``."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).casefold())
+
+
+def find_column(table: pd.DataFrame, *names: str) -> str | None:
+    """The first of ``names`` that is a column, whatever its letter case and spacing."""
+    for name in names:
+        if name in table.columns:
+            return name
+        found = [column for column in table.columns if plain(REPEATED.sub(r"\1", str(column))) == plain(name)]
+        if len(found) > 1:
+            raise ValueError(f"{found[0]!r} and {found[1]!r}: two columns are named {name!r}. Rename one.")
+        if found:
+            return found[0]
+    return None
+
+
+def require_column(table: pd.DataFrame, name: str, owner: str) -> str:
+    """Like :func:`find_column`, but a missing column is an error."""
+    found = find_column(table, name)
+    if found is None:
+        raise ValueError(f"{owner} has no column {name!r}. Its columns are: {listed(table.columns, 20)}.")
+    return found
+
+
+def listed(items: Iterable[Any], limit: int = 5, separator: str = ", ") -> str:
+    """The first few items, for a message."""
+    names = [str(item) for item in items]
+    return separator.join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
