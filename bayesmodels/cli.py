@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import _thread
 import importlib
 import importlib.util
 import inspect
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -17,11 +19,16 @@ if TYPE_CHECKING:
     from bayesmodels.comparisons.study import Study
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+TABLE = click.Path(exists=True, path_type=Path)  # or a folder of them
 FOLDER = click.Path(file_okay=False, writable=True, path_type=Path)
 
 
+INTERRUPTED = 130  # the shell's status for Ctrl-C
+RETRY_SECONDS = 0.05
+
+
 class Commands(click.Group):
-    """Loads ``dcm`` only when it is called, and turns bad input into one message."""
+    """Loads ``dcm`` only when it is called, and turns bad input, a full disk or Ctrl-C into one message."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted([*self.commands, "dcm"])
@@ -38,12 +45,37 @@ class Commands(click.Group):
             formatter.write_dl(sorted(summaries.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        hook, sys.unraisablehook = sys.unraisablehook, _interrupt_again
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on it
-        except (ValueError, OSError, ImportError) as error:
-            raise click.ClickException(str(error)) from error
+        except (Exception, KeyboardInterrupt) as error:
+            kept = ctx.meta.get("kept", "")
+            if _is_interruption(error):
+                click.echo(f"\nInterrupted. {kept or 'No earlier result was replaced.'}", err=True)
+                ctx.exit(INTERRUPTED)
+            if isinstance(error, OSError) and error.strerror:
+                where = f"{error.filename}: " if error.filename else ""
+                raise click.ClickException(f"{where}{error.strerror.rstrip('.')}. {kept}".strip()) from error
+            if isinstance(error, ValueError | OSError | ImportError):
+                raise click.ClickException(str(error)) from error
+            raise
+        finally:
+            sys.unraisablehook = hook
+
+
+def _is_interruption(error: BaseException | None) -> bool:
+    """Compilers and imports wrap Ctrl-C in errors of their own."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _is_interruption(error.__context__))
+
+
+def _interrupt_again(unraisable: Any) -> None:
+    """Python drops a Ctrl-C that lands in a destructor or a callback from C, of which a compiler has many."""
+    if isinstance(unraisable.exc_value, KeyboardInterrupt):
+        threading.Timer(RETRY_SECONDS, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(unraisable)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -117,7 +149,7 @@ def group_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @main.command()
 @click.argument("models", type=FILE)
-@click.argument("data", type=FILE)
+@click.argument("data", type=TABLE)
 @click.option("--by", default="subject", show_default=True, help="The column that names the subject.")
 @click.option("--evidence", "route", default="auto", metavar="METHOD", help="How to estimate each evidence.")
 @click.option("--cores", type=click.IntRange(1), help="Processes to use.  [default: all cores]")
@@ -137,7 +169,8 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
     """Fit every subject under every model, then compare the models.
 
     MODELS is a Python file of functions that take one subject's rows and return a pm.Model. It may
-    list them in a dict named MODELS. DATA is a CSV, TSV, Excel or MATLAB table with a row per trial.
+    list them in a dict named MODELS. DATA is a CSV, TSV, Excel, MATLAB or Parquet table with a row
+    per trial, or a folder with such a file for each subject.
 
     Each fit is saved as it ends. Run the command again to resume, or after adding subjects or models.
     """
@@ -149,11 +182,16 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
     from bayesmodels.comparisons.report import Section, write_report
 
     warnings.simplefilter("ignore", bm.TrustWarning)  # results print their own
-    out = out or Path(f"{data.stem}-study")
+    out = out or Path(f"{data.absolute().stem}-study")
     functions = _load_models(models, chosen)
-    trials = bm.read_trials(data, options["by"], text=options["text"], sheet=options["sheet"])
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notices:
+        trials = bm.read_trials(data, options["by"], text=options["text"], sheet=options["sheet"])
+    for notice in notices:
+        click.echo(f"Note: {notice.message}", err=True)
     if options["families"]:
         membership(options["families"], pd.Index(functions))  # a slip should not wait for the fits
+    kept = f"The finished fits are in {out / 'fits.jsonl'}. Run the same command to go on."
+    click.get_current_context().meta["kept"] = kept
     result = bm.study(
         functions,
         trials,
@@ -184,23 +222,33 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
 
 
 @main.command()
-@click.argument("table", type=FILE)
+@click.argument("table", type=TABLE)
 @click.option("--subject", metavar="COLUMN", help="The column that names the subject, if its name does not show it.")
+@click.option(
+    "--holds",
+    type=click.Choice(["log_evidence", "bic", "aic", "deviance"], case_sensitive=False),
+    help="What the numbers are. Criteria are converted; log_evidence vouches for positive values and zeros.",
+)
 @group_options
 def bms(table: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) -> None:
     """Compare models in a group, from a table of log evidences.
 
-    TABLE is a CSV, TSV, Excel or MATLAB file, wide (a row per subject, a column per model) or long
-    (columns subject, model, log_evidence and optionally mcse), or a saved study (.nc).
+    TABLE is a CSV, TSV, Excel, MATLAB or Parquet file, wide (a row per subject, a column per model)
+    or long (columns subject, model, log_evidence and optionally mcse); a folder with such a file for
+    each subject; or a saved study (.nc).
     """
     import bayesmodels as bm
     from bayesmodels.comparisons.evidences import as_evidences
 
     warnings.simplefilter("ignore", bm.TrustWarning)  # results print their own
-    out = out or Path(f"{table.stem}-bms")
+    out = out or Path(f"{table.absolute().stem}-bms")
+    reading = {name: options[name] for name in ("holds", "subject", "sheet")}
     if table.suffix.lower() != ".nc":
-        evidences = as_evidences(table, subject=options["subject"], models=chosen, sheet=options["sheet"])
-        return _compare(evidences, None, out, options)
+        if options["drop_failed"]:
+            raise click.UsageError("--drop-failed needs a saved study (.nc). From a table, delete those subjects.")
+        return _compare(as_evidences(table, models=chosen, **reading), None, out, options)
+    if given := [name for name, value in reading.items() if value is not None]:
+        raise click.UsageError(f"--{given[0]} describes a table, and cannot be used with a saved study.")
     saved = bm.load(table)
     if not isinstance(saved, bm.Study):
         raise ValueError(f"{table} holds a {type(saved).__name__}, not a study.")
@@ -263,8 +311,8 @@ def _load_models(path: Path, chosen: tuple[str, ...]) -> dict[Any, Any]:
         raise ValueError(f"Cannot load {path}: {type(error).__name__}: {error}") from error
     if not models:
         raise ValueError(f"{path} defines no model: no dict MODELS, and no function of one argument.")
-    for name in set(chosen) - set(models):
-        raise ValueError(f"{path} has no model {name!r}. It has: {', '.join(map(str, models))}.")
+    if unknown := [name for name in chosen if name not in models]:
+        raise ValueError(f"{path} has no model {unknown[0]!r}. It has: {', '.join(map(str, models))}.")
     return {name: models[name] for name in chosen or models}
 
 

@@ -1,3 +1,5 @@
+import errno
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ from scipy import special
 
 import bayesmodels as bm
 from bayesmodels.cli import main
+from bayesmodels.comparisons.report import Section, write_report
 
 MODELS = """
 import pymc as pm
@@ -87,6 +90,7 @@ def test_bms_keeps_labels_as_text_and_passes_on_doubts(run):
         ("study models.py trials.csv --family x=loose --family y=tihgt", MODELS, "'tihgt'"),
         ("study trials.csv models.py", MODELS, "The order is"),
         ("bms trials.csv", MODELS, "subject 007 appears twice"),
+        ("bms trials.csv --drop-failed", MODELS, "needs a saved study"),
         ("bms nothing.csv", MODELS, "does not exist"),
     ],
 )
@@ -122,3 +126,53 @@ def tilted(rows):
     assert run(f"{command} --potentials {role}").exit_code == 0
     exact = special.betaln(4, 2) - special.betaln(2, 1)
     assert bm.read_evidences("out/log_z.csv").loc["007", "tilted"] == pytest.approx(exact, abs=0.015)
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_criteria_are_declared_and_a_full_disk_spares_the_last_report(run, monkeypatch):
+    def no_room(*args, **options):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    Path("bic.csv").write_text("subject,good,poor\n1,180.5,211\n2,190.25,230.5\n")
+    assert "--holds" in run("bms bic.csv").stderr
+    assert run("bms bic.csv --holds BIC --out out").exit_code == 0
+    assert bm.read_evidences("out/log_z.csv")["good"].tolist() == [-90.25, -95.125]
+    before = files("out")
+    monkeypatch.setattr(pd.DataFrame, "to_csv", no_room)
+    result = run("bms bic.csv --holds bic --out out")
+    assert result.exit_code == 1
+    assert result.stderr.startswith("Error: Cannot write out: No space left on device. Nothing was replaced.")
+    assert files("out") == before
+
+
+@pytest.mark.parametrize(
+    "interrupt",
+    [
+        "signal.raise_signal(signal.SIGINT)",
+        "type('Dying', (), {'__del__': lambda _: signal.raise_signal(signal.SIGINT)})(); time.sleep(1)",
+    ],
+)
+def test_ctrl_c_gives_one_message(run, interrupt):
+    Path("models.py").write_text(f"import signal, time\ndef slow(rows):\n    {interrupt}\n")
+    result = run("study models.py trials.csv --cores 1 --out out")
+    assert result.exit_code == 130
+    assert result.stderr.strip().startswith("Interrupted. The finished fits are in")
+
+
+def test_ctrl_c_never_leaves_half_a_report(tmp_path, monkeypatch):
+    def write(value):
+        write_report(tmp_path, "", [Section(title="", tables=dict.fromkeys("ab", pd.DataFrame({"x": [value]})))])
+
+    def interrupted(file, target, replace=Path.replace):
+        signal.raise_signal(signal.SIGINT)
+        return replace(file, target)
+
+    write(1)
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        write(2)
+    found = [pd.read_csv(tmp_path / f"{name}.csv")["x"].item() for name in ("a", "b", "earlier/1/a", "earlier/1/b")]
+    assert found == [2, 2, 1, 1]
