@@ -198,3 +198,52 @@ def test_command_goes_from_gcm_and_design_to_a_report(tmp_path):
 def test_importing_the_command_loads_no_numerics():
     code = "import sys, bayesmodels.dcm.command; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_delays_are_those_that_spm_would_use(tmp_path):
+    def delays(dcm):
+        return bm.dcm.read(save(tmp_path / "DCM.mat", DCM=dcm)).delays.tolist()
+
+    assert delays({name: value for name, value in struct().items() if name != "delays"}) == [1, 1]
+    assert delays(struct(M={"delays": np.array([0.5, 1.5])})) == [0.5, 1.5]
+
+
+def from_events(tmp_path, rows, drive="cue", **options):
+    (path := tmp_path / "events.tsv").write_text("onset\tduration\ttrial_type\tcorrect\n" + rows.replace(" ", "\t"))
+    options = {"bold": ["V1"], "scans": 40, "repetition_time": 2, "echo_time": 0.03} | options
+    return bm.dcm.specify(events=path, drives=[f"{drive} -> V1"], **options)
+
+
+@pytest.mark.parametrize(
+    ("rows", "drive", "area"),
+    [
+        ("10 2 cue 1\n30 2 cue 0\n50 2 cue -\n", "cue", 6),
+        ("10 2 cue 1\nlate n/a press 0\n", "cue", 2),
+        ("10 2 cue 1\n30 3 null 0\n", "null", 3),
+        ("10 0 cue 1\n79.99 0 cue 0\n", "cue", 2),
+        ("10 0 cue 1\n30 2 cue 0\n", "cue", 2.125),
+        ("-1 3 cue 1\n", "cue", 2),
+    ],
+)
+def test_the_area_of_events(tmp_path, rows, drive, area):
+    spec = from_events(tmp_path, rows, drive)
+    assert spec.inputs[drive].sum() * spec.dt == pytest.approx(area)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        ("10 0 cue 1\n-2 0 cue 0\n", {}, "row 3 is over by the first scan"),
+        ("10 0 cue 1\nlate 0 cue 0\n", {}, "row 3 has the onset 'late'"),
+        ("10 0 cue 1\n", {"centre": "no"}, "centre must be"),
+        ("10 0 cue 1\n", {"bold": np.ones((50, 1))}, "scans is 40"),
+    ],
+)
+def test_events_and_options_are_not_dropped(tmp_path, rows, options, message):
+    with pytest.raises(ValueError, match=message):
+        from_events(tmp_path, rows, **options)
+
+
+def test_row_numbers_are_not_a_region(tmp_path):
+    pd.DataFrame({"V1": np.sin(np.arange(40))}).to_csv(path := tmp_path / "bold.csv")
+    assert from_events(tmp_path, "10 2 cue 1\n", bold=path).regions == ["V1"]

@@ -5,6 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from bayesmodels.comparisons.columns import find_column
+
+NEEDED = ("onset", "duration", "trial_type")
+
 
 def numbers(events: pd.DataFrame, column: str) -> pd.Series:
     values = pd.to_numeric(events[column], errors="coerce").astype(float)
@@ -22,8 +26,8 @@ def sample_events(
 ) -> pd.DataFrame:
     """One column for each input, which is on during the events of its trial types.
 
-    An event's height is its ``modulation``, or 1. One shorter than a bin keeps its area, and one of no
-    duration has the area of an event of one second, as in SPM.
+    An event's height is its ``modulation``, or 1. One shorter than a bin keeps its area. As in SPM, one of no
+    duration has the area of an event of one second if all of its trial type are such, and otherwise lasts one bin.
     """
     columns = {}
     for name, types in inputs.items():
@@ -41,22 +45,30 @@ def sample_events(
         if onsets.max() >= bins * dt:
             raise ValueError(
                 f"An event of {name!r} starts at {onsets.max():g}, but the scans end at {bins * dt:g} s. "
-                "Onsets "
-                "and repetition_time are in seconds; remove any events that follow the last scan."
+                "Onsets and repetition_time are in seconds; remove any events that follow the last scan."
             )
+        are_impulses = (durations == 0).groupby(chosen["trial_type"]).transform("all")
+        durations = durations.mask(durations == 0, np.where(are_impulses, 0.0, dt))
         columns[name] = np.zeros(bins)
-        for onset, duration, height in zip(onsets, durations, heights, strict=True):
+        for row, onset, duration, height in zip(chosen.index, onsets, durations, heights, strict=True):
             start, stop = np.floor(np.array([onset, onset + duration]) / dt + 0.5).astype(int)
+            start = min(start, bins - 1)  # an onset in the last half bin rounds to beyond the end
             if duration < dt:
                 stop, height = start + 1, height * (duration or 1.0) / dt
-            columns[name][max(start, 0) : max(stop, 0)] += height
+            if stop <= 0:
+                raise ValueError(
+                    f"The event of {name!r} in row {row + 1} is over by the first scan (its onset is {onset:g} s), "
+                    "but the model starts at rest then. Remove the event, or keep the scans from before it."
+                )
+            columns[name][max(start, 0) : stop] += height
     return pd.DataFrame(columns, index=range(bins))
 
 
 def tidy_events(events: pd.DataFrame) -> pd.DataFrame:
-    """The table with BIDS's column names, and without the rows that have no trial type."""
-    events = events.rename(columns=lambda name: str(name).strip().lower().replace(" ", "_"))
-    if missing := [name for name in ("onset", "duration", "trial_type") if name not in events]:
+    """The columns that are used, under BIDS's names, without the rows that have no trial type."""
+    found = {name: find_column(events, name) for name in (*NEEDED, "modulation")}
+    events = pd.DataFrame({name: events[column] for name, column in found.items() if column is not None})
+    if missing := [name for name in NEEDED if name not in events]:
         raise ValueError(
             f"The events have no column {missing[0]!r}: they need onset, duration and trial_type. "
             "For inputs that are already sampled, one column each, pass dt."

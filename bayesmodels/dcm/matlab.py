@@ -11,9 +11,11 @@ import pandas as pd
 from scipy import sparse
 
 from bayesmodels.dcm.specification import FIELDS, Specification, default_priors, specify
+from bayesmodels.samplers.options import Positive, checked
 from bayesmodels.samplers.results import Array, Evidence, Findings, Gaussian
 
 SPM_ECHO_TIME = 0.04
+SPM_DELAY = 1.0  # seconds, for a file that gives none
 LEAD_IN = 32  # bins that SPM's regressors have before the first scan
 
 type File = str | PathLike[str]
@@ -122,7 +124,7 @@ def specification(dcm: Struct) -> Specification:
         dt=dense(dcm["U"]["dt"]).item(),
         repetition_time=repetition_time,
         echo_time=dense(option(dcm, "TE", SPM_ECHO_TIME)).item(),
-        delays=shaped(option(dcm, "delays", np.full(n, repetition_time)), n),
+        delays=shaped(option(fitted, "delays", option(dcm, "delays", np.full(n, SPM_DELAY))), n),
         confounds=dense(option(dcm["Y"], "X0", np.ones(len(bold)))).reshape(len(bold), -1),
         two_state=two_state,
         prior_mean=mean,
@@ -223,13 +225,15 @@ def read_estimates(path: File) -> Findings | list[list[Findings]]:
     return gather(path, estimate)
 
 
-def read_session(spm: File, vois: Sequence[File], *, echo_time: float, **wiring: Any) -> Specification:
+@checked
+def read_session(spm: File, vois: Sequence[File], *, echo_time: Positive, **wiring: Any) -> Specification:
     """Specify a DCM from a first-level ``SPM.mat`` and one ``VOI_*.mat`` for each region.
 
     The inputs are the session's conditions, and the confounds are the first region's. ``wiring`` holds the
     arguments of ``specify``: ``drives``, ``connections``, ``modulations``, ``delays``, ``centre``,
     ``two_state``.
     """
+    vois = [vois] if isinstance(vois, str | PathLike) else vois
     try:
         design, regions = load(spm, "SPM")["SPM"], [load(voi, "xY")["xY"] for voi in vois]
         sessions = {int(dense(option(region, "Sess", 1)).item()) for region in regions}

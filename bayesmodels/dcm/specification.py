@@ -13,7 +13,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesmodels.comparisons.tables import read_table
+from bayesmodels.comparisons.values import refuse_mixed
 from bayesmodels.dcm.events import sample_events, tidy_events
+from bayesmodels.samplers.options import Count, Positive, checked
 from bayesmodels.samplers.results import Array
 
 FIELDS = ("A", "B", "C", "D", "transit", "decay", "epsilon")
@@ -78,7 +80,9 @@ class Specification:
                 f"{scans * self.repetition_time:g} s. They must cover the same time."
             )
         if self.delays.shape != (n,) or not all(0 <= d <= self.repetition_time + self.dt for d in self.delays):
-            raise ValueError(f"delays needs one time for each region, from 0 to {self.repetition_time:g} s.")
+            raise ValueError(
+                f"delays needs one time for each region, from 0 to {self.repetition_time:g} s, not {self.delays}."
+            )
 
     @property
     def regions(self) -> list[str]:
@@ -166,24 +170,32 @@ def mask(arrows: Any, sources: list[str], regions: list[str]) -> Array:
 def table(source: Any, prefix: str) -> pd.DataFrame:
     """A DataFrame with text labels, from a file, a DataFrame or an array."""
     if isinstance(source, str | PathLike):
-        return read_table(source, text=["trial_type"]).rename(index=lambda row: row - 1)
+        return without_row_numbers(read_table(source, text=["trial_type"])).rename(index=lambda row: row - 1)
     if not isinstance(source, pd.DataFrame):
         source = pd.DataFrame(source).rename(columns=lambda k: f"{prefix}{k + 1}" if isinstance(k, int) else k)
-    return source.rename(columns=str).reset_index(drop=True)
+    return without_row_numbers(source.rename(columns=str)).reset_index(drop=True)
+
+
+def without_row_numbers(frame: pd.DataFrame) -> pd.DataFrame:
+    """R and pandas write row names as a first column with no name, which must not pass for a region or a confound."""
+    is_unnamed = [bool(re.fullmatch(r"column \d+|Unnamed: 0", name)) for name in frame.columns]
+    return frame.iloc[:, 1:] if is_unnamed[:2] == [True, False] else frame
 
 
 def numeric(frame: pd.DataFrame, what: str) -> pd.DataFrame:
     if text := [name for name, kind in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)]:
+        refuse_mixed(frame[text[0]])
         raise ValueError(f"The column {text[0]!r} of {what} is not numeric.")
     return frame.astype(float)
 
 
+@checked
 def specify(
     bold: Table | ArrayLike | Sequence[str],
     events: Table | ArrayLike,
     *,
-    repetition_time: float,
-    echo_time: float,
+    repetition_time: Positive,
+    echo_time: Positive,
     drives: Arrows,
     connections: Arrows = (),
     modulations: Mapping[str, Arrows] | None = None,
@@ -192,8 +204,8 @@ def specify(
     delays: float | Sequence[float] | None = None,
     centre: bool = False,
     two_state: bool = False,
-    scans: int | None = None,
-    dt: float | None = None,
+    scans: Count | None = None,
+    dt: Positive | None = None,
 ) -> Specification:
     """Specify a dynamic causal model for fMRI.
 
@@ -226,6 +238,9 @@ def specify(
     two_state
         Give each region an excitatory and an inhibitory population.
     """
+    for name, value in (("modulations", modulations), ("inputs", inputs)):
+        if value is not None and not isinstance(value, Mapping):
+            raise ValueError(f"{name} must be a dict by the name of an input, not {value!r}.")
     modulations = modulations or {}
     drives = [drives] if isinstance(drives, str) else drives
     if not 0 < repetition_time < 60:
@@ -241,13 +256,20 @@ def specify(
             f"bold has {len(series)} scans (rows) of {n} regions (columns). "
             f"The limits are 2 to {MAX_BINS // BINS_PER_SCAN} scans and 1 to {MAX_REGIONS} regions."
         )
+    if scans not in (None, len(series)):
+        raise ValueError(f"scans is {scans}, but bold has {len(series)} rows. Leave scans out.")
+    driving = [ends(arrow)[0] for arrow in np.ravel(drives).tolist() if isinstance(arrow, str)]
+    used = [*driving, *(name for name in modulations if name not in regions)]
     if dt is None:
         dt, timing = repetition_time / BINS_PER_SCAN, tidy_events(timing)
-        driving = [ends(arrow)[0] for arrow in np.ravel(drives).tolist() if isinstance(arrow, str)]
-        used = [*driving, *(name for name in modulations if name not in regions)]
         named = dict(inputs or {}) | {name: name for name in used if name not in (inputs or {})}
         timing = sample_events(timing, named, dt, len(series) * BINS_PER_SCAN)
         timing = timing.drop(columns=[name for name in timing if driving and name not in used])
+    elif inputs:
+        raise ValueError("`inputs` joins trial types, but with dt the table holds the inputs themselves. Leave it out.")
+    elif driving:  # a column that nothing uses may hold notes or gaps
+        complete = timing.select_dtypes(["number", "bool"]).dropna(axis=1)
+        timing = timing[[name for name in timing if name in used or name in complete]]
     timing = numeric(timing, "the inputs")
     names = list(timing)
     for name in modulations:
