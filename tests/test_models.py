@@ -153,6 +153,26 @@ def test_the_observer_gives_a_mismatch_response_and_is_recovered_from_it(rate):
     assert_recovers(fit, volatility=0.2, gain=-4, baseline=1, noise=0.2, **({"volatility_rate": rate} if rate else {}))
 
 
+def bandit(choice=(0, 1, 1, 0), reward=(1, 0, 1, 1)):
+    return pd.DataFrame({"choice": choice, "reward": reward})
+
+
+def test_rewards_are_put_on_the_scale_of_the_priors():
+    point = {"learning_rate": 0.3, "inverse_temperature": 4}
+    in_points = models.rescorla_wagner(bandit(reward=[25, -25, 25, 25]), reward_range=(-25, 25))
+    assert log_likelihood(in_points, **point) == pytest.approx(
+        log_likelihood(models.rescorla_wagner(bandit()), **point)
+    )
+
+
+def test_an_untried_arm_is_known_from_categories_or_from_other_subjects():
+    in_study = bandit([1, 2, 2, 1])
+    in_study.attrs["choices_by_subject"] = [[0, 1, 2], [1, 2]]
+    for rows in in_study, bandit(pd.Categorical([*"bccb"], [*"abc"])):
+        found = log_likelihood(models.win_stay_lose_shift(rows), win_stay=0.5, lose_shift=0.5)
+        assert found == pytest.approx(np.log(1 / 3 * 1 / 4 * 1 / 2 * 1 / 4))
+
+
 ROWS = pd.DataFrame({"choice": [0, 1, 2], "reward": [0, 1, np.nan]})
 
 
@@ -167,6 +187,20 @@ ROWS = pd.DataFrame({"choice": [0, 1, 2], "reward": [0, 1, np.nan]})
         (lambda: models.linear_regression(np.eye(2), [1, 2], prior="spike"), "horseshoe"),
         (lambda: models.rescorla_wagner(ROWS), "reward has a missing"),
         (lambda: models.win_stay_lose_shift(ROWS.fillna(0), arms=2), "arms="),
+        (lambda: models.win_stay_lose_shift(bandit([0, 1, 99, 1])), "do not count the arms"),
+        (lambda: models.rescorla_wagner(bandit([1, 3, 3, 1])), "do not count the arms"),
+        (lambda: models.rescorla_wagner(bandit([0, 1, -1, 1])), "do not count the arms"),
+        (lambda: models.rescorla_wagner(bandit(["left", "right", "timeout", "left"])), "no choice"),
+        (lambda: models.rescorla_wagner(bandit(reward=[25, -25, 25, 25])), "reward_range="),
+        (lambda: models.rescorla_wagner(bandit(), reward_range=(1, 0)), "worst reward and then"),
+        (lambda: models.rescorla_wagner(bandit(), sticky="no"), "sticky must be"),
+        (lambda: models.win_stay_lose_shift(bandit(reward=[1, 2, 2, 1])), "every trial would be a win"),
+        (lambda: models.predictive_coding([1000, 1200, 1000], [1, 2, 3], levels=2), "sensory_sigma"),
+        (lambda: models.simulate_bandit(2.5, 10), "subjects must be"),
+        (lambda: models.beta_binomial(1, alpha=np.inf), "alpha must be"),
+        (lambda: models.gamma_poisson([1], [1, 2]), "exposure needs one value"),
+        (lambda: models.normal_normal([1], prior_mean=np.nan), "prior_mean must be"),
+        (lambda: models.train_classifier(np.eye(2), [0, 1], length_scale=2), "belongs to kernel"),
         (lambda: models.hidden_markov([1, 2], transition=[[0.5, 0.6], [0.5, 0.4]]), "sum to 1"),
         (lambda: models.dynamic_network(np.eye(2), {0: [1], 1: [0]}), "cycle"),
         (lambda: models.segment(np.ones((4, 4)), 2), "never varies"),

@@ -74,3 +74,18 @@ def test_files(brain, tmp_path):
 def test_bad_designs_are_named(brain, design, contrast, message):
     with pytest.raises(ValueError, match=message):
         bm.models.probability_map(brain[0], design, contrast)
+
+
+def test_a_written_map_keeps_the_space_and_its_units(tmp_path):
+    nibabel = pytest.importorskip("nibabel")
+    scans = nibabel.Nifti1Image(np.random.default_rng(1).normal(size=(3, 3, 2, 20)), None)
+    scans.set_qform(np.diag([2.0, 2, 3, 1]), "scanner")
+    scans.set_sform(np.diag([-2.0, 2, 3, 1]), "mni")
+    scans.header.set_xyzt_units("mm", "sec")
+    found = bm.models.probability_map(scans, np.arange(20) % 2, [1])
+    bm.load(bm.save(found, tmp_path / "map.nc")).to_nifti(tmp_path / "map.nii.gz")
+    written = nibabel.load(tmp_path / "map.nii.gz")
+    np.testing.assert_equal(written.get_qform(coded=True), scans.get_qform(coded=True))
+    np.testing.assert_equal(written.get_sform(coded=True), scans.get_sform(coded=True))
+    assert written.header.get_xyzt_units() == ("mm", "unknown")
+    np.testing.assert_allclose(written.get_fdata(), found.probability, rtol=1e-6)

@@ -13,9 +13,10 @@ import pymc as pm
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from bayesmodels.models.inputs import codes, require_one_of, require_positive, spread, table
+from bayesmodels.models.inputs import codes, require_length, require_positive, spread, table
 from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.fit import quiet_fit
+from bayesmodels.samplers.options import checked
 from bayesmodels.samplers.results import Array, generator, with_warnings
 
 type Kernel = Literal["linear", "rbf"]
@@ -101,8 +102,9 @@ class Classifier:
         return with_warnings(text, self.warnings)
 
 
+@checked
 def bayes_point_machine(
-    x: Any, y: Any, *, kernel: Kernel = "linear", prior: Prior = "gaussian", length_scale: float | None = None
+    x: Any, y: Any, *, kernel: Kernel = "linear", prior: Prior = "gaussian", length_scale: Any = None
 ) -> pm.Model:
     """A probit regression of two classes on standardised features, with ``weights`` whose first is the bias.
 
@@ -126,8 +128,9 @@ def bayes_point_machine(
     return model
 
 
+@checked
 def train_classifier(
-    x: Any, y: Any, *, kernel: Kernel = "linear", prior: Prior = "gaussian", length_scale: float | None = None
+    x: Any, y: Any, *, kernel: Kernel = "linear", prior: Prior = "gaussian", length_scale: Any = None
 ) -> Classifier:
     """Fit :func:`bayes_point_machine`, which takes the same arguments, by expectation propagation.
 
@@ -194,11 +197,9 @@ def _probit_draw(score: Array, rng: np.random.Generator, size: Any = None) -> Ar
     return rng.normal(score, size=size) > 0
 
 
-def _prepare(
-    x: Any, y: Any, kernel: Kernel, prior: Prior, length_scale: float | None
-) -> tuple[Basis, Array, list[Any]]:
-    require_one_of(kernel, "kernel", ("linear", "rbf"))
-    require_one_of(prior, "prior", ("gaussian", "heavy_tailed"))
+def _prepare(x: Any, y: Any, kernel: Kernel, prior: Prior, length_scale: Any) -> tuple[Basis, Array, list[Any]]:
+    if length_scale is not None and kernel != "rbf":
+        raise ValueError("length_scale belongs to kernel='rbf'. Choose that kernel, or leave it out.")
     outcome, classes = codes(y, "y")
     if len(classes) != 2:
         raise ValueError(f"y must have two classes, not {len(classes)}: {classes[:6]}.")
@@ -207,6 +208,7 @@ def _prepare(
     if kernel == "rbf":  # under these features, standard normal weights give the kernel's covariance (Nyström)
         length_scale = np.sqrt(len(features) / 2) if length_scale is None else length_scale
         require_positive(length_scale=length_scale)
+        require_length(len(features), "features", length_scale=length_scale)
         basis = replace(basis, spread=basis.spread * length_scale)
         centres = (x[generator(0).permutation(len(x))[:MOST_CENTRES]] - basis.centre) / basis.spread
         values, vectors = np.linalg.eigh(_likeness(centres, centres))

@@ -6,13 +6,15 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesmodels.models.inputs import codes, numbers, require_positive, whole_numbers
+from bayesmodels.models.inputs import codes, numbers, require_finite, require_length, require_positive, whole_numbers
+from bayesmodels.samplers.options import NonNegative, checked
 
 
 def beta_binomial(successes: Any, trials: Any = 1, *, alpha: float = 1, beta: float = 1) -> pm.Model:
     """One ``rate`` of success with a Beta prior, for counts out of ``trials`` or for zeros and ones."""
     successes, trials = whole_numbers(successes, "successes"), whole_numbers(trials, "trials")
     require_positive(alpha=alpha, beta=beta)
+    require_length(len(successes), "counts", trials=trials)
     if (successes > trials).any():
         raise ValueError("There are more successes than trials.")
     with pm.Model() as model:
@@ -24,6 +26,7 @@ def gamma_poisson(counts: Any, exposure: Any = 1, *, shape: float = 1, rate: flo
     """An ``intensity`` of events for each unit of ``exposure``, with the prior Gamma(shape, rate)."""
     counts, exposure = whole_numbers(counts, "counts"), numbers(exposure, "exposure")
     require_positive(exposure=exposure, shape=shape, rate=rate)
+    require_length(len(counts), "counts", exposure=exposure)
     with pm.Model() as model:
         pm.Poisson("counts", pm.Gamma("intensity", shape, rate) * exposure, observed=counts)
     return model
@@ -33,6 +36,7 @@ def dirichlet_multinomial(counts: Any, *, concentration: Any = 1) -> pm.Model:
     """The ``probabilities`` of some categories, from a count of each, with a Dirichlet prior."""
     counts = whole_numbers(counts, "counts")
     require_positive(concentration=concentration)
+    require_length(len(counts), "categories", concentration=concentration)
     with pm.Model() as model:
         probabilities = pm.Dirichlet("probabilities", np.ones(len(counts)) * concentration)
         pm.Multinomial("counts", counts.sum(), probabilities, observed=counts)
@@ -41,14 +45,24 @@ def dirichlet_multinomial(counts: Any, *, concentration: Any = 1) -> pm.Model:
 
 def normal_normal(y: Any, sigma: Any = 1, *, prior_mean: float = 0, prior_sigma: float = 1) -> pm.Model:
     """A ``mean`` with a normal prior, seen through noise of known SD. Precisions add."""
+    y = numbers(y, "y")
     require_positive(sigma=sigma, prior_sigma=prior_sigma)
+    require_finite(prior_mean=prior_mean)
+    require_length(len(y), "observations", sigma=sigma)
     with pm.Model() as model:
-        pm.Normal("y", pm.Normal("mean", prior_mean, prior_sigma), np.asarray(sigma), observed=numbers(y, "y"))
+        pm.Normal("y", pm.Normal("mean", prior_mean, prior_sigma), np.asarray(sigma), observed=y)
     return model
 
 
+@checked
 def normal_gamma(
-    y: Any, groups: Any = None, *, prior_mean: float = 0, kappa: float = 1, shape: float = 1, rate: float = 1
+    y: Any,
+    groups: Any = None,
+    *,
+    prior_mean: float = 0,
+    kappa: NonNegative = 1,
+    shape: NonNegative = 1,
+    rate: NonNegative = 1,
 ) -> pm.Model:
     """A normal distribution of unknown ``mean`` and ``precision``, or one for each group.
 
@@ -63,8 +77,7 @@ def normal_gamma(
         limit: each mean is then Student t with n degrees of freedom, and there is no evidence.
     """
     y = numbers(y, "y")
-    if min(kappa, shape, rate) < 0:
-        raise ValueError("kappa, shape and rate must not be negative.")
+    require_finite(prior_mean=prior_mean)
     group, labels = (..., None) if groups is None else codes(groups, "groups")
     if groups is not None and len(groups) != len(y):
         raise ValueError(f"There are {len(groups)} group labels for {len(y)} observations.")

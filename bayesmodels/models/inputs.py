@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesmodels.comparisons.values import refuse_mixed
 from bayesmodels.samplers.results import Array
 
 
@@ -46,6 +47,8 @@ def table(values: Any, name: str, rows: int | None = None) -> tuple[Array, list[
 
 def codes(values: Any, name: str) -> tuple[Array, list[Any]]:
     """Each value's place among the sorted labels, or among a categorical column's own, and those labels."""
+    if isinstance(values, pd.Series):
+        refuse_mixed(values)  # a slip among numbers would be a label of its own
     found = pd.Categorical(values)
     if (found.codes < 0).any():
         raise ValueError(f"{name} has a missing value at position {found.codes.argmin()}.")
@@ -59,8 +62,26 @@ def require_one_of(value: Any, name: str, options: tuple[Any, ...]) -> None:
 
 def require_positive(**values: Any) -> None:
     for name, value in values.items():
-        if not np.all(np.greater(value, 0)):
-            raise ValueError(f"{name} must be positive, not {value!r}.")
+        if not (_is_finite(value) and np.all(np.greater(value, 0))):
+            raise ValueError(f"{name} must be positive and finite, not {value!r}.")
+
+
+def require_finite(**values: Any) -> None:
+    for name, value in values.items():
+        if not _is_finite(value):
+            raise ValueError(f"{name} must be a finite number, not {value!r}.")
+
+
+def require_length(length: int, of: str, **values: Any) -> None:
+    """Each value is one for all, or has one for each."""
+    for name, value in values.items():
+        if np.shape(value) not in ((), (1,), (length,)):
+            raise ValueError(f"{name} needs one value, or one for each of the {length} {of}, not {np.size(value)}.")
+
+
+def _is_finite(value: Any) -> bool:
+    array = np.asarray(value)
+    return array.dtype.kind in "iuf" and bool(np.isfinite(array).all())
 
 
 def spread(values: Array) -> Array:

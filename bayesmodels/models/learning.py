@@ -1,6 +1,5 @@
 """How people learn which arm of a bandit pays. Each model takes one subject's rows, as ``bm.study`` gives them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,12 @@ import pytensor
 import pytensor.tensor as pt
 from scipy import special
 
-from bayesmodels.models.inputs import codes, numbers, require_positive
-from bayesmodels.samplers.results import Array, Seed, generator
+from bayesmodels.models.bandit import Arms, read_bandit, rescaled
+from bayesmodels.samplers.options import Count, Finite, checked
+from bayesmodels.samplers.results import Seed, generator
 
-type Arms = int | Sequence[Any] | None
 
-
+@checked
 def rescorla_wagner(
     trials: pd.DataFrame,
     *,
@@ -23,14 +22,15 @@ def rescorla_wagner(
     sticky: bool = False,
     forgetting: bool = False,
     arms: Arms = None,
-    initial_value: float = 0.5,
+    initial_value: Finite = 0.5,
+    reward_range: tuple[float, float] | None = None,
 ) -> pm.Model:
     """Move the chosen arm's value by ``learning_rate`` times the prediction error, and choose by softmax.
 
     Parameters
     ----------
     trials
-        Rows in order of time, with the columns ``choice`` and ``reward``. The priors suit rewards from 0 to 1.
+        Rows in order of time, with the columns ``choice`` and ``reward``.
         A row without a choice is a missed trial, and is left out.
     dual_rates
         Learn from good and bad surprises at ``gain_rate`` and ``loss_rate``.
@@ -39,10 +39,16 @@ def rescorla_wagner(
     forgetting
         Let the other arms' values return to ``initial_value`` at ``forgetting_rate``.
     arms
-        The arms' labels, or their number if they count from 0. By default they are read from the choices,
-        so give them if a subject may have left an arm untried.
+        The arms' labels, or their number if they count from 0. By default they are a categorical column's
+        categories, or else are read from the choices: give them if a subject may have left an arm untried.
+    initial_value
+        Each arm's value before the first trial, on the scale from 0 to 1.
+    reward_range
+        The worst and the best reward, which become 0 and 1, as the priors expect. Rewards of another size than
+        that are refused without it.
     """
-    choice, reward, count = _read(trials, arms)
+    choice, reward, count = read_bandit(trials, arms)
+    reward = rescaled(reward, reward_range)
     chosen = np.eye(count)[choice]
     with pm.Model() as model:
         rates = [pm.Beta(name, 1, 1) for name in (["gain_rate", "loss_rate"] if dual_rates else ["learning_rate"])]
@@ -73,7 +79,12 @@ def win_stay_lose_shift(trials: pd.DataFrame, *, arms: Arms = None) -> pm.Model:
     A reward above 0 is a win. The first choice, and the arm shifted to, are at random.
     ``trials`` and ``arms`` are as for :func:`rescorla_wagner`, which explains the same data.
     """
-    choice, reward, count = _read(trials, arms)
+    choice, reward, count = read_bandit(trials, arms)
+    if reward.min() > 0 and np.ptp(reward):
+        raise ValueError(
+            f"The rewards run from {reward.min():g} to {reward.max():g}, so every trial would be a win. "
+            "Code a loss as 0 or less."
+        )
     last = np.eye(count)[choice[:-1]]
     with pm.Model() as model:
         stay = pt.switch(reward[:-1, None] > 0, pm.Beta("win_stay", 1, 1), 1 - pm.Beta("lose_shift", 1, 1))
@@ -82,13 +93,14 @@ def win_stay_lose_shift(trials: pd.DataFrame, *, arms: Arms = None) -> pm.Model:
     return model
 
 
+@checked
 def simulate_bandit(
-    subjects: int,
-    trials: int,
+    subjects: Count,
+    trials: Count,
     *,
-    sticky_share: float = 0.5,
-    arms: int = 2,
-    reversal: int = 20,
+    sticky_share: Finite = 0.5,
+    arms: Count = 2,
+    reversal: Count = 20,
     random_seed: Seed = None,
 ) -> pd.DataFrame:
     """Rescorla-Wagner learners, of whom ``sticky_share`` also tend to repeat themselves.
@@ -101,7 +113,6 @@ def simulate_bandit(
         A row for each trial: ``subject``, ``trial``, ``choice``, ``reward``, ``best_arm``, and the subject's
         ``true_learning_rate``, ``true_inverse_temperature`` and ``true_stickiness``.
     """
-    require_positive(subjects=subjects, trials=trials, reversal=reversal)
     if arms < 2 or not 0 <= sticky_share <= 1:
         raise ValueError("A bandit needs at least 2 arms, and sticky_share must lie from 0 to 1.")
     rng = generator(random_seed)
@@ -129,23 +140,3 @@ def simulate_bandit(
             "true_stickiness": stickiness[subject],
         }
     )
-
-
-def _read(trials: pd.DataFrame, arms: Arms) -> tuple[Array, Array, int]:
-    """The choices counted from 0, the rewards, and the number of arms."""
-    choice, reward = trials["choice"], trials["reward"]
-    made = choice.notna().to_numpy()
-    choice, reward = choice[made], numbers(reward[made], "reward")
-    if arms is None:
-        arms = codes(choice, "choice")[1]
-        # Numbers that include 0 count from it, and so do the choices of a subject who only ever took arm 1.
-        if pd.api.types.is_numeric_dtype(choice) and (arms[0] == 0 or arms == [1]):
-            arms = max(int(arms[-1]) + 1, 2)
-    labels = pd.Index(range(arms) if isinstance(arms, int | np.integer) else arms)
-    places = labels.get_indexer(choice.astype(int) if choice.dtype == bool and labels.dtype != bool else choice)
-    if (places < 0).any() or not 2 <= len(labels) <= 1000:
-        raise ValueError(
-            f"The choices {choice.unique().tolist()[:6]} must be among 2 to 1000 arms, but these are "
-            f"{labels.tolist()[:6]}. Give their labels as arms=."
-        )
-    return places, reward, len(labels)

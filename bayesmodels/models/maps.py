@@ -13,16 +13,33 @@ import pandas as pd
 import pymc as pm
 from scipy import special
 
+from bayesmodels.comparisons.writing import drafting, require_free
 from bayesmodels.models.inputs import numbers, require_one_of, table
 from bayesmodels.models.regression import autoregressive_glm, require_order
 from bayesmodels.models.voxels import MOST_SWEEPS, Priors, fit_voxels, gather
 from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.fit import one_thread
+from bayesmodels.samplers.options import Finite, Share, Whole, checked
 from bayesmodels.samplers.results import Array, with_warnings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+SPACE = (
+    "sform_code",
+    "srow_x",
+    "srow_y",
+    "srow_z",
+    "pixdim",
+    "xyzt_units",
+    "qform_code",
+    "quatern_b",
+    "quatern_c",
+    "quatern_d",
+    "qoffset_x",
+    "qoffset_y",
+    "qoffset_z",
+)
 FEWEST_VOXELS = 10
 MAPS = ("probability", "effect", "effect_sd", "weights", "autoregression", "noise_sd")
 
@@ -55,6 +72,8 @@ class ProbabilityMap:
     threshold: float
     priors: Priors
     affine: Array
+    space: dict[str, Array] = field(default_factory=dict)
+    """The fields of the scans' NIfTI header that place them in space."""
     warnings: tuple[str, ...] = ()
     series: Array | None = field(default=None, metadata={"saved": False})
 
@@ -69,23 +88,36 @@ class ProbabilityMap:
             pm.Deterministic("effect", model["weights"] @ self.contrast)
         return model
 
+    @checked
     def to_nifti(self, path: str | os.PathLike[str], name: str = "probability", *, overwrite: bool = False) -> None:
         """Write one of the images, in the space of the scans."""
         import nibabel
 
         require_one_of(name, "name", MAPS)
-        if Path(path).suffix not in (".nii", ".gz"):
+        path = Path(path)
+        if not path.name.endswith((".nii", ".nii.gz")):
             raise ValueError(f"{path} must end in .nii or .nii.gz.")
-        if Path(path).exists() and not overwrite:
-            raise FileExistsError(f"{path} exists. Choose another name, or pass overwrite=True.")
-        nibabel.Nifti1Image(getattr(self, name).astype(np.float32), self.affine).to_filename(path)
+        require_free(path, overwrite)
+        values = getattr(self, name).astype(np.float32)
+        image = nibabel.Nifti1Image(values, None if self.space else self.affine)
+        for entry, value in self.space.items():
+            image.header[entry] = value
+        # A fourth axis holds regressors or lags here, and not time.
+        image.header["pixdim"][4:] = 1
+        image.header.set_xyzt_units(image.header.get_xyzt_units()[0], None)
+        with drafting(path.parent, path) as scratch:
+            image.to_filename(scratch / path.name)
+            (scratch / path.name).replace(path)
 
-    def plot(self, level: float = 0.95, *, section: int | None = None, ax: Axes | None = None) -> Axes:
+    @checked
+    def plot(self, level: Share = 0.95, *, section: Whole | None = None, ax: Axes | None = None) -> Axes:
         """Colour the voxels above ``level`` over the effect in grey. A volume shows its ``section`` with most."""
         import matplotlib.pyplot as plt
 
-        ax = ax or plt.subplots(layout="constrained")[1]
         probability, effect = np.atleast_3d(self.probability), np.atleast_3d(self.effect)
+        if section is not None and section >= effect.shape[-1]:
+            raise ValueError(f"section must be from 0 to {effect.shape[-1] - 1}, not {section}.")
+        ax = ax or plt.subplots(layout="constrained")[1]
         section = int((probability > level).sum((0, 1)).argmax()) if section is None else section
         ax.imshow(effect[..., section].T, cmap="gray", origin="lower")
         above = np.ma.masked_less(probability[..., section].T, level)
@@ -100,8 +132,9 @@ class ProbabilityMap:
         return with_warnings(f"P(effect > {self.threshold:g}) exceeds 0.95 {count}\n{priors}", self.warnings)
 
 
+@checked
 def probability_map(
-    scans: Any, design: Any, contrast: Any, *, threshold: float = 0.0, mask: Any = None, order: int = 1
+    scans: Any, design: Any, contrast: Any, *, threshold: Finite = 0.0, mask: Any = None, order: Whole = 1
 ) -> ProbabilityMap:
     """Fit :func:`autoregressive_glm` at every voxel by variational Bayes, with priors estimated across voxels.
 
@@ -120,14 +153,14 @@ def probability_map(
     order
         The number of lags in the noise.
     """
-    (scans, affine), doubts = _image(scans), list[str]()
+    (scans, affine, space), doubts = _image(scans), list[str]()
     if not 2 <= scans.ndim <= 4 or scans.dtype.kind not in "iuf":
         raise ValueError(f"scans must be numbers, with 1 to 3 axes of space and then time, not of shape {scans.shape}.")
     design, contrast = _design(design, contrast, scans.shape[-1])
     require_order(order, len(design))
     inside = np.isfinite(scans).all(-1) & (scans.max(-1) > scans.min(-1))
     if mask is not None:
-        mask, mask_affine = _image(mask)
+        mask, mask_affine, _ = _image(mask)
         if mask.shape != inside.shape:
             raise ValueError(f"The mask has shape {mask.shape}, but each scan has shape {inside.shape}.")
         if affine is not None and mask_affine is not None and not np.allclose(affine, mask_affine, atol=1e-3):
@@ -164,17 +197,22 @@ def probability_map(
         threshold=threshold,
         priors=priors,
         affine=np.eye(4) if affine is None else affine,
+        space=space,
         warnings=tuple(doubts),
         series=series,
     )
 
 
-def _image(source: Any) -> tuple[Array, Array | None]:
+def _image(source: Any) -> tuple[Array, Array | None, dict[str, Array]]:
+    """The values, the affine, and what a NIfTI header says of the space."""
     if isinstance(source, str | os.PathLike):
         import nibabel
 
         source = nibabel.load(source)
-    return np.asarray(getattr(source, "dataobj", source)), getattr(source, "affine", None)
+    header = getattr(source, "header", None)
+    is_nifti = hasattr(header, "get_sform")
+    space = {name: np.array(header[name]) for name in SPACE} if header is not None and is_nifti else {}
+    return np.asarray(getattr(source, "dataobj", source)), getattr(source, "affine", None), space
 
 
 def _design(design: Any, contrast: Any, scans: int) -> tuple[pd.DataFrame, Array]:

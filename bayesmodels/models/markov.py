@@ -9,11 +9,13 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from bayesmodels.models.inputs import numbers, require_one_of, require_positive, table
+from bayesmodels.models.inputs import numbers, require_length, require_one_of, require_positive, table
 from bayesmodels.models.mixture import class_means, class_precisions, require_classes
+from bayesmodels.samplers.options import checked
 from bayesmodels.samplers.results import Array
 
 
+@checked
 def hidden_markov(
     y: Any,
     states: int = 2,
@@ -82,6 +84,9 @@ def dynamic_network(
     """
     (y, names), transitions = table(series, "series"), transitions or {}
     require_classes(states, "states")
+    for what, value in (("parents", parents), ("transitions", transitions)):
+        if not isinstance(value, Mapping):
+            raise ValueError(f"{what} must be a dict by the name of a column, not {value!r}.")
     drivers = {name: [some] if isinstance(some, str) else list(some) for name, some in parents.items()}
     for name in {*drivers, *transitions}.union(*drivers.values()):
         require_one_of(name, "A chain", tuple(names))
@@ -143,6 +148,7 @@ def _emissions(y: Array, states: int, means: Any, sigma: Any, prefix: str = "") 
     if sigma is None:
         return means, class_precisions(y, states, f"{prefix}precisions")
     require_positive(sigma=sigma)
+    require_length(states, "states", sigma=sigma)
     return means, pt.as_tensor(np.ones(states) / np.square(sigma))
 
 

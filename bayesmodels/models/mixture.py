@@ -12,6 +12,7 @@ from bayesmodels.models.inputs import numbers, scale
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.fit import one_thread, solve
+from bayesmodels.samplers.options import checked
 from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
 
 QUANTILES = 2000
@@ -68,6 +69,7 @@ class Segmentation:
         return with_warnings(self.classes.to_string(float_format="{:.4g}".format), self.warnings)
 
 
+@checked
 def segment(image: Any, classes: int, *, mask: Any = None, random_seed: Seed = None) -> Segmentation:
     """Classify the pixels of a grey image or volume by :func:`gaussian_mixture` and ``coordinate_ascent``.
 

@@ -14,21 +14,34 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from bayesmodels.models.inputs import numbers, require_one_of, require_positive, scale
+from bayesmodels.models.inputs import numbers, require_one_of, scale
 from bayesmodels.samplers.function import Function
+from bayesmodels.samplers.options import Count, Finite, Positive, checked
 from bayesmodels.samplers.results import Array, Seed, generator
 
+UNLIKE = 10  # a ratio of scales at which the default noise was surely not meant for these stimuli
 
-def predictive_coding(stimuli: Any, responses: Any, *, levels: int = 1, sensory_sigma: float = 1.0) -> pm.Model:
+
+@checked
+def predictive_coding(
+    stimuli: Any, responses: Any, *, levels: Count = 1, sensory_sigma: Positive | None = None
+) -> pm.Model:
     """Responses, such as evoked amplitudes, that follow the size of the observer's ``weighted_errors``.
 
     ``response = baseline + gain * |weighted error| + noise``. The observer expects the cause to drift with
     variance ``volatility``, in units of the sensory variance. With ``levels=2`` that is only its first guess,
-    which it revises at ``volatility_rate``.
+    which it revises at ``volatility_rate``. ``sensory_sigma`` then matters: it is 1 by default, and must be given
+    for stimuli on another scale.
     """
     stimuli, responses = numbers(stimuli, "stimuli"), numbers(responses, "responses")
     require_one_of(levels, "levels", (1, 2))
-    require_positive(sensory_sigma=sensory_sigma)
+    if sensory_sigma is None:
+        sensory_sigma, size = 1.0, scale(stimuli, "stimuli")
+        if levels == 2 and not 1 / UNLIKE < size < UNLIKE:
+            raise ValueError(
+                f"The stimuli have an SD of {size:.3g}, and the second level weighs them against sensory noise with "
+                "an SD of 1. Give sensory_sigma, in the stimuli's units."
+            )
     if len(stimuli) != len(responses):
         raise ValueError(f"There are {len(stimuli)} stimuli for {len(responses)} responses.")
     unit = scale(responses, "responses")
@@ -43,8 +56,9 @@ def predictive_coding(stimuli: Any, responses: Any, *, levels: int = 1, sensory_
     return model
 
 
+@checked
 def prediction_errors(
-    stimuli: Any, *, volatility: float = 0.1, volatility_rate: float = 0.0, sensory_sigma: float = 1.0
+    stimuli: Any, *, volatility: Positive = 0.1, volatility_rate: Finite = 0.0, sensory_sigma: Positive = 1.0
 ) -> pd.DataFrame:
     """What the observer of :func:`predictive_coding` computes on each trial, at these parameters.
 
@@ -52,7 +66,6 @@ def prediction_errors(
     and the ``volatility`` believed afterwards.
     """
     stimuli = numbers(stimuli, "stimuli")
-    require_positive(volatility=volatility, sensory_sigma=sensory_sigma)
     if not 0 <= volatility_rate <= 1:
         raise ValueError(f"volatility_rate must lie from 0 to 1, not {volatility_rate!r}.")
     columns = _filter(stimuli, volatility, volatility_rate, sensory_sigma)
@@ -60,9 +73,9 @@ def prediction_errors(
     return pd.DataFrame({"stimulus": stimuli} | {name: x[0] for name, x in zip(columns, values, strict=True)})
 
 
-def oddball(trials: int, deviant_share: float = 0.15, *, random_seed: Seed = None) -> Array:
+@checked
+def oddball(trials: Count, deviant_share: Finite = 0.15, *, random_seed: Seed = None) -> Array:
     """Standards (0) and deviants (1), with at least two standards before each deviant."""
-    require_positive(trials=trials)
     if not 0 <= deviant_share <= 1 / 3:
         raise ValueError(f"deviant_share must lie from 0 to 1/3, not {deviant_share!r}.")
     deviants = min(round(trials * deviant_share), trials // 3)

@@ -6,9 +6,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesmodels.models.inputs import numbers, require_one_of, require_positive, scale, spread, table
+from bayesmodels.models.inputs import numbers, require_length, require_positive, scale, spread, table
+from bayesmodels.samplers.options import Whole, checked
 
 
+@checked
 def linear_regression(x: Any, y: Any, *, prior: Literal["ridge", "ard", "lasso", "horseshoe"] = "ridge") -> pm.Model:
     """``y = intercept + x @ weights + noise``, with the amount of shrinkage learnt from the data.
 
@@ -24,7 +26,6 @@ def linear_regression(x: Any, y: Any, *, prior: Literal["ridge", "ard", "lasso",
         is a Laplace prior. ``"horseshoe"`` leaves large effects alone and pulls the rest hard to zero; it is
         the regularised form of Piironen and Vehtari (2017).
     """
-    require_one_of(prior, "prior", ("ridge", "ard", "lasso", "horseshoe"))
     y = numbers(y, "y")
     x, predictors = table(x, "x", len(y))
     unit, standardised = scale(y, "y"), (x - x.mean(0)) / spread(x)
@@ -46,11 +47,12 @@ def linear_regression(x: Any, y: Any, *, prior: Literal["ridge", "ard", "lasso",
     return model
 
 
+@checked
 def autoregressive_glm(
     y: Any,
     design: Any,
     *,
-    order: int = 1,
+    order: Whole = 1,
     weight_sigma: Any = None,
     autoregression_sigma: Any = 0.5,
     noise_prior: tuple[float, float] | None = None,
@@ -77,7 +79,11 @@ def autoregressive_glm(
         raise ValueError(f"The regressor {regressors[design.any(0).argmin()]!r} is zero throughout.")
     if weight_sigma is None:
         weight_sigma = 10 * np.linalg.norm(y) / np.linalg.norm(design, axis=0)
-    shape, rate = noise_prior or (0.5, 1e-4 * scale(y, "y") ** 2)
+    if noise_prior is not None and np.shape(noise_prior) != (2,):
+        raise ValueError(f"noise_prior must be a pair, the shape and the rate, not {noise_prior!r}.")
+    shape, rate = (0.5, 1e-4 * scale(y, "y") ** 2) if noise_prior is None else noise_prior
+    require_length(len(regressors), "regressors", weight_sigma=weight_sigma)
+    require_length(order, "lags", autoregression_sigma=autoregression_sigma)
     require_positive(weight_sigma=weight_sigma, autoregression_sigma=autoregression_sigma, noise_prior=(shape, rate))
     with pm.Model(coords={"regressor": regressors, "lag": range(1, order + 1)}) as model:
         start = np.linalg.lstsq(design, y)[0]
