@@ -174,7 +174,7 @@ def _is_off_scale(table: pd.DataFrame, holds: Holds | None) -> Array:
 
 def check_rows(table: pd.DataFrame) -> None:
     """Refuse a row that summarises the subjects, by its label or by its numbers."""
-    if table.index.dtype.kind == "O" and (label := summary_label(table.index)) is not None:
+    if table.index.dtype.kind == "O" and (label := summary_label(table.index, alone=False)) is not None:
         raise ValueError(f"{label!r} is a summary row, and not a subject. Delete it.")
     if found := _summary_among(table, FEWEST_SUMMARISED):
         raise ValueError(f"{found[0]!r} is a summary row: it holds the {found[1]} of the other rows. Delete it.")

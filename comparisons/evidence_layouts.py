@@ -92,10 +92,7 @@ def _wide(
     else:
         index = pd.Index(columns[key].labels(of_subjects=of_subjects))
         _refuse_repeats(columns[key].cells.to_frame(), first.source)
-    # A column of text is a note. An empty one may be a model whose fits all failed.
-    names = chosen or [
-        name for name, column in columns.items() if name != key and (column.has_numbers or column.is_missing.all())
-    ]
+    names = chosen or [name for name, column in columns.items() if name != key and not column.is_note]
     if not names:
         raise ValueError(f"{first.source} has no column of log evidences. Its columns are: {listed(columns, 20)}.")
     for name in names:

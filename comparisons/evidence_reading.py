@@ -14,6 +14,7 @@ from bayesmodels.comparisons.cells import as_cells, as_text, read_cells
 from bayesmodels.comparisons.columns import MODEL_NAMES, SUBJECT_NAMES, find_column, listed, require_column
 from bayesmodels.comparisons.evidence_checks import Holds, check_rows, check_values, declared, is_declared
 from bayesmodels.comparisons.evidence_layouts import Layout, arrange
+from bayesmodels.comparisons.values import Column
 from bayesmodels.samplers.results import Array
 
 CRITERION = -0.5  # BIC, AIC and deviance are on the scale of -2 log p
@@ -54,11 +55,14 @@ def _factor(holds: Holds | None) -> float:
 
 def _arranged(table: pd.DataFrame, subject: str | None, models: Sequence[str], holds: Holds | None) -> Layout:
     """A table that is subjects by models keeps its labels as they are. Any other is read as its CSV file would be."""
-    has_text = not all(map(pd.api.types.is_numeric_dtype, table.dtypes))
     has_keys = find_column(table, *SUBJECT_NAMES, *MODEL_NAMES, "Unnamed: 0") or set(MODEL_NAMES) & {*table.index.names}
-    if subject or has_keys or has_text:
+    others = table.select_dtypes(exclude="number").astype(str).fillna("")
+    notes = [name for name, column in others.items() if Column(column, "The table").is_note]
+    starts_with_labels = table.index.equals(pd.RangeIndex(len(table))) and table.columns[:1].isin(notes).any()
+    if subject or has_keys or starts_with_labels:
         return arrange(as_text(as_cells(table)), "The table", subject, models, holds)
-    return Layout(values=table[[require_column(table, name, "The table") for name in models]] if models else table)
+    chosen = [require_column(table, name, "The table") for name in models]
+    return Layout(values=table[chosen] if chosen else table.drop(columns=notes))
 
 
 def as_frame(source: Any) -> pd.DataFrame:

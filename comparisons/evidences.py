@@ -155,38 +155,6 @@ def membership(families: Families, models: pd.Index) -> pd.DataFrame:
     return pd.DataFrame([[family_of[model] == name for name in names] for model in models], models, names)
 
 
-def for_subjects(values: Any, data: Evidences) -> pd.DataFrame:
-    """Facts about subjects, in the order of the log evidences.
-
-    ``values`` is labelled by subject, or is a plain list in the table's order, or names columns of a
-    study's trials.
-    """
-    subjects, known = data.log_z.index, data.subjects
-    names = [values] if isinstance(values, str) else values
-    if isinstance(values, str) or (isinstance(values, list) and len(known) and len(values) != len(subjects)):
-        for name in names:
-            if name not in known:
-                raise ValueError(f"{name!r} is not a column of a study's trials with one value for each subject.")
-        values = known[names]
-    elif isinstance(values, Mapping):
-        values = pd.Series(values)
-    if not isinstance(values, pd.Series | pd.DataFrame):
-        if len(values) != len(subjects):
-            raise ValueError(f"There are {len(values)} values for {len(subjects)} subjects.")
-        values = pd.DataFrame(values, subjects)
-    table = pd.DataFrame(values)
-    if subjects.name in table.columns:
-        table = table.set_index(subjects.name)
-    table = table.set_axis([str(label) for label in table.index])
-    if table.index.has_duplicates:
-        raise ValueError(f"Subject {table.index[table.index.duplicated()][0]} is described twice.")
-    table = table.reindex([str(label) for label in subjects]).set_axis(subjects)
-    for row, column in np.argwhere(table.isna().to_numpy())[:1]:
-        name = table.columns[column]
-        raise ValueError(f"Subject {subjects[row]} has no value{f' of {name!r}' if name else ''}.")
-    return table
-
-
 def with_subjects(table: pd.DataFrame, subjects: pd.DataFrame) -> pd.DataFrame:
     """Add what is known of each subject to a table that has a column ``subject``."""
     clashes = {name: f"{name}_of_subject" for name in table.columns}

@@ -14,7 +14,7 @@ import charset_normalizer
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.values import NUMBER, UNCALCULATED
+from bayesmodels.comparisons.values import NUMBER_LIKE, UNCALCULATED
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the last fits nearly any bytes, so it yields to the others
 SEPARATORS = "\t;|,"  # ties go to the first, because commas also appear inside numbers
@@ -28,7 +28,7 @@ def text_grid(path: Path) -> pd.DataFrame:
     )
     text = str(min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default="\0"))
     if "\0" in text:
-        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'.")
+        raise ValueError("it holds NUL characters, or is not UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'.")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "```" in text:  # the fences around a table that was copied from Markdown
         text = re.sub(r"(?m)^```\w*$", "", text)
@@ -108,7 +108,7 @@ def excel_grid(path: Path, sheet: str | None) -> pd.DataFrame:
     for title, page in typed.items():
         rows = [list(map(_excel_text, *pair)) for pair in zip(page, stored[title], strict=True)]
         cells = (cell for row in rows for cell in row[1:])
-        if sheet or any(cell == UNCALCULATED or re.fullmatch(NUMBER, cell) for cell in cells):  # not a page of notes
+        if len(typed) == 1 or any(re.fullmatch(NUMBER_LIKE, cell) for cell in cells):  # not a page of notes
             sheets[title] = rows
     if not sheets and sheet is None:
         raise ValueError("no sheet has a table of numbers. Name the one to read with `sheet`.")

@@ -88,6 +88,11 @@ class Column:
     def has_numbers(self) -> bool:
         return bool(self.is_number.any() or self.distinct.str.fullmatch(NUMBER_LIKE).any())
 
+    @property
+    def is_note(self) -> bool:
+        """Whether it is text alone. An empty column may be a model whose fits all failed."""
+        return not (self.has_numbers or self.is_missing.all())
+
     def marks(self) -> set[str]:
         """The decimal marks that a column of numbers shows beyond doubt, as 12,5 does and 1,250 does not."""
         found = set()
@@ -119,7 +124,7 @@ class Column:
                 f"{cell!r} is not a number. Write it plainly, with no thousands separator and one kind of decimal mark"
             )
         else:
-            problem = f"{cell!r} is not a number. Correct it, or leave it empty if it is missing"
+            problem = f"{cell!r} is not a number. Correct it"
         raise ValueError(f"{self.place_of(cell)}: {problem}.")
 
     def typed(self, marks: set[str], *, may_be_pairs: bool) -> pd.Series:
@@ -165,7 +170,7 @@ class Column:
             raise ValueError(f"{self.place_of(cell)}: no label.")
         if self.distinct.str.fullmatch("0|[1-9][0-9]{0,17}").all():
             return self._spread(self.distinct.astype("int64"))
-        if of_subjects and (label := summary_label(self.distinct)) is not None:
+        if of_subjects and (label := summary_label(self.distinct, alone=True)) is not None:
             raise ValueError(f"{self.place_of(label)}: {label!r} is a summary row. Delete it.")
         return self._spread(self.distinct.map(unescaped))
 
@@ -181,9 +186,18 @@ def place(source: object, row: Any) -> str:
     return f"{source}/{row[0]}, row {row[1]}" if isinstance(row, tuple) else f"{source}, row {row}"
 
 
-def summary_label(labels: pd.Series | pd.Index) -> str | None:
-    """The first label that names a summary, such as ``Total:`` or ``Mean (n=12)``, among others that do not."""
-    found = [label for label in labels if isinstance(label, str) and SUMMARY_WORDS & set(words(label))]
+def summary_label(labels: pd.Series | pd.Index, *, alone: bool) -> str | None:
+    """The first label that names a summary, such as ``Total:`` or ``Mean (n=12)``, among others that do not.
+
+    With ``alone``, one that says more, such as ``high variance``, does not count. Nor ever does a code like ``sum01``.
+    """
+
+    def is_summary(label: str) -> bool:
+        label = label.partition("(")[0]
+        said = set(words(label)) - {"grand", "standard"}
+        return bool(said & SUMMARY_WORDS) and not re.search(r"\d", label) and (said <= SUMMARY_WORDS or not alone)
+
+    found = [label for label in labels if isinstance(label, str) and is_summary(label)]
     return found[0] if 0 < len(found) < len(labels) else None
 
 

@@ -191,6 +191,8 @@ def test_command_goes_from_gcm_and_design_to_a_report(tmp_path):
     assert "<b>dose" not in (tmp_path / "out" / "report.html").read_text()
     for wrong, message in (["--predict", "age"], "no column 'age'"), (["-p", "B(1,1,1)"], "not a parameter"):
         assert message in str(CliRunner().invoke(command, arguments + wrong).exception)
+    (tmp_path / "slip.csv").write_text("ID,age\n1,30\n2,4o\n")
+    assert "'4o' is not a number" in str(CliRunner().invoke(command, [str(gcm), str(tmp_path / "slip.csv")]).exception)
     pd.read_csv(tmp_path / "design.csv")[::-1].to_csv(tmp_path / "design.csv", index=False)
     assert "not sorted by subject" in str(CliRunner().invoke(command, arguments).exception)
 

@@ -1,6 +1,7 @@
 """The ``bayesmodels dcm`` command. Importing it loads nothing but click."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -35,7 +36,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--like", type=click.Choice(["spm"], case_sensitive=False), help="Use SPM's model at both levels.")
 @click.option("--predict", "target", help="The covariate to predict by leave-one-out. [default: the first]")
 @click.option("--predict-from", multiple=True, help="The parameters to predict it from. [default: all chosen]")
-def dcm(gcm: Path, design: Path | None, out: Path, **options: object) -> None:
+def dcm(gcm: Path, design: Path | None, out: Path, **options: Any) -> None:
     """Fit the DCMs of an SPM GCM file, and explain their connections by a table of covariates.
 
     DESIGN has a row for each subject, in the order of the GCM's rows. The GCM's first column is fitted, and
@@ -43,4 +44,16 @@ def dcm(gcm: Path, design: Path | None, out: Path, **options: object) -> None:
     """
     from bayesmodels.dcm.group_analysis import analyse
 
-    click.echo(analyse(gcm, design, out, **options))  # type: ignore[arg-type]
+    if design is not None:
+        _check_covariates(design, options["covariates"])
+    click.echo(analyse(gcm, design, out, **options))
+
+
+def _check_covariates(design: Path, chosen: tuple[str, ...]) -> None:
+    """A word among a covariate's numbers would turn each number into a group of its own."""
+    from bayesmodels.comparisons.tables import SUBJECT_NAMES, read_table, require_column
+    from bayesmodels.comparisons.values import refuse_mixed
+
+    table = read_table(design, labels=SUBJECT_NAMES)
+    for name in chosen or table.columns:
+        refuse_mixed(table[require_column(table, name, str(design))])

@@ -156,4 +156,4 @@ def test_simulated_and_relative_values_pass():
 @pytest.mark.parametrize(("mcse", "message"), [(-0.1, "negative"), ([0.1] * 3, "shape"), (np.nan, "missing")])
 def test_errors_are_checked(mcse, message):
     with pytest.raises(ValueError, match=message):
-        bm.fixed_effects(LOG_Z, mcse=mcse)
+        bm.fixed_effects(LOG_Z.to_numpy(), mcse=mcse)

@@ -151,6 +151,8 @@ def test_models_may_be_named_like_summaries_or_numbers(file):
 
 def test_a_frame_is_read_like_its_file():
     assert_expected(bm.read_evidences(EXPECTED.rename_axis("Participant").assign(site="x").reset_index()))
+    assert bm.read_evidences(EXPECTED.reset_index(drop=True).assign(site="x")).index.tolist() == [0, 1]
+    assert bm.read_evidences(EXPECTED.set_axis(["x", "y"]).reset_index()).index.tolist() == ["x", "y"]
     assert_expected(bm.read_evidences(EXPECTED.T.rename_axis("model")))
 
 
