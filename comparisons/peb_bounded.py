@@ -13,27 +13,25 @@ A site times the *reference* prior, a Gaussian as wide as the user's, is then a 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
 
 from bayesmodels.comparisons import peb_fit
-from bayesmodels.comparisons.beliefs import Beliefs, log_normal, part
+from bayesmodels.comparisons.beliefs import Beliefs, part
 from bayesmodels.comparisons.fits import Fitted
 from bayesmodels.comparisons.peb_priors import FirstPrior
+from bayesmodels.comparisons.peb_tilted import draw, redraw
+from bayesmodels.comparisons.tables import listed
+from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.fit import one_thread
 from bayesmodels.samplers.normalisation import prior_mass
 from bayesmodels.samplers.results import Array, Evidence, Gaussian
-from bayesmodels.samplers.weights import effective_size, log_mean_exp, normalised
+from bayesmodels.samplers.weights import log_mean_exp
 
-POINTS_PER_PARAMETER, FEWEST_POINTS, MOST_POINTS = 256, 1024, 16_384
-SPARE_FREEDOM = 4  # the proposal's degrees of freedom beyond its dimensions: tails that cover a flat likelihood
-MOST_REDRAWS = 4  # for one cavity
-EFFECTIVE_SHARE = 0.1  # of the points; with less, the moments are too noisy to be divided by the cavity
+DRAWS_PER_PARAMETER = 5  # effective ones; with fewer, a covariance is mostly noise and may be singular
 LEAST_INFORMATION = 1e-3  # of the reference prior's precision. A likelihood that curves upwards gets this
 DAMPING = 0.7  # the share of each update that is taken, which stops the sites from swinging
 MOST_ROUNDS = 50
@@ -52,78 +50,44 @@ class Site:
 class Subject:
     """One subject's true likelihood, at points that follow the tilted distribution as it moves."""
 
-    def __init__(self, fit: Fitted, prior: FirstPrior):
-        self.prior = prior
-        self.density = density = prior.density
-        self.log_mass = prior_mass(density, np.random.default_rng(0))[0]
+    def __init__(self, name: Hashable, fit: Fitted, prior: FirstPrior):
+        self.name, self.reference = name, prior.reference
+        self.log_mass = prior_mass(prior.density, np.random.default_rng(0))[0]
+        posterior = part(fit.posterior, [fit.posterior.labels.index(label) for label in prior.density.labels])
+        self.drawn = self.draws = draw(prior, posterior, prior.reference)  # as first weighted, and as last
         self.doubts: tuple[str, ...] = ()
-        self._draw(part(fit.posterior, [fit.posterior.labels.index(label) for label in density.labels]))
         own = fit.evidence
         if own is not None and own.kind in ("exact", "estimate"):
-            found = log_mean_exp(self.log_weights + prior.log_density(self.points)) - self.log_mass
+            log_joint = self.draws.log_likelihood + prior.log_density(self.draws.points)
+            log_joint = np.where(np.isfinite(log_joint), log_joint, -np.inf)
+            found = log_mean_exp(log_joint - self.draws.log_proposal) - self.log_mass
             if not abs(found - own.log_z) < DISAGREEMENT + 4 * own.mcse:
                 self.doubts = (
                     f"Its model now gives a log evidence of {found:.2f}, and gave {own.log_z:.2f}: either it has "
                     "changed since the fit, or its posterior is far from Gaussian.",
                 )
 
-    def _draw(self, proposal: Gaussian) -> None:
-        scores, log_density = _student_points(self.density.size)
-        root = np.linalg.cholesky(proposal.covariance)
-        self.proposal, self.points = proposal, proposal.mean + scores @ root.T
-        self.log_proposal = log_density - np.log(root.diagonal()).sum()
-        log_joint = self.density.log_joint(self.points)
-        with np.errstate(invalid="ignore"):  # where the prior underflows
-            log_likelihood = log_joint - self.prior.log_density(self.points)
-        self.log_weights = np.where(np.isfinite(log_likelihood), log_likelihood, -np.inf) - self.log_proposal
-        self.drawn_size = np.inf  # the effective size when these points were new
-
     def site(self, cavity: Gaussian) -> Site:
         """The site that takes the cavity to the tilted mean, and to its covariance as far as that is narrower."""
-        self.cavity = cavity
-        tilted, reference = self._tilt(cavity), self.prior.reference
+        self.draws = replace(self.drawn, cavity=cavity)
+        if self.draws.size < self.drawn.size / 2 or self.draws.is_thin:
+            self.drawn = self.draws = redraw(self.drawn, cavity)
+        if not self.draws.size > DRAWS_PER_PARAMETER * self.draws.points.shape[1]:
+            raise ModelError(
+                f"PEB cannot cover {listed(self.draws.prior.others)} in subject {self.name}. {self.thinness()}"
+            )
+        tilted, reference = self.draws.tilted(), self.reference
         root, before = np.linalg.cholesky(reference.covariance), np.linalg.inv(cavity.covariance)
         information, axes = np.linalg.eigh(root.T @ (np.linalg.inv(tilted.covariance) - before) @ root)
         axes = np.linalg.solve(root.T, axes)
         precision = axes * np.maximum(information, LEAST_INFORMATION) @ axes.T
         return Site(precision, precision @ (tilted.mean - reference.mean) + before @ (tilted.mean - cavity.mean))
 
-    def _tilt(self, cavity: Gaussian) -> Gaussian:
-        """The chosen parameters' moments under the ``cavity`` as their prior. It also sets ``log_z`` and ``size``."""
-        where = self.prior.where
-        for attempt in range(MOST_REDRAWS + 1):
-            log_weights = self.log_weights + log_normal(self.points[:, where], cavity)
-            self.size = effective_size(log_weights)
-            if attempt:
-                self.drawn_size = self.size
-            is_enough = self.size > min(len(self.points), self.drawn_size) / 2
-            if attempt == MOST_REDRAWS or (is_enough and not (attempt and self.is_thin)):
-                break
-            self._draw(self._next_proposal(log_weights))
-        self.log_z = float(log_mean_exp(log_weights)) - self.log_mass
-        if self.is_thin:
-            return part(self._next_proposal(log_weights), where)
-        # The same points misjudge a Gaussian of these moments in nearly the same way, which shows their error.
-        found = self._moments(log_weights)
-        control = part(self._moments(log_normal(self.points, found) - self.log_proposal), where)
-        found = part(found, where)
-        covariance = found.covariance @ np.linalg.solve(control.covariance, found.covariance)
-        return replace(found, mean=2 * found.mean - control.mean, covariance=covariance)
-
-    @property
-    def is_thin(self) -> bool:
-        return self.size < EFFECTIVE_SHARE * len(self.points)
-
-    def _moments(self, log_weights: Array) -> Gaussian:
-        weights = normalised(log_weights)
-        mean = weights @ self.points
-        offsets = self.points - mean
-        return replace(self.proposal, mean=mean, covariance=offsets.T * weights @ offsets)
-
-    def _next_proposal(self, log_weights: Array) -> Gaussian:
-        """The weighted moments, with as much of the last proposal as keeps a few heavy points from collapsing it."""
-        found, share = self._moments(log_weights), self.density.size / (self.density.size + self.size)
-        return replace(found, covariance=(1 - share) * found.covariance + share * self.proposal.covariance / 2)
+    def thinness(self) -> str:
+        return (
+            f"Its posterior is far from Gaussian: {len(self.draws.points)} draws are worth {self.draws.size:.0f}. "
+            "Name the parameters that have a Gaussian prior in parameters=, or write the hierarchical model in PyMC."
+        )
 
 
 def refitted(
@@ -132,7 +96,7 @@ def refitted(
     """Each subject's Gaussian fit under the reference prior, and any doubt about them as a whole."""
     references = [prior.reference for prior in priors]
     with one_thread():
-        subjects = list(map(Subject, fits, priors))
+        subjects = list(map(Subject, design.index, fits, priors))
         sites = list(map(Subject.site, subjects, references))
         last, log_precisions = None, None
         for _ in range(MOST_ROUNDS):
@@ -194,26 +158,15 @@ def _times(prior: Gaussian, site: Site, reference: Gaussian) -> tuple[Gaussian, 
 
 def _as_beliefs(subject: Subject, site: Site) -> Beliefs:
     """The site's height is the one at which it gives the true evidence under the cavity."""
-    reference, doubts = subject.prior.reference, subject.doubts
+    reference, draws = subject.reference, subject.draws
     posterior, log_integral = _times(reference, site, reference)
-    if subject.is_thin:
-        doubts += (
-            f"Under the group's prior, {len(subject.points)} draws of its posterior are worth only {subject.size:.0f}. "
-            "Choose the parameters that have a Gaussian prior, or write the hierarchical model in PyMC.",
-        )
+    under_cavity = float(log_mean_exp(draws.log_weights)) - subject.log_mass
     evidence = Evidence(
-        log_z=subject.log_z + log_integral - _times(subject.cavity, site, reference)[1],
-        mcse=float(np.sqrt(max(1 / subject.size - 1 / len(subject.points), 0))),
+        log_z=under_cavity + log_integral - _times(draws.cavity, site, reference)[1],
+        mcse=float(np.sqrt(max(1 / draws.size - 1 / len(draws.points), 0))),
         method="peb",
         kind="approximation",
     )
-    return Beliefs(reference, posterior, evidence, (), doubts)
-
-
-@lru_cache(4)
-def _student_points(size: int) -> tuple[Array, Array]:
-    """Evenly spread points of a standard Student t, and its log density. They are fixed, so PEB needs no seed."""
-    count, freedom = np.clip(POINTS_PER_PARAMETER * size, FEWEST_POINTS, MOST_POINTS), size + SPARE_FREEDOM
-    cube = stats.qmc.Sobol(size + 1, bits=52, rng=0).random_base2(int(np.ceil(np.log2(count))))
-    scores = special.ndtri(cube[:, 1:]) / np.sqrt(special.chdtri(freedom, cube[:, :1]) / freedom)
-    return scores, stats.multivariate_t(np.zeros(size), df=freedom).logpdf(scores)
+    return Beliefs(
+        reference, posterior, evidence, (), subject.doubts + ((subject.thinness(),) if draws.is_thin else ())
+    )

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from pymc.logprob.transforms import CircularTransform
 from scipy import special
 
 from bayesmodels.comparisons.beliefs import log_normal, part
@@ -89,6 +90,8 @@ def _first_prior(density: Density, normal: Gaussian, labels: Sequence[str]) -> F
             continue
         if parents := sorted(density.blueprint.parents[name] - {name}):
             raise _refusal(name, f"has a prior that depends on {parents[0]!r}, which the group's would replace")
+        if isinstance(density.model.rvs_to_transforms[density.model[name]], CircularTransform):
+            raise _refusal(name, "is an angle, which a Gaussian group does not describe")
         if not chosen.all() and density.factors(np.zeros((1, density.size)), (name,))[name].size != len(chosen):
             raise _refusal(name, "has one prior for several elements, so it is taken whole or not at all")
         others[name] = slice(None) if chosen.all() else chosen
@@ -110,7 +113,7 @@ def _quantiles(density: Density, where: Array) -> list[Array]:
     try:
         draws = density.prior_draws(PRIOR_DRAWS, np.random.default_rng(0))
     except NotImplementedError as error:
-        raise _refusal(density.labels[where[0]], f"is in a model whose prior has no draws ({error})") from error
+        raise _refusal(density.labels[where[0]], "is in a model whose prior has no draws to give its width") from error
     quantiles = []
     for k in where:
         finite = draws[np.isfinite(draws[:, k]), k]

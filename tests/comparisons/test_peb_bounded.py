@@ -126,6 +126,12 @@ def switched(y):
     return model
 
 
+def turned(y):
+    with pm.Model() as model:
+        pm.Normal("y", pm.math.sin(pm.VonMises("angle", 0, 1)), observed=y)
+    return model
+
+
 def shares(y):
     with pm.Model() as model:
         pm.Categorical("y", pm.Dirichlet("share", np.full(3, 3)), observed=np.digitize(y, [-1, 1]))
@@ -138,6 +144,7 @@ def shares(y):
         (nested, None, "'mean': it has a prior that depends on 'width'"),
         (own_bounds, None, "'mean': it has other bounds for subject s1"),
         (switched, None, "discrete 'on'"),
+        (turned, None, "'angle': it is an angle"),
         (shares, "share[0]", "'share': it has one prior for several elements"),
     ],
 )
