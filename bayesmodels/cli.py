@@ -47,7 +47,9 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         hook, sys.unraisablehook = sys.unraisablehook, _interrupt_again
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on it
         except (Exception, KeyboardInterrupt) as error:
@@ -184,13 +186,10 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
     warnings.simplefilter("ignore", bm.TrustWarning)  # results print their own
     out = out or Path(f"{data.absolute().stem}-study")
     functions = _load_models(models, chosen)
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notices:
-        trials = bm.read_trials(data, options["by"], text=options["text"], sheet=options["sheet"])
-    for notice in notices:
-        click.echo(f"Note: {notice.message}", err=True)
+    trials = bm.read_trials(data, options["by"], text=options["text"], sheet=options["sheet"])
     if options["families"]:
         membership(options["families"], pd.Index(functions))  # a slip should not wait for the fits
-    kept = f"The finished fits are in {out / 'fits.jsonl'}. Run the same command to go on."
+    kept = f"The fits saved so far are in {out / 'fits.jsonl'}. Run the same command to go on."
     click.get_current_context().meta["kept"] = kept
     result = bm.study(
         functions,
@@ -261,6 +260,7 @@ def bms(table: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) 
 @click.option("--out", type=FOLDER, default="bayesmodels-demo", show_default=True, help="Folder for the figures.")
 def demo(out: Path) -> None:
     """Compare posteriors of one model, then run a simulated study."""
+    click.get_current_context().meta["kept"] = "Run it again for its figures."
     importlib.import_module("bayesmodels.demo").run(out)
 
 

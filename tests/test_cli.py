@@ -159,7 +159,7 @@ def test_ctrl_c_gives_one_message(run, interrupt):
     Path("models.py").write_text(f"import signal, time\ndef slow(rows):\n    {interrupt}\n")
     result = run("study models.py trials.csv --cores 1 --out out")
     assert result.exit_code == 130
-    assert result.stderr.strip().startswith("Interrupted. The finished fits are in")
+    assert result.stderr.strip().startswith("Interrupted. The fits saved so far are in")
 
 
 def test_ctrl_c_never_leaves_half_a_report(tmp_path, monkeypatch):
