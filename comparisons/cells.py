@@ -126,7 +126,7 @@ def _below_header(grid: pd.DataFrame, known: set[str]) -> pd.DataFrame:
     if header and separator:
         if separator != " ":
             header = header + [""] * (widths.get(grid.index[start], 0) - len(header))
-        if header[0] and len(header) < grid.shape[1] and is_filled[len(header)].all():
+        if header[0] and len(header) < grid.shape[1] and is_filled[len(header)].all() and body[0].is_unique:
             header = ["", *header]  # R's write.table names every column but its row names
         _check_widths(is_filled, header, separator)
 
@@ -170,11 +170,11 @@ def _first_row(rows: list[list[str]], known: set[str]) -> int:
 
 
 def _is_data(row: list[str], below: list[str]) -> bool:
-    """Columns may be named by numbers too: 1, 2, 3, or subjects' codes, above rows of other numbers."""
+    """Columns may be named by numbers too: 1, 2, 3, or subjects' codes above rows of other numbers."""
     numbers = [cell for cell in row if _is_number(cell)]
     is_counting = numbers in [[str(k + start) for k in range(len(numbers))] for start in (0, 1)]
     are_codes = row[0] not in numbers and all(map(str.isdigit, numbers))
-    are_names = (is_counting or are_codes) and not all(map(str.isdigit, below[1:]))
+    are_names = is_counting or (are_codes and not all(map(str.isdigit, below[1:])))
     return len(numbers) >= max(sum(map(bool, row)) - 1, 1) and not are_names
 
 

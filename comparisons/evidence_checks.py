@@ -5,6 +5,7 @@ No check here changes what is read. Each finds a sign of something else, and ask
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Hashable
 from typing import Literal
@@ -20,10 +21,13 @@ type Holds = Literal["log_evidence", "bic", "aic", "deviance"]
 
 FAR = 10.0  # nats. A lead this large decides a subject, so a stray number that has it decides the group
 SMALL = 5.0  # below the criterion of any real fit: a single choice between two options has a deviance of 1.4
+TINY = 1e-3  # values that are all below it are evidences whose logs were never taken
 FEW_CELLS = 12  # simulated values about zero are all positive in 1 of 4,000 tables of this size
 LAST_ROWS = 8  # as many summaries as pandas' describe gives
+SCREENED = 8  # columns that are tried first, for speed alone
 FEWEST_SUMMARISED = 3  # with fewer, a subject is the mean of the others too easily
-CLOSE, ROUGH = 0.01, 0.1  # how near a summary must be, in SDs of its column: unlabelled, and labelled as one
+ROUGH = 0.1  # how near a row that is labelled as a summary must be to it, in SDs of its column
+FINE = 0.005  # rounding, in SDs of the differences between models, at which no subject equals a summary by chance
 
 OTHER_MEASURES = re.compile(
     r"\b(bic|aicc?|dic|waic|looic|deviance|n?ll|nlog ?l|nloglik\w*|(neg\w*)?log ?l(ik\w*)?|negll|likelihood|"
@@ -66,7 +70,7 @@ def check_values(table: pd.DataFrame, holds: Holds | None, *, are_models: bool, 
 
     ``are_models`` says that each column is known to be a model, and ``sign_is_known`` that larger is better.
     """
-    check_rows(table)
+    check_rows(table, by_numbers=holds != "log_evidence")
     if not are_models:
         _check_columns(table, holds)
     if holds is None and not sign_is_known:
@@ -88,12 +92,12 @@ def _check_sign(table: pd.DataFrame) -> None:
     values = table.to_numpy()[np.isfinite(table.to_numpy())]
     if not values.any() or values.min() < 0:
         return
-    if np.allclose(table.sum(axis=1), 1, atol=0.01) and not _is_whole(values) and values.size > FEW_CELLS:
+    if np.allclose(table.sum(axis=1), 1, atol=0.01) and not _is_whole(values) and len(table) > 1:
         raise ValueError(f"Each row sums to 1, as probabilities do. Take their logs. If they are logs, {SAY_SO}.")
     if values.min() == 0:  # relative to the worst model, or a criterion relative to the best
         is_example = values.max() < SMALL or _is_whole(values) or not _is_named(table)
     else:
-        is_example = values.max() < SMALL and values.size <= FEW_CELLS
+        is_example = TINY < values.max() < SMALL and values.size <= FEW_CELLS
     if not is_example:
         raise ValueError(
             f"No value in the table is negative, and nothing says whether larger is better. {OR_CRITERION}. "
@@ -115,7 +119,8 @@ def _check_zeros(table: pd.DataFrame) -> None:
         is_stray = is_zero.all(axis=0) & bool(is_measured and _is_named(table) and nearest.min() >= FAR)
         is_stray = np.broadcast_to(is_stray, values.shape)
     else:
-        is_apart = (nearest >= FAR) & (np.median(others) >= FAR) | (is_measured and others.min() > 1)
+        usual = np.median(others) if is_measured else others.min()  # whole numbers near zero may as well be zero
+        is_apart = ((nearest >= FAR) & (usual >= FAR)) | (is_measured and others.min() > 1)
         is_stray = is_zero & (is_apart & (_is_named(table) | ~is_zero.all(axis=1)))[:, None]
     if is_stray.any():
         row, column = np.argwhere(is_stray)[0]
@@ -172,42 +177,50 @@ def _is_off_scale(table: pd.DataFrame, holds: Holds | None) -> Array:
     return none if is_example else is_suspect & leads
 
 
-def check_rows(table: pd.DataFrame) -> None:
-    """Refuse a row that summarises the subjects, by its label or by its numbers."""
+def check_rows(table: pd.DataFrame, *, by_numbers: bool) -> None:
+    """Refuse a row that summarises the subjects. Without ``by_numbers``, its label must suggest that too."""
     if table.index.dtype.kind == "O" and (label := summary_label(table.index, alone=False)) is not None:
         raise ValueError(f"{label!r} is a summary row, and not a subject. Delete it.")
-    if found := _summary_among(table, FEWEST_SUMMARISED):
+    if found := _summary_among(table, FEWEST_SUMMARISED, by_numbers=by_numbers):
         raise ValueError(f"{found[0]!r} is a summary row: it holds the {found[1]} of the other rows. Delete it.")
 
 
-def _summary_among(table: pd.DataFrame, fewest: int) -> tuple[Hashable, str] | None:
+def _summary_among(table: pd.DataFrame, fewest: int, *, by_numbers: bool = True) -> tuple[Hashable, str] | None:
     """The first row, or one of the last, that is a summary of those on its other side, and which summary."""
     values, count = table.to_numpy(), len(table)
     if count <= fewest or not np.isfinite(values).all() or values.shape[1] < 2:
         return None
     candidates = [(place, values[:place]) for place in range(max(count - LAST_ROWS, fewest), count)]
     for place, rows in [*candidates, (0, values[1:])]:
-        label = table.index[place]
-        if name := _which_summary(values[place], rows, bool(SHORT_SUMMARY_WORDS & set(words(label)[:1]))):
+        label, neighbour = table.index[place], table.index[place - 1 if place else 1]
+        is_word_among_codes = not re.search(r"\d", str(label)) and re.search(r"\d", str(neighbour))
+        is_labelled = bool(is_word_among_codes or SHORT_SUMMARY_WORDS & set(words(label)[:1]))
+        if not (is_labelled or by_numbers):
+            continue
+        is_likely = _which_summary(values[place, :SCREENED], rows[:, :SCREENED], is_labelled)
+        if is_likely and (name := _which_summary(values[place], rows, is_labelled)):
             return (label.item() if isinstance(label, np.generic) else label), name
     return None
 
 
 def _which_summary(row: Array, rows: Array, is_labelled: bool) -> str | None:
     spread = rows.std(axis=0)
-    # Examples repeat their rows and use round numbers, so in them a row equals a summary by chance.
-    if not spread.any() or (rows == row).all(axis=1).any() or len(np.unique(np.diff(rows, axis=0))) < 3:
+    # Examples repeat their rows or count up in steps, so in them a row equals a summary by chance.
+    is_example = (rows == row).all(axis=1).any() or len(np.unique(np.diff(rows, axis=0))) < 3
+    if not spread.any() or (is_example and not is_labelled):
         return None
     decimals = next((k for k in range(10) if np.allclose(row, row.round(k), rtol=0, atol=1e-11)), 10)
     rounding = 0.51 * 10.0**-decimals
+    is_precise = rounding <= FINE * np.diff(rows, axis=1).std(axis=0).max()
+    is_outside = np.abs(row - rows.mean(axis=0)) > np.maximum(2 * np.ptp(rows, axis=0), FAR)  # as a sum or an SD is
+    if not (is_labelled or is_precise or is_outside.all()):
+        return None
     for name, summarise in SUMMARIES.items():
-        if name != "sum" and _is_whole(row) and _is_whole(rows) and not is_labelled:
-            continue
         summary = summarise(rows)
-        # A sum gathers its terms' rounding, and lies far from any subject.
-        slack = np.minimum(rounding * len(rows), np.abs(summary) / 1000) if name == "sum" else 0
-        allowed = ROUGH * spread if is_labelled else np.minimum(rounding, CLOSE * spread)
-        if (np.abs(row - summary) <= np.maximum(allowed, slack) + 1e-9 * np.abs(summary)).all():
+        allowed = np.maximum(rounding, is_labelled * ROUGH * spread)
+        if name == "sum":  # which gathers the rounding of its terms
+            allowed = np.maximum(allowed, np.minimum(rounding * len(rows), np.abs(summary) / 1000))
+        if (np.abs(row - summary) <= allowed + 1e-9 * np.abs(summary)).all():
             return name
     return None
 
@@ -218,15 +231,18 @@ def declared(log_z: pd.DataFrame, warnings: tuple[str, ...] = ()) -> pd.DataFram
     pandas copies ``attrs`` to whatever is computed from a table. So the mark records each model's range, and does not
     cover a column that is added later, or values that are negated or filled in.
     """
-    finite = log_z.where(np.isfinite(log_z))
-    ranges = zip(log_z.columns, finite.min().fillna(0), finite.max().fillna(0), strict=True)
+    values = log_z.to_numpy()
+    finite = np.isfinite(values)
+    lows, highs = values.min(0, where=finite, initial=np.inf), values.max(0, where=finite, initial=-np.inf)
+    ranges = dict(zip(map(str, log_z.columns), zip(lows, highs, strict=True), strict=True))
     marked = log_z.copy(deep=False)
-    marked.attrs = {"log_evidence": {str(name): [low, high] for name, low, high in ranges}, "warnings": list(warnings)}
+    # As text, which pandas copies for free.
+    marked.attrs = {"log_evidence": json.dumps(ranges), "subjects": len(log_z), "warnings": list(warnings)}
     return marked
 
 
 def is_declared(table: pd.DataFrame) -> bool:
-    ranges = table.attrs.get("log_evidence", {})
+    ranges = json.loads(table.attrs.get("log_evidence", "{}"))
     if not all(str(name) in ranges for name in table.columns):
         return False
     low, high = np.array([ranges[str(name)] for name in table.columns]).T

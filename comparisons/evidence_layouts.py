@@ -124,8 +124,8 @@ def _long(cells: pd.DataFrame, columns: dict[str, Column], subject: str, model: 
 
     pairs = pd.MultiIndex.from_arrays(keys, names=["subject", "model"])
 
-    def spread(column: pd.Series) -> pd.DataFrame:
-        return column.set_axis(pairs).unstack().loc[keys[0].unique(), keys[1].unique()]
+    def spread(column: np.ndarray) -> pd.DataFrame:
+        return pd.Series(column, pairs).unstack().loc[keys[0].unique(), keys[1].unique()]
 
     values, *errors = map(spread, _numbers([columns[name] for name in (value, error) if name]))
     if len(gaps := np.argwhere(values.isna().to_numpy())):
@@ -134,19 +134,22 @@ def _long(cells: pd.DataFrame, columns: dict[str, Column], subject: str, model: 
     return Layout(
         values=values,
         mcse=errors[0] if errors else None,
-        warnings=spread(columns[doubts].text().fillna("")) if doubts else None,
+        warnings=spread(columns[doubts].text().fillna("").to_numpy()) if doubts else None,
         is_long=True,
         named_log_evidence=named_log_evidence,
     )
 
 
-def _numbers(columns: list[Column]) -> list[pd.Series]:
+def _numbers(columns: list[Column]) -> list[np.ndarray]:
+    plain = [column.plain_numbers for column in columns if column.plain_numbers is not None]
+    if len(plain) == len(columns):
+        return plain
     marks = set[str]().union(*(column.marks() for column in columns))
-    parsed = [column.numbers(marks).astype(float) for column in columns]
-    for column, values in zip(columns, parsed, strict=True):
-        if values.isna().any():
-            cure = " If the column is no model, list the models with `models`." if values.isna().all() else ""
-            raise ValueError(f"{column.place_of(column.cells[values.isna().idxmax()])}: the value is missing.{cure}")
+    parsed = [column.numbers(marks).to_numpy(float) for column in columns]
+    for column, is_gap in zip(columns, np.isnan(parsed), strict=True):
+        if is_gap.any():
+            cure = " If the column is no model, list the models with `models`." if is_gap.all() else ""
+            raise ValueError(f"{column.place_of(column.cells.iloc[is_gap.argmax()])}: the value is missing.{cure}")
     return parsed
 
 

@@ -83,7 +83,8 @@ def checked_log_evidences(
     if is_declared(log_z / factor):
         if factor != 1:
             raise ValueError(f"The table holds log evidences already, so `holds` cannot be {holds!r}.")
-        check_rows(log_z)  # a mean that was added later lies within the declared range
+        # A mean that was added later lies within the declared range.
+        check_rows(log_z, by_numbers=len(log_z) > table.attrs["subjects"])
     else:
         check_values(log_z / factor, holds, are_models=are_models, sign_is_known=sign_is_known)
     return declared(log_z, tuple(table.attrs.get("warnings", ())))

@@ -51,7 +51,8 @@ def text_grid(path: Path) -> pd.DataFrame:
     grid.index += 1
     if '"' in text:
         _refuse_swallowed_rows(grid, separator)
-    grid = grid.apply(lambda column: column.str.strip())
+    if re.search(r"[^\S\n\t]" if separator == "\t" else r"[^\S\n]", text) or '"' in text:
+        grid = grid.apply(lambda column: column.str.strip())
     grid.attrs = {"separator": separator, "widths": dict(enumerate(widths[:SAMPLE_ROWS], start=1))}
     return grid
 

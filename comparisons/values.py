@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from bayesmodels.comparisons.columns import words
 
@@ -75,10 +77,31 @@ class Column:
 
     def __init__(self, cells: pd.Series, source: object):
         self.cells, self.source = cells, source
-        self.codes, distinct = pd.factorize(cells)
-        self.distinct = pd.Series(distinct)
-        self.is_missing = self.distinct.str.lower().isin(MISSING_NUMBER)
-        self.is_number = self.distinct.str.fullmatch(f"{NUMBER}|{INFINITY}")
+
+    @cached_property
+    def _factors(self) -> tuple[np.ndarray, pd.Index]:
+        return pd.factorize(self.cells)
+
+    @cached_property
+    def distinct(self) -> pd.Series:
+        return pd.Series(self._factors[1])
+
+    @cached_property
+    def is_missing(self) -> pd.Series:
+        return self.distinct.str.lower().isin(MISSING_NUMBER)
+
+    @cached_property
+    def is_number(self) -> pd.Series:
+        return self.distinct.str.fullmatch(f"{NUMBER}|{INFINITY}")
+
+    @cached_property
+    def plain_numbers(self) -> np.ndarray | None:
+        """The values, if all are written as a program writes them. This is far quicker than :meth:`numbers`."""
+        try:
+            values = pa.array(self.cells.array).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            return None
+        return None if np.isnan(values).any() else values
 
     @property
     def is_numeric(self) -> bool:
@@ -91,7 +114,7 @@ class Column:
     @property
     def is_note(self) -> bool:
         """Whether it is text alone. An empty column may be a model whose fits all failed."""
-        return not (self.has_numbers or self.is_missing.all())
+        return self.plain_numbers is None and not (self.has_numbers or self.is_missing.all())
 
     def marks(self) -> set[str]:
         """The decimal marks that a column of numbers shows beyond doubt, as 12,5 does and 1,250 does not."""
@@ -178,7 +201,7 @@ class Column:
         return f"{place(self.source, (self.cells == cell).idxmax())}, column {self.cells.name!r}"
 
     def _spread(self, values: pd.Series) -> pd.Series:
-        return values.take(self.codes).set_axis(self.cells.index).rename(self.cells.name)
+        return values.take(self._factors[0]).set_axis(self.cells.index).rename(self.cells.name)
 
 
 def place(source: object, row: Any) -> str:

@@ -258,6 +258,11 @@ def test_a_folder_has_a_file_for_each_subject(tmp_path):
         bm.read_trials(tmp_path)
 
 
+def test_unquoted_decimal_commas_are_not_taken_for_row_names(file):
+    with pytest.raises(ValueError, match="row 2 has 3 cells"):
+        bm.read_trials(file("subject,rt\n1,0,5\n1,0,75\n"))
+
+
 def test_a_folder_of_evidences(tmp_path):
     for subject, row in EXPECTED.iterrows():
         row.rename("log_z").rename_axis("model").to_csv(tmp_path / f"{subject}.csv")
