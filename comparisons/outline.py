@@ -18,6 +18,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
+from bayesmodels.comparisons.values import Mixed
 from bayesmodels.samplers.summaries import Probability
 
 type Keep = Callable[[Any, str], Any]
@@ -30,6 +31,8 @@ def encode(value: Any, keep: Keep, field: str) -> Any:
     def inner(part: Any, name: str = "") -> Any:
         return encode(part, keep, f"{field}.{name}".removeprefix("result.") if name else field)
 
+    if isinstance(value, Mixed):
+        return {"mixed": [str(value), value.problem, value.is_plain_number]}
     if isinstance(value, Probability):
         return {"probability": [inner(float(value)), inner(value.mcse)]}
     if isinstance(value, np.datetime64 | np.timedelta64):
@@ -162,6 +165,7 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "dict": dict,
     **{kind: build for kind, (_, _, build) in _CELLS.items()},
+    "mixed": lambda parts: Mixed.of(*parts),
     "scalar": lambda parts: np.dtype(parts[1]).type(parts[0]),
     "probability": lambda parts: _probability(*parts),
     "array": lambda parts: _array(*parts),

@@ -47,6 +47,12 @@ class Mixed(str):
     problem: str
     is_plain_number: bool
 
+    @classmethod
+    def of(cls, text: str, problem: str, is_plain_number: bool) -> Mixed:
+        cell = cls(text)
+        cell.problem, cell.is_plain_number = problem, is_plain_number
+        return cell
+
     def _refuse(self, *_: Any) -> NoReturn:
         raise ValueError(self.problem)
 
@@ -177,10 +183,8 @@ class Column:
         return self.cells.mask(self.cells.isin(MISSING_TEXT))
 
     def _mixed(self, problem: str, marks: set[str]) -> pd.Series:
-        cells = [Mixed(cell) for cell in self.distinct]
-        unclear = "[,.−]" if "," in marks else "[,−]"
-        for cell, is_plain in zip(cells, self.is_number & ~self.distinct.str.contains(unclear), strict=True):
-            cell.problem, cell.is_plain_number = problem, is_plain
+        is_plain = self.is_number & ~self.distinct.str.contains("[,.−]" if "," in marks else "[,−]")
+        cells = [Mixed.of(cell, problem, plain) for cell, plain in zip(self.distinct, is_plain, strict=True)]
         return self._spread(pd.Series(cells, dtype=object).mask(self.distinct.isin(MISSING_TEXT)))
 
     def labels(self, *, of_subjects: bool = True) -> pd.Series:

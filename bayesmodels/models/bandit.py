@@ -62,7 +62,7 @@ def _arms_of(choice: pd.Series, in_study: Sequence[Sequence[Any]]) -> Sequence[A
     counted = range(first, max(int(labels[-1]) + 1, 2))
     # Counting from 0 shows one untried arm. A wider gap is more likely a code, such as 99.
     untried = len(counted) - len(labels)
-    if first not in (0, 1) or untried > (first == 0):
+    if first not in (0, 1) or untried > (first == 0 and not wider):
         raise _unclear(labels, "do not count the arms from 0 or 1")
     return counted
 

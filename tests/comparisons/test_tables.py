@@ -196,8 +196,8 @@ MESSY = "subject,y,key,note,note,\n1,0.5,1,a,b,\n1,0.7,space,a,b,why\n2,0.1,2,a,
     "use",
     [lambda key: key == 1, lambda key: key.to_numpy(float), lambda key: 2 * key, lambda key: key > 0, any],
 )
-def test_a_mixed_column_is_refused_when_it_is_used_as_numbers(file, use):
-    key = bm.read_trials(file(MESSY))["key"]
+def test_a_mixed_column_is_refused_when_it_is_used_as_numbers(file, tmp_path, use):
+    key = bm.load(bm.save(bm.read_trials(file(MESSY)), tmp_path / "trials.nc"))["key"]
     assert (key == "space").tolist() == [False, True, False]
     np.testing.assert_array_equal(pd.to_numeric(key, errors="coerce"), [1, np.nan, 2])
     assert key.sort_values().tolist() == ["1", "2", "space"]
