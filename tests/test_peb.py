@@ -129,6 +129,14 @@ def test_subjects_are_matched_by_name():
         bm.peb(dict(zip(names, FITS, strict=True)), shuffled.iloc[1:])
 
 
+def test_a_parameter_whose_prior_is_not_held_is_refused_unless_left_out():
+    half = Gaussian(mean=PRIOR.mean[:1], covariance=PRIOR.covariance[:1, :1], labels=LABELS[:1])
+    fits = [Findings(gaussian=fit.gaussian, prior=half) for fit in FITS]
+    with pytest.raises(bm.ModelError, match=r"cannot cover 'w\[b\]'"):
+        bm.peb(fits)
+    pd.testing.assert_frame_equal(bm.peb(fits, None, "w[a]").effects, bm.peb(FITS, None, "w[a]").effects)
+
+
 def test_a_study_by_its_default_method():
     rng = np.random.default_rng(0)
     dose = np.repeat(np.linspace(-1, 1, 12), 40)

@@ -134,6 +134,17 @@ def test_a_study_ends_when_no_dask_worker_is_left(tmp_path, monkeypatch):
     assert saved_subjects(tmp_path / "fits.jsonl") == set(FEW) - set(study.failures["subject"])
 
 
+def test_a_study_says_that_it_waits_for_paused_workers(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr("bayesmodels.comparisons.cluster.PATIENCE_SECONDS", 0.5)
+    with distributed.LocalCluster(n_workers=1, processes=False, protocol="tcp", memory_limit=0, **LOCAL) as cluster:
+        worker = cluster.workers[0]
+        worker.loop.add_callback(setattr, worker, "status", distributed.Status.paused)
+        worker.loop.add_callback(worker.loop.call_later, 3, setattr, worker, "status", distributed.Status.running)
+        with pytest.warns(UserWarning, match="paused every worker"):
+            assert_right(run({"m": plain}, FEW, scheduler=cluster), FEW)
+
+
 @contextmanager
 def room_for(size):
     """No file may grow beyond ``size`` bytes, until the function that this gives is called."""

@@ -127,3 +127,13 @@ def test_conditions_are_matched_by_name():
     assert result.families.at["same", "frequency"] == pytest.approx(5 / 6)
     with pytest.raises(ValueError, match="Only one of condition later and the first names"):
         bm.between_conditions({"first": SURE.set_axis([3, 1, 2, 0]), "later": SURE.reset_index(drop=True)})
+
+
+def test_a_dcms_noise_is_matched_to_its_regions_by_name():
+    events = pd.DataFrame({"onset": [10], "duration": 10, "trial_type": ["task"]})
+    spec = bm.dcm.specify(["V1", "V2"], events, scans=30, repetition_time=2, echo_time=0.03, drives=["task -> V1"])
+    bold = bm.dcm.simulate(spec, {}, noise=pd.Series({"V2": 1.0, "V1": 0.0}), random_seed=1)
+    assert (bold.std() > 0.1).to_dict() == {"V1": False, "V2": True}
+    for noise in (-1, [1, 1, 1], {"V1": 1}):
+        with pytest.raises(ValueError, match="one for each of V1, V2"):
+            bm.dcm.simulate(spec, {}, noise=noise)
