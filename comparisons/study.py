@@ -17,6 +17,7 @@ import pandas as pd
 
 from bayesmodels.comparisons.checkpoint import Checkpoint
 from bayesmodels.comparisons.doubted_figures import with_doubts
+from bayesmodels.comparisons.evidence_checks import declared
 from bayesmodels.comparisons.evidences import describe_failures, summarise_doubts, with_subjects
 from bayesmodels.comparisons.subject_fit import Builder, Outcome, Plan, SubjectFit, Task, build, rebuild
 from bayesmodels.comparisons.tables import listed
@@ -68,6 +69,10 @@ class Study:
     """What the models' Potentials were declared to be."""
     functions: Mapping[Hashable, Builder] | None = field(default=None, compare=False, metadata={"saved": False})
     data: Mapping[Hashable, Any] | None = field(default=None, compare=False, metadata={"saved": False})
+
+    def __post_init__(self) -> None:
+        # So that a selection from the table, as of some of its models, keeps the doubts.
+        object.__setattr__(self, "log_z", declared(self.log_z, self.warnings))
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:

@@ -120,6 +120,11 @@ def test_a_studys_own_tables_and_figure_say_so(sound, failed, doubted):
     assert not sound.plot().texts
 
 
+def test_a_selection_from_a_studys_table_keeps_its_doubts(failed, doubted):
+    for study, text in ((failed, "fits failed"), (doubted, DOUBT)):
+        assert_says(lambda study: bm.group_bms(study.log_z[["narrow", "wide"]].dropna(), "exact"), study, text)
+
+
 def test_peb_of_a_model_whose_fits_all_ended_has_every_subject(sound, failed):
     assert bm.peb(failed, model="narrow").effects.equals(bm.peb(sound, model="narrow").effects)
 
