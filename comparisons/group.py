@@ -19,6 +19,8 @@ from scipy.special import expit, softmax
 from bayesmodels.comparisons import group_exact
 from bayesmodels.comparisons.dirichlet import DirichletMixture, GroupSolution
 from bayesmodels.comparisons.doubted_figures import with_doubts
+from bayesmodels.comparisons.evidence_checks import declared
+from bayesmodels.comparisons.evidence_reading import as_numbers
 from bayesmodels.comparisons.evidences import Evidences, Families, as_evidences
 from bayesmodels.comparisons.group_errors import inherited_errors
 from bayesmodels.comparisons.group_inputs import evidences_of, families_of, least_sure, remarks_on
@@ -104,7 +106,9 @@ class GroupSelection:
         log evidences by model.
         """
         if isinstance(evidences, Mapping | pd.Series):
-            evidences = pd.DataFrame([evidences])
+            evidences = as_numbers(pd.DataFrame([evidences]))
+            if (self.log_z >= 0).any(axis=None):  # the group shows that such values are log evidences here
+                evidences = declared(evidences)
         new = as_evidences(evidences)
         if set(new.log_z.columns) != set(self.table.index):
             raise ValueError(f"The evidences must be of the group's models: {list(self.table.index)}.")

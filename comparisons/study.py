@@ -312,7 +312,7 @@ def _assemble(
         )
 
     return Study(
-        log_z=table("log_z"),
+        log_z=declared(table("log_z")),
         mcse=table("mcse"),
         fits={model: {who: with_model(who, model) for who in data if (who, model) in fits} for model in plan.functions},
         failures=failures,

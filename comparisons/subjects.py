@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.tables import SUBJECT_NAMES, find_column, listed
+from bayesmodels.comparisons.values import refuse_mixed
 from bayesmodels.samplers.results import Array
 
 type Facts = str | Sequence[Any] | Array | Mapping[Any, Any] | pd.Series | pd.DataFrame
@@ -89,6 +90,8 @@ def require_numbered(labels: pd.Index, what: str, kind: str) -> None:
 
 def require_complete(table: pd.DataFrame) -> None:
     """Refuse a missing or infinite value in a table of subjects."""
+    for _, column in table.items():
+        refuse_mixed(column)  # each of its numbers would be a group of its own
     gaps = np.argwhere((table.isna() | table.isin([np.inf, -np.inf])).to_numpy())
     if len(gaps):
         row, column = gaps[0]

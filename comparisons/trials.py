@@ -12,6 +12,9 @@ import pandas as pd
 
 from bayesmodels.comparisons.subject_fit import Builder, build, describe_error
 from bayesmodels.comparisons.tables import find_column, listed, read_trials, require_column
+from bayesmodels.comparisons.values import mixed_problem
+
+MOST_CHOICES = 20  # a column with more is a measurement
 
 
 class Trials(Mapping[Hashable, pd.DataFrame]):
@@ -28,6 +31,15 @@ class Trials(Mapping[Hashable, pd.DataFrame]):
         rows = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
         self._rows = dict(zip(labels.tolist(), rows, strict=False))
         self._find_gaps()
+        self._note_choices()
+
+    def _note_choices(self) -> None:
+        """One subject's rows cannot show an arm that they never tried, so the learners are told what others chose."""
+        if "choice" in self.table and pd.api.types.is_hashable(self.table["choice"].iloc[0] if self else None):
+            made = self.table[[self.by, "choice"]].dropna().drop_duplicates()
+            if made["choice"].nunique() <= MOST_CHOICES:
+                sets = {frozenset(labels.tolist()) for _, labels in made.groupby(self.by, sort=False)["choice"]}
+                self.table.attrs["choices_by_subject"] = [list(labels) for labels in sets]
 
     def _find_gaps(self) -> None:
         self._gappy = [name for name, column in self.table.items() if column.isna().any()]
@@ -39,6 +51,7 @@ class Trials(Mapping[Hashable, pd.DataFrame]):
         """Offer a column under a second name."""
         self.table[name] = self.table[column]
         self._find_gaps()
+        self._note_choices()
 
     def __getitem__(self, subject: Hashable) -> pd.DataFrame:
         rows = self.table.take(self._rows[subject])
@@ -67,7 +80,9 @@ class Trials(Mapping[Hashable, pd.DataFrame]):
             return bool((codes[order] == codes[leaders]).all())
 
         names = [name for name in self.table.columns if name != self.by and is_constant(name)]
-        return self.table[names].take(firsts).infer_objects()
+        known = self.table[names].take(firsts)
+        known.attrs = {}
+        return known.infer_objects().assign(**{name: column for name, column in known.items() if mixed_problem(column)})
 
     def gaps(self, models: Mapping[Hashable, Builder]) -> dict[tuple[Hashable, Hashable], str]:
         """For each subject and model, the first missing value in a column that the model needs."""
