@@ -12,11 +12,14 @@ from matplotlib.figure import Figure
 from scipy.special import logsumexp, softmax
 
 from bayesmodels.comparisons import plots
+from bayesmodels.comparisons.comparable import require_comparable
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.evidence import estimate, quiet_evidence
+from bayesmodels.samplers.evidence import check_estimate, estimate, quiet_evidence
 from bayesmodels.samplers.fit import one_thread
-from bayesmodels.samplers.results import Array, Evidence, Fit, Seed, generator, with_warnings
+from bayesmodels.samplers.observations import observed_by
+from bayesmodels.samplers.options import Seed, checked
+from bayesmodels.samplers.results import Array, Evidence, Fit, generator, with_warnings
 from bayesmodels.samplers.summaries import POOR_PARETO_K
 
 # Kass and Raftery (1995), by the Bayes factor at which each grade begins.
@@ -56,6 +59,7 @@ class ModelComparison:
         return with_warnings("\n".join(lines), self.warnings)
 
 
+@checked
 def compare_models(
     models: Mapping[str, Any],
     method: str = "auto",
@@ -104,14 +108,14 @@ def compare(
     """:func:`compare_models`, raising no warning itself."""
     if not isinstance(models, Mapping) or len(models) < 2:
         raise ValueError("Give at least two models by name, as in {'null': model, 'effect': other_model}.")
+    check_estimate(method, options)
     weights = np.array([1.0 if prior is None else prior.get(name, np.nan) for name in models])
-    if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
-        raise ValueError(f"prior needs a probability for each of {', '.join(map(repr, models))}.")
+    if set(prior or ()) - set(models) or not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+        raise ValueError(f"prior needs a probability for each of {', '.join(map(repr, models))}, and for no other.")
     sources = {name: _source(name, given, potentials) for name, given in models.items()}
-    if same_data:
-        _require_same_data(
-            {name: it.data if isinstance(it, Evidence) else it.data_digest for name, it in sources.items()}
-        )
+    require_comparable(
+        {name: it if isinstance(it, Evidence) else observed_by(it) for name, it in sources.items()}, same_data
+    )
 
     evidences, extras, doubts, remarks = {}, {}, [], []
     for (name, source), stream in zip(sources.items(), rng.spawn(len(sources)), strict=True):
@@ -154,17 +158,6 @@ def _source(name: str, given: Any, potentials: Roles) -> Evidence | Density:
         return given if isinstance(given, Evidence) else Density(given, potentials)
     except (ModelError, TypeError) as error:
         raise type(error)(f"Model {name!r}: {error}") from error
-
-
-def _require_same_data(digests: dict[str, str]) -> None:
-    known = {digest: name for name, digest in digests.items() if digest}
-    if len(known) > 1:
-        (one, first), (other, second), *_ = known.items()
-        raise ModelError(
-            f"Models {first!r} and {second!r} explain different data ({one}; against {other}), so their evidences "
-            "cannot be compared. Give both the same observed values (for log y, a LogNormal on y), or pass "
-            "same_data=False if they differ only in coding."
-        )
 
 
 def _table(evidences: dict[str, Evidence], weights: Array) -> pd.DataFrame:

@@ -94,7 +94,7 @@ def recover(
     ModelError
         If a model cannot simulate its own data. The message says why.
     """
-    from bayesmodels.samplers.structure import digest
+    from bayesmodels.samplers.description import digest
 
     check_study(options)
     if respond is not None and not callable(respond):

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.checkpoint import Checkpoint
+from bayesmodels.comparisons.comparable import require_comparable
 from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.evidence_checks import declared
 from bayesmodels.comparisons.evidences import describe_failures, summarise_doubts, with_subjects
@@ -220,7 +221,6 @@ def study(
 
     fits: dict[Pair, SubjectFit] = {}
     errors: dict[Pair, str] = {}
-    observed: dict[Hashable, tuple[Hashable, str]] = {}
     reused, total = 0, len(data) * len(functions)
 
     def keep(task: Task, outcome: Outcome) -> None:
@@ -234,8 +234,8 @@ def study(
             errors[pair] = f"{gaps[pair]}; {outcome.error}" if pair in gaps else outcome.error
         else:
             fits[pair] = _doubted(fit, gaps[pair]) if pair in gaps else fit
-            if same_data and fit.evidence.data:
-                _require_same_data(pair, fit.evidence.data, observed)
+            rivals = {model: fits[task.subject, model].evidence for model in functions if (task.subject, model) in fits}
+            require_comparable(rivals, same_data, f" for subject {task.subject}")
         advance()
 
     with ExitStack() as stack:
@@ -271,17 +271,6 @@ def _tasks(data: Mapping[Hashable, Any], models: Iterable[Hashable], saved: Chec
 def _doubted(fit: SubjectFit, gap: str) -> SubjectFit:
     doubt = f"In the trials, {gap}. If the model function deals with that, pass allow_missing=True (--allow-missing)."
     return replace(fit, evidence=replace(fit.evidence, warnings=(*fit.evidence.warnings, doubt)))
-
-
-def _require_same_data(pair: Pair, digest: str, observed: dict[Hashable, tuple[Hashable, str]]) -> None:
-    subject, model = pair
-    other, expected = observed.setdefault(subject, (model, digest))
-    if digest != expected:
-        raise ModelError(
-            f"Models {other!r} and {model!r} explain different data for subject {subject} "
-            f"({expected}; against {digest}), so their evidences cannot be compared. Give both the same "
-            "observed values, or pass same_data=False (--allow-different-data) if they differ only in coding."
-        )
 
 
 def _assemble(

@@ -99,9 +99,10 @@ class Outcome:
 def fit_subject(plan: Plan, task: Task) -> Outcome:
     """Build the subject's model and estimate its evidence, unless that very fit has been saved."""
     from bayesmodels.samplers.density import Density
+    from bayesmodels.samplers.description import digest
     from bayesmodels.samplers.evidence import estimate
     from bayesmodels.samplers.fit import one_thread
-    from bayesmodels.samplers.structure import digest, structure_of
+    from bayesmodels.samplers.structure import structure_of
 
     options: dict[str, Any] = {"quick": True, **plan.options}
     try:
@@ -113,8 +114,7 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
             parts = [_version(), density.fingerprint, plan.method, plan.seed, *names, *_flat(plan.options)]
             parts += [*_flat(model.named_vars_to_dims), *_flat(model.coords)]
             if derived:
-                structure = structure_of(model.free_RVs, derived)
-                parts += [[variable.name for variable in derived], structure.digest, *structure.numbers]
+                parts += [[variable.name for variable in derived], structure_of(model.free_RVs, derived).fingerprint]
             key = digest(parts)
             if key in task.saved:
                 return Outcome(key)
@@ -127,12 +127,9 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
 
 def build(function: Builder, data: Any) -> pm.Model:
     """Call a model function on a copy of the data, so that it cannot change what the others see."""
-    import pymc as pm
+    from bayesmodels.samplers.snapshot import as_pymc
 
-    model = function(copy.copy(data))
-    if not isinstance(model, pm.model.core.BaseModel):
-        raise TypeError(f"the function returned {type(model).__name__}, not a pm.Model")
-    return model
+    return as_pymc(function(copy.copy(data)), "the function returned {}, not a pm.Model")
 
 
 def rebuild(
@@ -140,12 +137,13 @@ def rebuild(
 ) -> Density:
     """The density of a finished fit, whose observations had the digest ``observed``."""
     from bayesmodels.samplers.density import Density
+    from bayesmodels.samplers.observations import observed_by
 
     model = build(function, data[subject])
     if not isinstance(potentials, str):  # the fit took those that were not declared for the likelihood
         potentials = {potential.name: "likelihood" for potential in model.potentials} | dict(potentials or {})
     density = Density(model, potentials)
-    if density.data_digest != observed:
+    if observed_by(density).data != observed:
         raise ModelError(f"The data of subject {subject} have changed since the study. Run it again.")
     return density
 
@@ -173,15 +171,13 @@ def _summarise(solution: Solution, density: Density, derived: list[Any], rng: np
     if evidence is None or not evidence.log_z < np.inf:
         raise ValueError("the method gave no evidence")
     doubts = tuple(dict.fromkeys(evidence.warnings + solution.warnings))
-    evidence = replace(evidence, warnings=doubts, data=density.data_digest)
+    evidence = replace(evidence, warnings=doubts)
     if not density.size:
         nothing = np.empty((KEPT_DRAWS, 0))
         return SubjectFit(evidence=evidence, parameters=(), mean=nothing[0], sd=nothing[0], draws=nothing)
 
     points = solution.points.reshape(-1, density.size)
-    values = density.constrain(points)
-    if derived:
-        values |= dict(zip([each.name for each in derived], density.evaluate(derived, points), strict=True))
+    values = density.constrain(points) | density.derived(derived, points)
     parameters, draws = flatten(values, density.model)
     gaussian, skewed = solution.gaussian, tuple[str, ...]()
     if gaussian is None and density.size <= LARGEST_COVARIANCE:

@@ -14,6 +14,7 @@ NEGLIGIBLE = 0.002  # a share of the prior or posterior that can be lost without
 MOST_UNSURE = 0.02
 SATURATING = 12  # no log or logit below this is near the limits of a double
 OVERFLOWING = 450
+SCREENING_WORK = 1e7  # operations, or some milliseconds, spent on a first look for an undefined likelihood
 CURE = "Give it a less extreme prior, or write that step on the log or logit scale."
 
 
@@ -39,7 +40,7 @@ def share_near_limits(density: Density, points: Array) -> float:
 
 
 def _refuse_noise(density: Density, points: Array, spread: Array, share: float) -> None:
-    step = (1e-11 * np.abs(points) + 1e-6 * spread) * density.is_continuous
+    step = (4 * np.spacing(np.abs(points)) + 1e-6 * spread) * density.is_continuous
     with np.errstate(invalid="ignore"):
         bends = np.diff(density.log_joint(np.vstack([points - step, points, points + step])).reshape(3, -1), 2, axis=0)
     if share * np.minimum(np.abs(np.nan_to_num(bends, posinf=0, neginf=0)), 1).mean() > 2 * NEGLIGIBLE:
@@ -54,7 +55,10 @@ def refuse_undefined_likelihood(density: Density, points: Array, rng: np.random.
 
     A NaN from an overflow is harmless if the posterior has faded before it.
     """
-    count = int(np.clip(1e9 / density.cost(points[0]).work, 250, 4000))
+    affordable = SCREENING_WORK / density.cost(points[0]).work
+    if not np.isnan(density.terms_or_nan(density.starts(int(np.clip(affordable, 16, 2000)), rng))[1]).any():
+        return
+    count = int(np.clip(100 * affordable, 250, 4000))
     starts = density.starts(count, rng)
     for name in density.likelihood:
         undefined = starts[np.isnan(density.factors(starts, (name,))[name]).reshape(count, -1).any(1)]

@@ -16,7 +16,7 @@ from bayesmodels.samplers.batching import Kernel, Ragged, batch_size, rule, same
 from bayesmodels.samplers.results import Array
 
 
-def _index(template: Sequence[Any], values: Sequence[Array]) -> tuple[tuple[Any, ...], bool]:
+def filled_index(template: Sequence[Any], values: Sequence[Array]) -> tuple[tuple[Any, ...], bool]:
     """Fill in an operation's index, and say whether all points share it."""
     is_shared = all(values[entry].shape[-1] == 1 for entry in template if not isinstance(entry, slice))
 
@@ -50,7 +50,7 @@ def _positions(shape: tuple[int, ...], index: tuple[Any, ...]) -> Array:
 @rule.register(subtensor.AdvancedSubtensor)
 def _read(op: Any, node: Apply) -> Kernel:
     def kernel(x: Array, *values: Array) -> Array:
-        index, is_shared = _index(op.idx_list, values)
+        index, is_shared = filled_index(op.idx_list, values)
         if is_shared:
             return x[index]
         positions = _positions(x.shape[:-1], index)
@@ -72,7 +72,7 @@ def _write(op: Any, node: Apply) -> Kernel:
         if is_one_integer and values[0].size == 1:
             index, is_shared, count = values[0].item(), True, max(x.shape[-1], y.shape[-1])
         else:
-            index, is_shared = _index(op.idx_list, values)
+            index, is_shared = filled_index(op.idx_list, values)
             count = batch_size([x, y, *values])
         result = target = x.copy() if x.shape[-1] == count else x.repeat(count, -1)
         if not is_shared:
@@ -82,7 +82,9 @@ def _write(op: Any, node: Apply) -> Kernel:
         elif not may_repeat:
             target[index] += y
         elif is_shared:
-            result += _scatter(x.shape[:-1], index, y)
+            result += _scatter(x.shape[:-1], index, y.astype(np.result_type(y, np.int64), copy=False)).astype(
+                x.dtype, copy=False
+            )
         else:
             np.add.at(target, index, y)
         return result

@@ -1,6 +1,6 @@
-"""How PyTensor's arithmetic, shapes, loops and random draws act on arrays whose last axis is the batch."""
+"""How PyTensor's arithmetic, shapes and loops act on arrays whose last axis is the batch."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -8,15 +8,12 @@ import numpy as np
 import pytensor.scalar as ps
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
-from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor import basic, extra_ops, math
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.random.basic import CategoricalRV
-from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import SortOp
 from scipy import special
@@ -25,7 +22,6 @@ from bayesmodels.samplers.batching import (
     Kernel,
     Program,
     Ragged,
-    Stream,
     batch_size,
     looped,
     rule,
@@ -33,6 +29,7 @@ from bayesmodels.samplers.batching import (
     stack,
     widest,
 )
+from bayesmodels.samplers.errors import AmbiguousSum
 from bayesmodels.samplers.results import Array
 
 
@@ -63,7 +60,7 @@ ELEMENTWISE: dict[type, Kernel] = {
     ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     ps.Switch: _switch,
     ps.Second: lambda like, x: np.broadcast_to(x, np.broadcast(like[..., :1], x).shape),
-    ps.Clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     ps.Reciprocal: np.reciprocal,
     ps.Identity: lambda x: x,
     ps.Cast: lambda x: x,
@@ -84,19 +81,38 @@ def _elementwise(op: Any, node: Apply) -> Kernel | None:
     function = _numpy_function(scalar_op)
     if function is None:
         return looped(op, node)
+    if isinstance(scalar_op, ps.Add) and node.outputs[0].dtype == "bool":
+        return _add_booleans
     if isinstance(function, np.ufunc) and len(node.inputs) != function.nin:  # a sum or product of many
         pairwise = function
 
         def function(*terms: Array) -> Array:
             return reduce(pairwise, sorted(terms, key=np.size))
 
+    # Arithmetic is done in the type of its result, so that True + True is 2. A comparison takes its inputs as they are.
     dtype = widest(node.outputs[0].dtype)
     operands = node.inputs[isinstance(scalar_op, ps.Switch | ps.Second) :]
     if all(widest(v.dtype) is dtype for v in operands):
+        return _wrapping(function, node)
+    if all(np.can_cast(widest(v.dtype), dtype) for v in operands):
+        kept = len(node.inputs) - len(operands)
+        return _wrapping(lambda *xs: function(*xs[:kept], *[x.astype(dtype, copy=False) for x in xs[kept:]]), node)
+    return _wrapping(lambda *inputs: function(*inputs).astype(dtype, copy=False), node)
+
+
+def _add_booleans(*terms: Array) -> Array:
+    count = sum(term.astype(int) for term in terms)
+    if np.max(count, initial=0) > 1:
+        raise AmbiguousSum(AmbiguousSum.CAUSE)
+    return np.asarray(count, bool)
+
+
+def _wrapping(function: Kernel, node: Apply) -> Kernel:
+    """Our integers have 64 bits, but a result of a narrower type wraps round as it does in PyTensor."""
+    declared = np.dtype(node.outputs[0].dtype)
+    if declared.kind not in "iu" or declared.itemsize == 8:
         return function
-    if dtype is np.float64:
-        return lambda *inputs: function(*[x.astype(float, copy=False) for x in inputs])
-    return lambda *inputs: function(*inputs).astype(dtype, copy=False)
+    return lambda *inputs: function(*inputs).astype(declared).astype(np.int64)
 
 
 @rule.register
@@ -107,7 +123,7 @@ def _reduce(op: CAReduce, node: Apply) -> Kernel | None:
         return looped(op, node)
     start = {np.maximum: -np.inf, np.minimum: np.inf}.get(function) if dtype is np.float64 else None
     options = {} if start is None else {"initial": start}
-    return lambda x: function.reduce(x, axes, dtype, **options)
+    return _wrapping(lambda x: function.reduce(x, axes, dtype, **options), node)
 
 
 @rule.register
@@ -196,20 +212,6 @@ def _check(op: CheckAndRaise, node: Apply) -> Kernel:
     return kernel
 
 
-@rule.register
-def _choose(op: IfElse, node: Apply) -> Kernel:
-    def pick(condition: Array, yes: Array, no: Array) -> Array:
-        if yes.shape[:-1] == no.shape[:-1]:
-            return np.where(condition, yes, no)
-        return yes if same_for_all(condition) else no
-
-    def kernel(condition: Array, *branches: Array) -> Any:
-        chosen = [pick(condition, *pair) for pair in zip(branches[: op.n_outs], branches[op.n_outs :], strict=True)]
-        return chosen if op.n_outs > 1 else chosen[0]
-
-    return kernel
-
-
 def _lengths(lengths: tuple[Array, ...]) -> list[int]:
     return [int(same_for_all(length)) for length in lengths]
 
@@ -235,38 +237,6 @@ def _sort(op: SortOp, node: Apply) -> Kernel:
 
 
 @rule.register
-def _draw(op: RandomVariable, node: Apply) -> Kernel:
-    depth = op.batch_ndim(node)
-
-    def kernel(stream: Stream, size: Array | None, *parameters: Array) -> tuple[Stream, Array]:
-        first = [
-            np.moveaxis(x[(None,) * (depth + ndim + 1 - x.ndim)], -1, 0)
-            for x, ndim in zip(parameters, op.ndims_params, strict=True)
-        ]
-        each = np.broadcast_shapes(*[x.shape[1 : 1 + depth] for x in first]) if size is None else same_for_all(size)
-
-        def draw(rows: range) -> Array:
-            chosen = [x if len(x) == 1 else x[rows.start : rows.stop] for x in first]
-            if isinstance(op, CategoricalRV):  # PyTensor draws these one at a time
-                return (chosen[0].cumsum(-1)[..., :-1] <= stream.rng.random((len(rows), *each, 1))).sum(-1)
-            return np.asarray(op.rng_fn(stream.rng, *chosen, (len(rows), *map(int, each))), widest(op.dtype))
-
-        try:
-            return stream, np.moveaxis(draw(range(stream.count)), 0, -1)
-        except ValueError:  # NumPy refuses the whole batch for one invalid parameter: those points get NaN
-            valid = {}
-            for point in range(stream.count):
-                with suppress(ValueError):
-                    valid[point] = draw(range(point, point + 1))[0]
-            if not valid:
-                raise
-            nothing = np.full(next(iter(valid.values())).shape, np.nan)
-            return stream, np.stack([valid.get(point, nothing) for point in range(stream.count)], -1)
-
-    return kernel
-
-
-@rule.register
 def _scan(op: Scan, node: Apply) -> Kernel:
     """Take each step of the loop for all points together."""
     info = op.info
@@ -278,6 +248,12 @@ def _scan(op: Scan, node: Apply) -> Kernel:
     writes = [(i, tap - min(info.tap_array[i])) for i, taps in enumerate(written) for tap in taps]
     writes += [(len(written) + i, 0) for i in range(info.n_nit_sot)]
     ends = np.cumsum([0, info.n_seqs, len(written), info.n_untraced_sit_sot, info.n_nit_sot, info.n_non_seqs])
+
+    def no_rows(sequences: Sequence[Array], starts: Sequence[Array], carried: Any, bound: list[Any]) -> list[Array]:
+        """The outputs that do not recur, after no step. A step on zeros shows the shape of a row."""
+        blanks = [np.zeros(x.shape[1:], x.dtype) for x in [*sequences, *[starts[i] for i, _ in reads]]]
+        results = body.run(bound, [*blanks, *carried])[len(writes) - info.n_nit_sot : len(writes)]
+        return [np.zeros((0, *y.shape), y.dtype) for y in results]
 
     def kernel(n_steps: Array, *inputs: Any) -> Any:
         sequences, starts, carried, lengths, fixed = (inputs[ends[i] : ends[i + 1]] for i in range(5))
@@ -293,9 +269,7 @@ def _scan(op: Scan, node: Apply) -> Kernel:
                     raise Ragged
                 rows = [row[: len(row) - (steps - t - 1)] for row in rows]
                 break
-        traces = [
-            stack(row) if row else np.zeros((0,) * v.ndim + (1,)) for row, v in zip(rows, node.outputs, strict=False)
-        ]
+        traces = [stack(row) for row in rows] if steps else [*starts, *no_rows(sequences, starts, carried, bound)]
         return [*traces, *carried] if len(node.outputs) > 1 else [*traces, *carried][0]
 
     kernel.calls = lambda n_steps, *_: int(n_steps.max()) * (len(body.steps) + 2)  # type: ignore[attr-defined]

@@ -2,29 +2,31 @@
 
 Every array carries the batch as its *last* axis, of length 1 where all points share the value.
 Indexing, reducing and joining then keep their meaning, the innermost loop is long and contiguous
-whatever the model's shapes, and a scan takes one step for all points together. Nothing waits for a
-compiler. An operation says how it acts on such arrays by registering a ``rule``.
+whatever the model's shapes, and a scan takes one step for all points together.
+An operation says how it acts on such arrays by registering a ``rule``.
 """
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, singledispatch
 from typing import Any
 
 import numpy as np
 import pytensor
 from pytensor.compile.builders import OpFromGraph
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import toposort, walk
 from pytensor.scalar import ScalarType
 from pytensor.tensor import TensorType, tensor
 from pytensor.tensor.random.type import RandomType
 
+from bayesmodels.samplers.compiling import forgiving_cache
 from bayesmodels.samplers.results import Array
-from bayesmodels.samplers.structure import structure_of
+from bayesmodels.samplers.structure import description_of
 
 type Kernel = Callable[..., Any]
 
@@ -65,6 +67,17 @@ def batch_size(values: Sequence[Any]) -> int:
     return max((value.shape[-1] for value in values if isinstance(value, np.ndarray)), default=1)
 
 
+def at_point(value: Any, point: int) -> Any:
+    return value[..., point % value.shape[-1]] if isinstance(value, np.ndarray) else value
+
+
+def some_points(value: Any, chosen: Array) -> Any:
+    """The part of a batch that a Boolean mask selects."""
+    if isinstance(value, Stream):
+        return replace(value, count=int(chosen.sum()))
+    return value[..., chosen] if isinstance(value, np.ndarray) and value.shape[-1] > 1 else value
+
+
 def stack(arrays: Sequence[Array]) -> Array:
     """Stack along a new first axis, where some arrays may be shared by all points."""
     stacked = np.empty((len(arrays), *arrays[-1].shape[:-1], batch_size(arrays)), arrays[-1].dtype)
@@ -81,16 +94,14 @@ def rule(op: Op, node: Apply) -> Kernel | None:
 
 def looped(op: Op, node: Apply) -> Kernel:
     """An operation without a rule goes point by point: in a Numba loop if PyTensor can make one, else in Python."""
-    has_numba_form = cache(lambda: _is_pytensors_own(node))
+    is_dense = all(type(v.type) is TensorType for v in [*node.inputs, *node.outputs])
+    is_regular = hasattr(op, "gufunc_signature") or hasattr(op, "scalar_op")  # so never ragged
+    has_numba_form = is_dense and is_regular and description_of(op) is not None
 
     def kernel(*inputs: Any) -> Any:
-        count = batch_size(inputs)
-        if count > 1 and has_numba_form():
-            types = tuple((v.type.dtype, v.type.broadcastable) for v in node.inputs)
-            first = [np.moveaxis(np.broadcast_to(x, (*x.shape[:-1], count)), -1, 0) for x in inputs]
-            arguments = [np.array(x, dtype, order="C") for x, (dtype, _) in zip(first, types, strict=True)]
-            outputs = [np.moveaxis(y, 0, -1) for y in _numba_loop(op, types)(*arguments)]
-        else:
+        count = max([batch_size(inputs), *[x.count for x in inputs if isinstance(x, Stream)]])
+        outputs = _in_numba(node, inputs, count) if count > 1 and has_numba_form else None
+        if outputs is None:
             each = [_perform(node, inputs, point) for point in range(count)]
             outputs = [_side_by_side(column) for column in zip(*each, strict=True)]
         outputs = [np.ascontiguousarray(y, widest(y.dtype)) if isinstance(y, np.ndarray) else y for y in outputs]
@@ -99,44 +110,61 @@ def looped(op: Op, node: Apply) -> Kernel:
     return kernel
 
 
-def _is_pytensors_own(node: Apply) -> bool:
-    dense = all(type(v.type) is TensorType for v in [*node.inputs, *node.outputs])
-    regular = hasattr(node.op, "gufunc_signature") or hasattr(node.op, "scalar_op")  # so never ragged
-    return dense and regular and not structure_of(node.inputs, node.outputs).opaque
+def _in_numba(node: Apply, inputs: Sequence[Array], count: int) -> list[Array] | None:
+    """None if the operation raises at some point, which Python must then single out."""
+    types = tuple((v.type.dtype, v.type.broadcastable) for v in node.inputs)
+    first = [np.moveaxis(np.broadcast_to(x, (*x.shape[:-1], count)), -1, 0) for x in inputs]
+    arguments = [np.array(x, dtype, order="C") for x, (dtype, _) in zip(first, types, strict=True)]
+    try:
+        outputs = _numba_loop(node.op, description_of(node.op), types)(*arguments)
+    except ValueError:
+        return None
+    return [np.moveaxis(y, 0, -1) for y in outputs]
 
 
 @cache
-def _numba_loop(op: Op, types: tuple[tuple[str, tuple[bool, ...]], ...]) -> Kernel:
+def _numba_loop(op: Op, description: str, types: tuple[tuple[str, tuple[bool, ...]], ...]) -> Kernel:
     shapes = [tuple(1 if single else None for single in pattern) for _, pattern in types]
     singles = [tensor(dtype=dtype, shape=shape) for (dtype, _), shape in zip(types, shapes, strict=True)]
     batches = [tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in singles]
     outputs = vectorize_graph(op.make_node(*singles).outputs, dict(zip(singles, batches, strict=True)))
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of object mode, which is still right
+    # The warnings are of object mode, which is still right.
+    with forgiving_cache(), warnings.catch_warnings(action="ignore", category=UserWarning):
         return pytensor.function(batches, outputs, mode="NUMBA", on_unused_input="ignore")
 
 
 def _perform(node: Apply, inputs: Sequence[Any], point: int) -> list[Any]:
+    def outputs_at(arguments: list[Any]) -> list[Any]:
+        typed = [x[()] if isinstance(v.type, ScalarType) else x for x, v in zip(arguments, node.inputs, strict=True)]
+        storage: list[list[Any]] = [[None] for _ in node.outputs]
+        node.op.perform(node, typed, storage)
+        return [for_all_points(cell[0]) for cell in storage]
+
     arguments = [
-        np.array(x[..., point % x.shape[-1]], v.type.dtype) if isinstance(x, np.ndarray) else x
+        np.array(at_point(x, point), v.type.dtype) if isinstance(x, np.ndarray) else x
         for x, v in zip(inputs, node.inputs, strict=True)
     ]
-    arguments = [x[()] if isinstance(v.type, ScalarType) else x for x, v in zip(arguments, node.inputs, strict=True)]
-    storage: list[list[Any]] = [[None] for _ in node.outputs]
-    node.op.perform(node, arguments, storage)
-    return [for_all_points(cell[0]) for cell in storage]
+    try:
+        return outputs_at(arguments)
+    except ValueError:
+        if all(np.isfinite(x).all() for x in arguments if isinstance(x, np.ndarray)):
+            raise
+    # SciPy refuses what has overflowed. Like arithmetic, we give NaN, and ask only for its shape.
+    tame = [np.nan_to_num(x, nan=1, posinf=1, neginf=1) if isinstance(x, np.ndarray) else x for x in arguments]
+    return [y * np.nan for y in outputs_at(tame)]
 
 
 def _side_by_side(values: Sequence[Any]) -> Any:
-    if len(values) == 1:
+    if len(values) == 1 or isinstance(values[0], Stream):
         return values[0]
-    if len({value.shape for value in values}) > 1:
+    if not isinstance(values[0], np.ndarray) or len({value.shape for value in values}) > 1:
         raise Ragged
     return np.concatenate(values, axis=-1)
 
 
 @dataclass
 class Step:
-    op: Op
+    node: Apply
     kernel: Kernel
     reads: list[int]
     writes: list[int]
@@ -198,28 +226,73 @@ class Program:
                 self._start.append(for_all_points(variable.data))
             return self._known[key][0]
 
+        def always_read(variable: Variable) -> Sequence[Variable]:
+            node = None if variable in where else variable.owner
+            return [] if node is None else node.inputs[:1] if isinstance(node.op, IfElse) else node.inputs
+
+        needed = {variable.owner for variable in walk(outputs, always_read) if variable not in where}
         for node in toposort(outputs, blockers=list(where)):
-            reads = [register(variable) for variable in node.inputs]
-            where.update(zip(node.outputs, self._apply(node, reads), strict=True))
+            if node in needed and isinstance(node.op, IfElse):
+                kernel, used = _branches(node, where)
+                writes = self._add(node, kernel, [*map(register, used)])
+            elif node in needed:
+                writes = self._apply(node, [*map(register, node.inputs)])
+            else:
+                continue
+            where.update(zip(node.outputs, writes, strict=True))
         return [register(variable) for variable in outputs]
 
     def _apply(self, node: Apply, reads: list[int]) -> list[int]:
         op = node.op
         if isinstance(op, OpFromGraph) and rule.dispatch(type(op)) is rule.dispatch(OpFromGraph):
             return self._emit(dict(zip(op.inner_inputs, reads, strict=True)), op.inner_outputs)
-        is_random = any(isinstance(variable.type, RandomType) for variable in node.inputs)
-        key = node if is_random else (op, *reads)
-        if key in self._known and not is_random:
-            return self._known[key]
-        kernel = rule(op, node)
-        if kernel is None:
-            return reads[:1]
-        writes = self._known[key] = list(range(len(self._start), len(self._start) + len(node.outputs)))
+        description = description_of(op)
+        is_repeatable = description is not None and not any(isinstance(v.type, RandomType) for v in node.inputs)
+        key = (description, *reads, *[v.type for v in node.outputs]) if is_repeatable else object()
+        if key not in self._known:
+            kernel = rule(op, node)
+            self._known[key] = reads[:1] if kernel is None else self._add(node, kernel, reads)
+        return self._known[key]
+
+    def _add(self, node: Apply, kernel: Kernel, reads: list[int]) -> list[int]:
+        writes = list(range(len(self._start), len(self._start) + len(node.outputs)))
         self._start += [None] * len(writes)
         varies = not self._varies.isdisjoint(reads)
         self._varies.update(writes if varies else ())
-        (self.steps if varies else self.setup).append(Step(op, kernel, reads, writes))
+        (self.steps if varies else self.setup).append(Step(node, kernel, reads, writes))
         return writes
+
+
+def _branches(node: Apply, known: Container[Variable]) -> tuple[Kernel, list[Variable]]:
+    """An ``ifelse`` runs each branch on its own points alone, since it may guard against an error in the other.
+
+    Returns the kernel, and the variables that it reads: the condition, and then what the branches start from.
+    """
+    condition, *ends = node.inputs
+    above = walk(ends, lambda v: [] if v in known or v.owner is None else v.owner.inputs)
+    sources = [v for v in above if v in known or (v.owner is None and isinstance(v.type, RandomType))]
+    programs = [Program(sources, [], half) for half in (ends[: len(ends) // 2], ends[len(ends) // 2 :])]
+    bound = [program.bind([]) for program in programs]
+
+    def kernel(test: Array, *inputs: Any) -> Any:
+        masks = [test != 0, test == 0]
+        if masks[0].all() or masks[1].all():
+            taken = int(masks[1].all())
+            outputs = programs[taken].run(bound[taken], inputs)
+        else:
+            parts = [programs[i].run(bound[i], [some_points(x, masks[i]) for x in inputs]) for i in (0, 1)]
+            outputs = [_interleaved(yes, no, masks[0]) for yes, no in zip(*parts, strict=True)]
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    return kernel, [condition, *sources]
+
+
+def _interleaved(yes: Array, no: Array, is_yes: Array) -> Array:
+    if yes.shape[:-1] != no.shape[:-1]:
+        raise Ragged
+    result = np.empty((*yes.shape[:-1], len(is_yes)), np.result_type(yes, no))
+    result[..., is_yes], result[..., ~is_yes] = yes, no
+    return result
 
 
 @rule.register

@@ -12,14 +12,14 @@ from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import replace_vars_in_graphs, resolve_shapes
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors, walk
-from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.graph.traversal import ancestors
 
+from bayesmodels.samplers.description import Indescribable, describe, digest
+from bayesmodels.samplers.distributions import aligned_parameters, is_random, positional
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.function import Function
 from bayesmodels.samplers.results import Array
-from bayesmodels.samplers.structure import Structure, structure_of
+from bayesmodels.samplers.structure import structure_of
 
 type Names = tuple[str, ...]
 
@@ -39,6 +39,10 @@ class Blueprint:
     transforms: dict[Variable, Any]
     slots: list[Variable]
     names: Names
+    key: str = ""
+    """What the models that share it have in common. It is empty if it serves one model alone."""
+    is_sure: bool = False
+    """Whether its functions are left to PyTensor, because ours did not agree with it."""
     memo: dict[Any, Any] = field(default_factory=dict)
     """For whatever else depends on the structure alone."""
 
@@ -62,19 +66,17 @@ class Blueprint:
                 rvs_to_transforms=self.transforms,
                 jacobian=jacobian,
             )
-        except ValueError as error:
-            if "Random variables detected" not in str(error):
-                raise
-            cure = "A scan's step must be given each variable that it uses in non_sequences."
+        except (ValueError, NotImplementedError) as error:
+            cure = "If it has a scan, give the step each variable that it uses in non_sequences."
             raise ModelError(f"PyMC cannot derive this model's density. {error} {cure}") from error
         terms = [*terms, *(self.at_values(self.potentials) if self.potentials else [])]
         for name, term in zip(self.names, terms, strict=True):
-            if any(isinstance(variable.type, RandomType) for variable in walk([term], _values_used)):
+            if is_random([term]):
                 raise ModelError(
                     f"The log density of {name!r} is random, as with a Minibatch, a Simulator or a .dist() inside a "
                     "Potential. Give it all the data and an explicit likelihood."
                 )
-        return dict(zip(self.names, [pt.as_tensor(t, allow_xtensor_conversion=True) for t in terms], strict=True))
+        return dict(zip(self.names, map(positional, terms), strict=True))
 
     @cached_property
     def parents(self) -> dict[str, set[str]]:
@@ -100,16 +102,20 @@ class Blueprint:
             self.memo[name, *options] = getattr(self, f"_{name}")(*options)
         return self.memo[name, *options]
 
-    def _terms(self, prior: Names, likelihood: Names) -> Function:
-        return Function(self.arguments, [self.total(prior), self.total(likelihood)], self.slots)
+    def make(self, inputs: Sequence[Variable], outputs: Sequence[Variable], **options: Any) -> Function:
+        """A function of some of the blueprint's variables, which is bound to a model's numbers."""
+        return Function(inputs, outputs, self.slots, sure=self.is_sure, **options)
+
+    def _terms(self, prior: Names, likelihood: Names, jacobian: bool) -> Function:
+        return self.make(self.arguments, [self.total(prior, jacobian), self.total(likelihood)])
 
     def _gradient(self, prior: Names, likelihood: Names, jacobian: bool) -> Function:
         beta, terms = pt.dscalar(), [self.total(prior, jacobian), self.total(likelihood)]
         outputs = [*terms, terms[0] + beta * terms[1]]
-        return Function([*self.arguments, beta], outputs, self.slots, gradient=len(self.continuous))
+        return self.make([*self.arguments, beta], outputs, gradient=len(self.continuous))
 
     def _factors(self, names: Names) -> Function:
-        return Function(self.arguments, [self.terms[name] for name in names], self.slots)
+        return self.make(self.arguments, [self.terms[name] for name in names])
 
     def _weighted_gradient(self, names: Names) -> Function:
         return self._pullback([self.terms[name] for name in names])
@@ -118,39 +124,38 @@ class Blueprint:
         """The gradient of a weighted sum of outputs. It takes the weights after the values."""
         weights = [pt.tensor(dtype="float64", shape=output.type.shape) for output in outputs]
         total = sum((weight * output).sum() for weight, output in zip(weights, outputs, strict=True))
-        return Function([*self.arguments, *weights], [total], self.slots, gradient=len(self.continuous))
+        return self.make([*self.arguments, *weights], [total], gradient=len(self.continuous))
 
     def _location_and_log_scale(self, name: str) -> list[Variable]:
         rv, value = self.free[self.names.index(name)], self.values[self.names.index(name)]
-        location, scale = self.at_values(rv.owner.inputs[-2:])
-        return [pt.broadcast_to(x.astype("float64"), value.shape) for x in (location, pt.log(scale))]
+        location, scale = self.at_values(aligned_parameters(rv)[-2:])
+        return [pt.broadcast_to(x.astype("float64"), positional(value).shape) for x in (location, pt.log(scale))]
 
     def _placement(self, name: str) -> Function:
-        return Function(self.arguments, self._location_and_log_scale(name), self.slots)
+        return self.make(self.arguments, self._location_and_log_scale(name))
 
     def _placement_gradient(self, name: str) -> Function:
         return self._pullback(self._location_and_log_scale(name))
 
     def _constrain(self) -> Function:
-        return Function(self.arguments, self.at_values(self.free), self.slots)
+        return self.make(self.arguments, self.at_values(self.free))
 
     def _unconstrain(self) -> Function:
         given = {rv: rv.type() for rv in self.free}
-        return Function(list(given.values()), self._forward(given), self.slots, random=True)
+        return self.make(list(given.values()), self._forward(given), random=True)
 
     def _prior_draws(self) -> Function:
-        return Function([], self._forward({}), self.slots, random=True)
+        return self.make([], self._forward({}), random=True)
 
     def _shapes(self) -> Function:
-        return Function(
+        return self.make(
             [],
-            resolve_shapes([pt.as_tensor(x, allow_xtensor_conversion=True).shape for x in self._forward({})]),
-            self.slots,
+            resolve_shapes([positional(x).shape for x in self._forward({})]),
             random=True,
         )
 
     def _observations(self) -> Function:
-        return Function([], self.observations, self.slots, random=True)
+        return self.make([], self.observations, random=True)
 
     def _forward(self, given: dict[Variable, Variable]) -> list[Variable]:
         """The free variables on the unconstrained scale. Those below an observed one see its data."""
@@ -161,34 +166,51 @@ class Blueprint:
         return replace_vars_in_graphs(graphs, given | data)
 
 
-def _values_used(variable: Variable) -> Sequence[Variable]:
-    return [] if variable.owner is None or isinstance(variable.owner.op, Shape | Shape_i) else variable.owner.inputs
-
-
-def blueprint_of(model: pm.Model) -> tuple[Blueprint, Structure, list[Array]]:
-    """A model's blueprint, its structure, and the numbers that fill the blueprint's slots."""
-    rvs = model.free_RVs + model.observed_RVs
-    values, observations = ([model.rvs_to_values[rv] for rv in part] for part in (model.free_RVs, model.observed_RVs))
-    transforms = [model.rvs_to_transforms[rv] for rv in rvs]
-    names = tuple(variable.name for variable in rvs + model.potentials)
-    # A transform holds its bounds in a closure, from where they cannot be lifted.
-    bounds = [t.backward(model.rvs_to_values[rv], *rv.owner.inputs) for rv, t in zip(rvs, transforms, strict=True) if t]
-    structure = structure_of(values, rvs + model.potentials + observations, data=observations, verbatim=bounds)
-
-    def assemble(values: list[Variable], slots: list[Variable], outputs: Sequence[Variable]) -> Blueprint:
-        free, seen, end = len(values), len(rvs), len(names)
-        parts = (list(part) for part in (outputs[:free], outputs[free:seen], outputs[seen:end]))
-        by_rv = dict(zip(outputs, transforms, strict=False))
-        return Blueprint(*parts, values, list(outputs[end:]), by_rv, slots, names)  # type: ignore[call-arg, arg-type]
-
-    key = (structure.digest, names, len(values), *[type(transform) for transform in transforms])
-    if key not in _BLUEPRINTS and not structure.opaque:
-        general = assemble(*structure.rebuild())
+def blueprint_of(model: pm.Model) -> tuple[Blueprint, list[Array]]:
+    """A model's blueprint, shared if all that it rests on can be described, and the numbers that fill its slots."""
+    own = own_blueprint(model)
+    graphs = own.free + own.observed + own.potentials + own.observations
+    structure = structure_of(own.values, graphs, data=own.observations)
+    try:
+        transforms = describe(list(own.transforms.values()))
+    except Indescribable:
+        return own, []
+    if structure.opaque:
+        return own, []
+    key = digest([structure.digest, own.names, len(own.free), len(own.observed), transforms])
+    if key not in _BLUEPRINTS:
+        values, slots, copies = structure.rebuild()
+        general = dict(zip(graphs, copies, strict=True))
+        shared = Blueprint(
+            free=[general[rv] for rv in own.free],
+            observed=[general[rv] for rv in own.observed],
+            potentials=[general[potential] for potential in own.potentials],
+            values=values,
+            observations=[general[data] for data in own.observations],
+            transforms={general[rv]: transform for rv, transform in own.transforms.items()},
+            slots=slots,
+            names=own.names,
+            key=key,
+        )
         try:
-            general.terms  # noqa: B018
-            _BLUEPRINTS[key] = general
-        except Exception:  # some densities insist on a constant; a fault of the model itself is raised again below
-            pass
-    if key in _BLUEPRINTS and not structure.opaque:
-        return _BLUEPRINTS[key], structure, structure.numbers
-    return assemble(values, [], structure.outputs), structure, []
+            shared.terms  # noqa: B018
+        except Exception:  # some densities insist on a constant; a fault of the model itself is raised again later
+            return own, []
+        _BLUEPRINTS[key] = shared
+    return _BLUEPRINTS[key], structure.numbers
+
+
+def own_blueprint(model: pm.Model, *, is_sure: bool = False) -> Blueprint:
+    """A blueprint on the model's own graph."""
+    rvs = model.free_RVs + model.observed_RVs
+    return Blueprint(
+        free=list(model.free_RVs),
+        observed=list(model.observed_RVs),
+        potentials=list(model.potentials),
+        values=[model.rvs_to_values[rv] for rv in model.free_RVs],
+        observations=[model.rvs_to_values[rv] for rv in model.observed_RVs],
+        transforms={rv: model.rvs_to_transforms[rv] for rv in rvs},
+        slots=[],
+        names=tuple(variable.name for variable in rvs + model.potentials),
+        is_sure=is_sure,
+    )

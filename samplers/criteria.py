@@ -3,6 +3,8 @@
 -BIC / 2 = log p(y | best fit) - k/2 log n        -AIC / 2 = log p(y | best fit) - k
 """
 
+from math import prod
+
 import numpy as np
 
 from bayesmodels.samplers.density import Density
@@ -12,8 +14,14 @@ from bayesmodels.samplers.results import Array, Evidence, Solution
 
 
 def criterion(density: Density, rng: np.random.Generator, method: str) -> Solution:
-    """``method`` is ``"bic"`` or ``"aic"``. Every free scalar counts towards k, and every likelihood term towards n."""
-    density.require_continuous(method)
+    """``method`` is ``"bic"`` or ``"aic"``. Every free scalar counts towards k, and every likelihood term towards n.
+
+    Values that PyMC imputes count towards neither.
+    """
+    imputed = _imputed(density, method)
+    counted = [name for name in density.names if name not in imputed]
+    density.require_continuous(method, counted)
+    parameters = sum(prod(density.shapes[name]) for name in counted)
     require_small(density.size, method)
     likelihood = density.only((), density.likelihood)
 
@@ -30,7 +38,19 @@ def criterion(density: Density, rng: np.random.Generator, method: str) -> Soluti
             f"BIC needs the number of observations, which the Potential {density.likelihood[0]!r} hides. "
             "Leave it unsummed."
         )
-    log_z = best - density.size * (np.log(count) / 2 if method == "bic" else 1)
-    diagnostics = {"log_likelihood": float(best), "parameters": density.size, "observations": count}
+    log_z = best - parameters * (np.log(count) / 2 if method == "bic" else 1)
+    diagnostics = {"log_likelihood": float(best), "parameters": parameters, "observations": count}
     evidence = Evidence(log_z=float(log_z), mcse=0.0, method=method, kind="approximation", diagnostics=diagnostics)
     return Solution(points=point[None, None], evidence=evidence)
+
+
+def _imputed(density: Density, method: str) -> list[str]:
+    """PyMC splits a variable ``y`` with missing values into ``y_observed`` and ``y_unobserved``."""
+    halves = [
+        name.removesuffix("_observed") + "_unobserved" for name in density.likelihood if name.endswith("_observed")
+    ]
+    imputed = [name for name in halves if name in density.names]
+    for name in imputed:
+        if any(name in density.blueprint.parents[term] for term in density.likelihood):
+            raise ModelError(f"The likelihood needs the missing {name!r}, so {method} is undefined. Use 'auto'.")
+    return imputed

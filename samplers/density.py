@@ -5,8 +5,7 @@ per point and one column per coordinate.
 """
 
 import copy
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, product
 from math import prod
@@ -18,13 +17,20 @@ from pymc.initial_point import make_initial_point_expression
 from pymc.pytensorf import replace_vars_in_graphs
 from pytensor.graph.basic import Variable
 
-from bayesmodels.samplers.blueprint import Names, blueprint_of
+from bayesmodels.samplers.blueprint import Blueprint, Names, blueprint_of, own_blueprint
+from bayesmodels.samplers.description import digest
+from bayesmodels.samplers.distributions import is_random, positional
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.function import BoundFunction, Cost, Function, NoGradient
+from bayesmodels.samplers.function import BoundFunction, Cost, Function
 from bayesmodels.samplers.results import Array
-from bayesmodels.samplers.structure import digest
+from bayesmodels.samplers.snapshot import as_pymc
+from bayesmodels.samplers.structure import structure_of
+from bayesmodels.samplers.verification import agrees_with_pytensor, is_the_slope, next_use
 
 type Roles = str | Mapping[str, str] | None
+
+MOST_ELEMENTS = 10_000_000  # beyond which a handful of points fill the memory
+TRIAL_DRAWS = 6
 
 
 class Density:
@@ -35,26 +41,63 @@ class Density:
     """
 
     def __init__(self, model: pm.Model, potentials: Roles = None):
-        if not isinstance(model, pm.model.core.BaseModel):
-            raise TypeError(f"Expected a pm.Model, not {type(model).__name__}.")
-        self.model = model
-        self.blueprint, self._structure, self.numbers = blueprint_of(model)
-        self._functions: dict[Any, BoundFunction] = {}
-        self.met_nan = False  # whether the likelihood was undefined at some point, which calls for a closer look
+        self.model = model = as_pymc(model)
         self.names: Names = tuple(rv.name for rv in model.free_RVs)
+        self.discrete: Names = tuple(rv.name for rv in model.free_RVs if not rv.dtype.startswith("float"))
+        self.order = [name for name in self.names if name not in self.discrete] + list(self.discrete)
         self.roles = _declared_roles(model, potentials)
-        self.prior: Names = (*self.names, *[name for name, role in self.roles.items() if role == "prior"])
-        self.likelihood: Names = tuple(name for name in self.blueprint.names if name not in self.prior)
+        self.doubts: tuple[str, ...] = ()
+        self._adopt(*blueprint_of(model))
+        self._verify()
 
-        shapes = [model.rvs_to_values[rv].type.shape for rv in model.free_RVs]
+    def _adopt(self, blueprint: Blueprint, numbers: list[Array]) -> None:
+        self.blueprint, self.numbers, self._functions = blueprint, numbers, dict[Any, BoundFunction]()
+        self.prior: Names = (*self.names, *[name for name, role in self.roles.items() if role == "prior"])
+        self.likelihood: Names = tuple(name for name in blueprint.names if name not in self.prior)
+        shapes = [self.model.rvs_to_values[rv].type.shape for rv in self.model.free_RVs]
         if any(None in shape for shape in shapes):
             shapes = [tuple(shape[0].tolist()) for shape in self.function("shapes")()]
         self.shapes: dict[str, tuple[int, ...]] = dict(zip(self.names, shapes, strict=True))
         ends = [0, *accumulate(map(prod, shapes))]
         self.size = ends[-1]
         self.slices = {name: slice(ends[i], ends[i + 1]) for i, name in enumerate(self.names)}
-        self.discrete: Names = tuple(rv.name for rv in model.free_RVs if not rv.dtype.startswith("float"))
-        self._order = [name for name in self.names if name not in self.discrete] + list(self.discrete)
+        if self.size > MOST_ELEMENTS:
+            raise ModelError(f"The model has {self.size:,} parameters, and the limit is {MOST_ELEMENTS:,}.")
+
+    def _verify(self) -> None:
+        """Compare with PyMC's density when that is due, and fall back on it where the two differ."""
+        terms = self.blueprint.function("terms", self.prior, self.likelihood, True)
+        self._record = next_use((self.blueprint.key, terms.digest), [*self.numbers, *terms.numbers])
+        if self._record.is_due and not self._record.has_failed and not self._agrees_with_pymc():
+            self._record.has_failed, self.doubts = True, self._record.doubts
+        if self._record.has_failed:
+            self._adopt(own_blueprint(self.model, is_sure=True), [])
+
+    def _agrees_with_pymc(self) -> bool:
+        model = self.model
+        terms = dict(zip(self.blueprint.names, map(positional, model.logp(sum=False)), strict=True))
+        return agrees_with_pytensor(
+            lambda points: [*self.terms(points), *self.constrain(points).values()],
+            self._trial_points(),
+            self.split,
+            self._values,
+            [*map(positional, model.replace_rvs_by_values(model.free_RVs))] if self.names else [],
+            sums=[[terms[name] for name in names] for names in (self.prior, self.likelihood)],
+        )
+
+    def _trial_points(self) -> Array:
+        """Where to compare: two draws of the prior as they come, and the likeliest of several more."""
+        rng = np.random.default_rng(0)
+        try:
+            points = self.starts(TRIAL_DRAWS, rng)
+            return points[[0, 1, 2 + int(self.log_joint(points[2:]).argmax())]]
+        except Exception:  # the model's fault or ours, as the comparison will show
+            with np.errstate(all="ignore"):
+                return self.initial_point + rng.uniform(-1, 1, (3, self.size)) * self.is_continuous * [[0], [0.1], [1]]
+
+    @property
+    def _values(self) -> list[Variable]:
+        return [self.model.rvs_to_values[self.model[name]] for name in self.order]
 
     def function(self, *name: Any) -> BoundFunction:
         """One of the blueprint's functions, given this model's numbers."""
@@ -70,41 +113,52 @@ class Density:
 
     def split(self, points: Array) -> list[Array]:
         """The arguments of the blueprint's functions."""
-        return [points[:, self.slices[name]].reshape(len(points), *self.shapes[name]) for name in self._order]
+        return [points[:, self.slices[name]].reshape(len(points), *self.shapes[name]) for name in self.order]
 
-    def terms(self, points: Array) -> tuple[Array, Array]:
+    def terms(self, points: Array, jacobian: bool = True) -> tuple[Array, Array]:
         """The log prior, Jacobian included, and the log likelihood."""
-        terms = self.function("terms", self.prior, self.likelihood)(*self.split(points), count=len(points))
-        self.met_nan = self.met_nan or bool(np.isnan(terms[1]).any())
-        return _or_nothing(terms[0]), _or_nothing(terms[1])
+        log_prior, log_likelihood = self.terms_or_nan(points, jacobian)
+        return _or_nothing(log_prior), _or_nothing(log_likelihood)
+
+    def terms_or_nan(self, points: Array, jacobian: bool = True) -> list[Array]:
+        """The same, but NaN where they are undefined."""
+        return self.function("terms", self.prior, self.likelihood, jacobian)(*self.split(points), count=len(points))
 
     def log_joint(self, points: Array) -> Array:
         return np.add(*self.terms(points))
 
     def gradient(self, points: Array, beta: float = 1.0, jacobian: bool = True) -> tuple[Array, Array, Array]:
-        """Both terms, and the gradient of ``log prior + beta * log likelihood``. A black box is differenced."""
-        if self.blueprint.memo.get("has no gradient") and jacobian:
-            return *self.terms(points), self._differences(points, beta)
-        try:
-            function = self.function("gradient", self.prior, self.likelihood, jacobian)
-        except NoGradient:
-            if not jacobian:
-                raise
-            self.blueprint.memo["has no gradient"] = True
-            return self.gradient(points, beta)
-        log_prior, log_likelihood, *slopes = function(*self.split(points), np.full(len(points), beta))
-        return (
-            _or_nothing(log_prior),
-            _or_nothing(log_likelihood),
-            self.join(slopes, self._order, len(points)),
-        )
+        """Both terms, and the gradient of ``log prior + beta * log likelihood``.
 
-    def _differences(self, points: Array, beta: float) -> Array:
+        It is found by differences if the model has none, as a black box has not, or if its own is not the true slope.
+        """
+        if not self._has_true_gradient:
+            return *self.terms(points, jacobian), self._differences(points, beta, jacobian)
+        return self._exact_gradient(points, beta, jacobian)
+
+    def _exact_gradient(self, points: Array, beta: float = 1.0, jacobian: bool = True) -> tuple[Array, Array, Array]:
+        function = self.function("gradient", self.prior, self.likelihood, jacobian)
+        log_prior, log_likelihood, *slopes = function(*self.split(points), np.full(len(points), beta))
+        return _or_nothing(log_prior), _or_nothing(log_likelihood), self.join(slopes, self.order, len(points))
+
+    @property
+    def _has_true_gradient(self) -> bool:
+        verdicts, key = self._record.true_gradients, (self.prior, self.likelihood)
+        if key not in verdicts:
+            try:
+                points = self._trial_points()
+                blocks = [self.slices[name] for name in self.names if name not in self.discrete]
+                verdicts[key] = is_the_slope(self._exact_gradient(points)[2], self.log_joint, points, blocks)
+            except ModelError:
+                verdicts[key] = False
+        return verdicts[key]
+
+    def _differences(self, points: Array, beta: float, jacobian: bool) -> Array:
         gradient = np.zeros(points.shape)
         for i in np.flatnonzero(self.is_continuous):
             step = np.outer(1e-5 * np.maximum(np.abs(points[:, i]), 1), np.arange(self.size) == i)
             with np.errstate(invalid="ignore"):
-                changes = np.subtract(self.terms(points + step), self.terms(points - step))
+                changes = np.subtract(self.terms(points + step, jacobian), self.terms(points - step, jacobian))
                 gradient[:, i] = (changes[0] + beta * changes[1]) / (2 * step[:, i])
         return gradient
 
@@ -117,36 +171,40 @@ class Density:
     def weighted_gradient(self, points: Array, weights: dict[str, Array]) -> Array:
         """The gradient of the sum of ``factors`` times ``weights``."""
         slopes = self.function("weighted_gradient", tuple(weights))(*self.split(points), *weights.values())
-        return self.join(slopes, self._order, len(points))
+        return self.join(slopes, self.order, len(points))
 
     def cost(self, point: Array) -> Cost:
-        return self.function("terms", self.prior, self.likelihood).cost(*self.split(point[None]))
+        return self.function("terms", self.prior, self.likelihood, True).cost(*self.split(point[None]))
 
     def prior_draws(self, count: int, rng: np.random.Generator) -> Array:
-        """What PyMC draws from the prior. A draw that a transform cuts off or that underflows is not finite."""
-        return self.join(self.function("prior_draws")(count=count, rng=rng), self.names, count)
+        """What PyMC draws from the prior. A draw that a transform cuts off or that underflows is not finite.
+
+        There are no rows if it cannot draw, as from a flat prior or one given by its log density alone.
+        """
+        try:
+            return self.join(self.function("prior_draws")(count=count, rng=rng), self.names, count)
+        except (NotImplementedError, ValueError):
+            return np.empty((0, self.size))
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
         """Scattered points at which the prior is positive: its draws, or else points near the initial one."""
         prior = self.only(self.prior)
-        with suppress(Exception):  # flat and custom priors have no draws, and each says so in its own way
-            points = prior.where_positive(self.prior_draws(4 * count, rng))
-            if len(points) >= count // 4 + 1:
-                return points[np.arange(count) % len(points)]
+        points = prior.where_positive(self.prior_draws(4 * count, rng))
+        if len(points) >= count // 4 + 1:
+            return points[np.arange(count) % len(points)]
         return prior.near_initial_point(count, rng)
 
     def near_initial_point(self, count: int, rng: np.random.Generator) -> Array:
         """Points of positive density, as widely scattered round the initial point as that allows."""
-        widths = np.ones(self.size)
-        with suppress(Exception), np.errstate(all="ignore"):  # no wider than the prior, where it has draws
-            widths = np.fmin(widths, self.prior_draws(32, rng).std(0))
+        draws = self.prior_draws(32, rng)
+        with np.errstate(all="ignore"):
+            widths = np.fmin(1, draws.std(0)) if len(draws) else np.ones(self.size)  # no wider than the prior
         for spread in (1.0, 0.1, 1e-3, 0.0):
             jitter = spread * widths * rng.uniform(-1, 1, (4 * count, self.size)) * self.is_continuous
             points = self.where_positive(self.initial_point + jitter)
             if len(points) > count // 4:
                 return points[np.arange(count) % len(points)]
-        with suppress(Exception):
-            points = self.where_positive(self.prior_draws(64 * count, rng))
+        points = np.vstack([points, self.where_positive(self.prior_draws(64 * count, rng))])
         if not len(points):
             raise self.nowhere_positive()
         return points[np.arange(count) % len(points)]
@@ -173,7 +231,7 @@ class Density:
             initval_strategies=model.rvs_to_initial_values,
             return_transformed=True,
         )
-        draws = Function([], values, random=True).bind()(rng=np.random.default_rng(0))
+        draws = Function([], values, random=True, sure=self.blueprint.is_sure).bind()(rng=np.random.default_rng(0))
         return self.join(draws, self.names, 1)[0]
 
     def constrain(self, points: Array) -> dict[str, Array]:
@@ -185,32 +243,54 @@ class Density:
         return self.join(self.function("unconstrain")(*arrays), self.names, len(arrays[0]))
 
     def evaluate(self, expressions: Sequence[Variable], points: Array) -> list[Array]:
-        """Any expressions in the model's variables, such as its Deterministics."""
-        values = [self.model.rvs_to_values[self.model[name]] for name in self._order]
-        function = Function(values, self.model.replace_rvs_by_values(list(expressions))).bind()
-        return function(*self.split(points), count=len(points))
+        """Any expressions in the model's variables, such as its Deterministics. A random one is drawn at each point."""
+        graphs = [*map(positional, self.model.replace_rvs_by_values(list(expressions)))]
+        is_drawn = is_random(graphs)
+        rng = np.random.default_rng(int(digest([points]), 16)) if is_drawn else None
+
+        def by(function: Function) -> Callable[[Array], list[Array]]:
+            return lambda points: function.bind()(*self.split(points), count=len(points), rng=rng)
+
+        ours = Function(self._values, graphs, random=is_drawn)
+        record = next_use(ours.digest, ours.numbers)
+        if record.is_due and not (record.has_failed or is_drawn):
+            record.has_failed = not agrees_with_pytensor(by(ours), points[:3], self.split, self._values, graphs)
+        return by(Function(self._values, graphs, sure=True) if record.has_failed else ours)(points)
+
+    def derived(self, variables: Sequence[Variable], points: Array) -> dict[str, Array]:
+        """Deterministics by name. One that is the same all along a named dimension is repeated along it."""
+        values = (
+            dict(zip([x.name for x in variables], self.evaluate(variables, points), strict=True)) if variables else {}
+        )
+        for name, x in values.items():
+            dims = self.model.named_vars_to_dims.get(name) or [None] * (x.ndim - 1)
+            lengths = [len(self.model.coords.get(dim) or ()) or 1 for dim in dims]
+            shape = [full if n == 1 else n for n, full in zip(x.shape[1:], lengths, strict=True)]
+            values[name] = np.broadcast_to(x, (len(x), *shape)).copy() if tuple(shape) != x.shape[1:] else x
+        return values
 
     def simulate(self, values: Mapping[str, Array], rng: np.random.Generator, names: Names = ()) -> dict[str, Array]:
         """One draw of the observed variables, or of ``names``, for each row of the free variables' values."""
         wanted = [self.model[name] for name in names] or self.model.observed_RVs
         given = {rv: rv.type() for rv in self.model.free_RVs if rv not in wanted}
-        function = Function(list(given.values()), replace_vars_in_graphs(wanted, given), random=True)
+        function = Function(
+            list(given.values()), replace_vars_in_graphs(wanted, given), random=True, sure=self.blueprint.is_sure
+        )
         count = len(next(iter(values.values()), [None]))
         draws = function.bind()(*[np.asarray(values[rv.name]) for rv in given], count=count, rng=rng)
         return {rv.name: draw for rv, draw in zip(wanted, draws, strict=True)}
 
-    def require_continuous(self, method: str) -> None:
-        if self.discrete:
+    def require_continuous(self, method: str, names: Sequence[str] | None = None) -> None:
+        if discrete := [name for name in self.discrete if names is None or name in names]:
             raise ModelError(
-                f"{method} needs continuous variables, but {self.discrete[0]!r} is discrete. "
+                f"{method} needs continuous variables, but {discrete[0]!r} is discrete. "
                 "Use 'smc', which sums it out, or 'metropolis'."
             )
 
     @cached_property
     def is_continuous(self) -> Array:
-        return np.array(
-            [name not in self.discrete for name in self.names for _ in range(prod(self.shapes[name]))], bool
-        )
+        kinds = np.array([name not in self.discrete for name in self.names], bool)
+        return kinds.repeat([prod(shape) for shape in self.shapes.values()] or 0)
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -228,19 +308,19 @@ class Density:
         arrays = self.function("observations")()
         return {rv.name: array[0] for rv, array in zip(self.model.observed_RVs, arrays, strict=True)}
 
-    @cached_property
-    def data_digest(self) -> str:
-        """The same for models of the same observed values, in any order or pieces. Empty if a Potential hides them."""
-        if len(self.likelihood) > len(self.model.observed_RVs) or not self.likelihood:
-            return ""
-        values = np.sort(np.concatenate([x.ravel() for x in self.observations.values()]).astype(np.float32)) + 0
-        return f"{values.size} values, {digest([values])[:12]}"
+    @property
+    def runs_users_python(self) -> bool:
+        return self.blueprint.function("terms", self.prior, self.likelihood, True).is_opaque
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with any change to the model's density, and is the same in every process."""
-        parts = [self._structure.digest, self.blueprint.names, self.prior, *self._structure.numbers]
-        if self._structure.opaque:  # the user's own Python is known only by what it returns
+        """The same, in any process, only for models that are known to have one density."""
+        blueprint = self.blueprint
+        if blueprint.key:
+            return digest([blueprint.key, self.prior, *self.numbers])
+        structure = structure_of(blueprint.values, [*blueprint.terms.values(), *blueprint.at_values(blueprint.free)])
+        parts: list[Any] = [structure.fingerprint, blueprint.names, self.prior]
+        if structure.opaque:  # the user's code may read a file, which shows only in what it returns
             parts += self.terms(self.starts(8, np.random.default_rng(0)))
         return digest(parts)
 

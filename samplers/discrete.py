@@ -14,10 +14,12 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.dependence import scopes
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.factor_graph import WIDEST_SUPPORT, flat_factors, scopes, support
+from bayesmodels.samplers.factor_graph import flat_factors
 from bayesmodels.samplers.function import Cost
 from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.supports import WIDEST_SUPPORT, support
 from bayesmodels.samplers.weights import log_mean_exp
 
 MOST_ELEMENTS = 20_000
@@ -43,7 +45,7 @@ class SummedOut:
 
         count = len(self._coordinates)
         if count:
-            touches = scopes(self.density, supports, starts[:8], rng)
+            touches = scopes(self.density, list(supports), starts[0])
             groups = connected_components(touches.T @ touches, directed=False)[1]
             # A term that touches no discrete variable joins a last group, which has one state.
             first = touches.indices[np.minimum(touches.indptr[:-1], touches.nnz - 1)]

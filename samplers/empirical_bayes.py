@@ -57,7 +57,7 @@ class EmpiricalBayes:
     model: pm.Model | None = field(default=None, compare=False, metadata={"saved": False})
 
     def __repr__(self) -> str:
-        lines = [f"{name} = {np.array2string(value, precision=4)}" for name, value in self.values.items()]
+        lines = [f"{name} = {np.array2string(np.asarray(value), precision=4)}" for name, value in self.values.items()]
         return with_warnings("\n".join(["Empirical Bayes", *lines, repr(self.evidence).splitlines()[0]]), self.warnings)
 
 
@@ -75,6 +75,7 @@ def empirical_bayes(
     """
     names = (hyperparameters,) if isinstance(hyperparameters, str) else tuple(hyperparameters)
     density, rng = Density(model, potentials), generator(random_seed)
+    model = density.model
     density.require_continuous("empirical_bayes")
     for name in names or ("",):
         if name not in density.names:

@@ -16,7 +16,7 @@ from bayesmodels.samplers.integrand import Integrand, require_integrable
 from bayesmodels.samplers.integrate import Start, held_to, integrate
 from bayesmodels.samplers.normalisation import normalise, prior_mass
 from bayesmodels.samplers.options import Count, Positive, Seed, check_options, checked
-from bayesmodels.samplers.results import Evidence, Solution, generator
+from bayesmodels.samplers.results import Evidence, Solution, doubted, generator
 
 ESTIMATORS = ("auto", "importance", "bridge", "smc")
 CRITERIA = ("bic", "aic")
@@ -158,4 +158,4 @@ def _by_sampling(
         integrand = Integrand(density, allowed)
         given = None if idata is None or not integrand.size else given_draws(integrand, idata)
         solution = integrate(integrand, rng, method, aim, given=given, start=start, draws=draws, quick=quick)
-    return held_to(tolerance, solution)
+    return doubted(held_to(tolerance, solution), density.doubts)

@@ -1,7 +1,4 @@
-"""Which values each discrete variable can take, and which terms of the density it touches.
-
-Both are found by evaluating the density, so they do not depend on how the model is spelt.
-"""
+"""The discrete variables of a density and the terms that they touch, arranged so that many can be tried at once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.dependence import scopes
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.supports import support
 
-WIDEST_SUPPORT = 2**14
-MOST_TANGLED = 10_000
 MOST_NUMBERS = 2**26
 
 
@@ -30,74 +27,10 @@ class Colour:
     """Factors by elements."""
 
 
-def support(density: Density, name: str, starts: Array) -> Array | None:
-    """The whole numbers from the least to the greatest that a variable can take, or None if there is no end to them."""
-    columns, ends = density.slices[name], []
-
-    def is_possible(value: int) -> bool:
-        points = starts.copy()
-        points[:, columns] = value
-        return bool(np.isfinite(density.factors(points, (name,))[name]).any())
-
-    for value, direction in ((int(starts[:, columns].min()), -1), (int(starts[:, columns].max()), 1)):
-        if is_possible(value + direction * WIDEST_SUPPORT):
-            return None
-        # A support can have gaps, where a category has probability zero.
-        last = probe = value
-        while abs(probe - last) < 16:
-            probe += direction
-            last = probe if is_possible(probe) else last
-        ends.append(last)
-    return np.arange(ends[0], ends[1] + 1)
-
-
 def flat_factors(density: Density, points: Array) -> Array:
     """Every element of every term, one row per point. Where it is undefined it is ``-inf``."""
     flat = np.hstack([term.reshape(len(points), -1) for term in density.factors(points).values()])
     return np.where(flat < np.inf, flat, -np.inf)
-
-
-def scopes(density: Density, supports: dict[str, Array], starts: Array, rng: np.random.Generator) -> sparse.csr_array:
-    """Whether each element of ``flat_factors`` (rows) changes with each element of these variables (columns)."""
-    shapes = {name: term.shape[1:] for name, term in density.factors(starts[:1]).items()}
-    before, blocks = flat_factors(density, starts), []
-
-    def changes(start: int, name: str, chosen: Array) -> Array:
-        """Which factors change when each row of ``chosen`` elements takes its least, greatest or a random value."""
-        changed, values, own = np.zeros((), bool), supports[name], density.slices[name]
-        for new in (values[0], values[-1], rng.choice(values, chosen.shape)):
-            points = np.tile(starts[start], (len(chosen), 1))
-            points[:, own] = np.where(chosen, new, points[:, own])
-            changed = changed | ~np.isclose(flat_factors(density, points), before[start], rtol=1e-12, atol=1e-12)
-        return changed
-
-    for name in supports:
-        size, parents = prod(density.shapes[name]), density.blueprint.parents
-        # Usually a term's i-th element sees only the variable's i-th, and a few probes of random halves confirm that.
-        guess = sparse.vstack(
-            [
-                sparse.eye_array(prod(shape), size, dtype=bool) * bool(name in parents[term] and prod(shape) == size)
-                for term, shape in shapes.items()
-            ],
-            format="csr",
-        )
-        guess.eliminate_zeros()
-        halves = rng.random((6, size)) < 0.5 if size > 1 else np.ones((1, 1), bool)
-        probes = ((start, rng.permuted(halves, axis=1)) for start in range(min(len(starts), 4 if size > 1 else 8)))
-        if not any((changes(start, name, half) & ~(guess @ half.T).T).any() for start, half in probes):
-            blocks.append(guess)
-            continue
-        if size > MOST_TANGLED:
-            raise ModelError(
-                f"{name!r} has over {MOST_TANGLED} discrete elements that interact. Sum them out in the model."
-            )
-        rows = []
-        for first in range(0, size, 256):
-            each = np.arange(first, min(first + 256, size))[:, None] == np.arange(size)
-            seen = [changes(start, name, each) for start in range(min(len(starts), 8 if size < 500 else 2))]
-            rows.append(sparse.csr_array(np.any(seen, axis=0)))
-        blocks.append(sparse.vstack(rows).T + guess * (size == 1))
-    return sparse.hstack(blocks, format="csr", dtype=bool)
 
 
 class FactorGraph:
@@ -117,7 +50,7 @@ class FactorGraph:
                     f"{method} needs a finite set of values for {name!r}. Truncate it, or use 'metropolis'."
                 )
             supports[name] = values
-        touches = scopes(density, supports, self.starts, rng)
+        touches = scopes(density, list(supports), self.starts[0])
         neighbours = (touches.T @ touches).tocsr()
         coordinates, self.colours = np.r_[tuple(density.slices[name] for name in supports)], list[Colour]()
         first = 0

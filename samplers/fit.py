@@ -19,7 +19,8 @@ from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.normalisation import normalise, prior_mass
 from bayesmodels.samplers.options import Seed, check_options, checked
-from bayesmodels.samplers.results import Array, Findings, Fit, Solution, generator
+from bayesmodels.samplers.results import Array, Findings, Fit, Solution, doubted, generator
+from bayesmodels.samplers.snapshot import as_pymc, snapshot
 
 # Each is the function of that name in the file of that name.
 METHODS = (
@@ -27,6 +28,7 @@ METHODS = (
     "variational_laplace", "mean_field", "full_rank", "coordinate_ascent", "expectation_propagation",
     "belief_propagation",
 )  # fmt: skip
+MOST_NUMBERS = 2**29  # in all the draws of a fit, which is 4 GB
 
 
 @checked
@@ -79,6 +81,7 @@ def quiet_fit(
 ) -> Fit:
     """:func:`fit`, raising no warning itself."""
     started = time.perf_counter()
+    model = snapshot(as_pymc(model))
     density, refusal = Density(model, potentials), ""
     with one_thread():
         solution = solve(density, rng, method, **options)
@@ -98,7 +101,10 @@ def solve(density: Density, rng: np.random.Generator, method: str, **options: An
     function = checked_method(method, options)
     if not density.names:
         raise ModelError("The model has no free variable, so it has no posterior. bm.evidence gives its evidence.")
-    return function(density, rng, **options)
+    settings = (function.__kwdefaults__ or {}) | options
+    if (kept := (settings.get("draws") or 1) * settings.get("chains", 1) * density.size) > MOST_NUMBERS:
+        raise ModelError(f"The draws of {density.size:,} parameters would take {8 * kept / 1e9:.0f} GB. Ask for fewer.")
+    return doubted(function(density, rng, **options), density.doubts)
 
 
 def checked_method(method: str, options: Mapping[str, Any]) -> Callable[..., Solution]:
@@ -125,10 +131,7 @@ _thread_pools = cache(ThreadpoolController)
 def _label(density: Density, solution: Solution) -> DataTree:
     model = density.model
     layout, points = solution.points.shape[:2], solution.points.reshape(-1, density.size)
-    values = density.constrain(points)
-    if model.deterministics:
-        derived = density.evaluate(model.deterministics, points)
-        values |= {variable.name: x for variable, x in zip(model.deterministics, derived, strict=True)}
+    values = density.constrain(points) | density.derived(model.deterministics, points)
     coords, dims = coords_and_dims_for_inferencedata(model)
 
     def dataset(arrays: dict[str, Array], sample_dims: list[str]) -> Any:

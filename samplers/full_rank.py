@@ -4,16 +4,25 @@ Where ``laplace`` matches the curvature at the peak, this matches it on average 
 for a Gaussian posterior, and otherwise misses skew and heavy tails. The optimiser is in ``variational.py``.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.optimise import require_small
 from bayesmodels.samplers.options import Count
 from bayesmodels.samplers.results import Solution
+from bayesmodels.samplers.summaries import misses_tails
 from bayesmodels.samplers.variational import variational
+
+POOR_EFFICIENCY = 0.2  # of its draws as an importance sample. Above this, a missed tail barely moves an SD
 
 
 def full_rank(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
     """Maximise the free energy over a mean and a covariance matrix."""
     require_small(density.size, "full_rank")
-    return variational(density, rng, "full_rank", draws)
+    solution = variational(density, rng, "full_rank", draws)
+    if not misses_tails(solution.diagnostics) or solution.diagnostics["efficiency"] > POOR_EFFICIENCY:
+        return solution
+    doubt = "The posterior reaches far beyond the best Gaussian, whose SDs may be much too small. Use 'nuts' or 'smc'."
+    return replace(solution, warnings=(*solution.warnings, doubt))  # its free energy is a bound all the same

@@ -1,6 +1,7 @@
 """Turn a PyTensor graph into a function of many points, doing the work once per structure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,15 +10,18 @@ import numpy as np
 import pytensor.tensor as pt
 from cachetools import LRUCache
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph import rewrite_graph
 from pytensor.graph.basic import Variable
+from pytensor.scan.op import Scan
+from pytensor.tensor.math import Dot
 
-from bayesmodels.samplers import batch_algebra, batch_indexing, batch_rules  # noqa: F401  (they register the rules)
-from bayesmodels.samplers.batching import Program, Ragged, Stream, for_all_points, widest
-from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers import batch_algebra, batch_draws, batch_indexing, batch_rules  # noqa: F401  (the rules)
+from bayesmodels.samplers.batching import Program, Ragged, Step, Stream, for_all_points, widest
+from bayesmodels.samplers.distributions import positional
+from bayesmodels.samplers.errors import ModelError, cannot_evaluate
+from bayesmodels.samplers.reference import by_pytensor
 from bayesmodels.samplers.results import Array
-from bayesmodels.samplers.rewrites import stabilise
-from bayesmodels.samplers.structure import runs_users_python, structure_of
+from bayesmodels.samplers.rewrites import lowered, stabilise
+from bayesmodels.samplers.structure import Structure, description_of, structure_of
 
 CALL = 2_000  # a NumPy call's overhead, in operations on one element
 LARGEST_ARRAY = 2**19  # elements
@@ -35,9 +39,12 @@ class NoGradient(ModelError):
 
 def derivatives(scalar: Variable, variables: Sequence[Variable]) -> list[Variable]:
     try:
-        return pt.grad(scalar, list(variables), disconnected_inputs="ignore")
+        slopes = pt.grad(scalar, list(variables), disconnected_inputs="ignore", return_disconnected="none")
     except (NotImplementedError, NullTypeGradError) as error:
         raise NoGradient(f"This method needs the model's gradient, and there is none: {error}. Use 'smc'.") from error
+    return [
+        pt.zeros_like(positional(x)) if slope is None else slope for x, slope in zip(variables, slopes, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,7 @@ class Function:
 
     ``inputs`` vary from point to point and ``fixed`` do not. With ``gradient=k``, the last output is
     replaced by its derivatives with respect to the first ``k`` inputs. A ``random`` graph is run as written.
+    A ``sure`` one is left to PyTensor, point by point, and shares nothing.
     """
 
     def __init__(
@@ -67,22 +75,38 @@ class Function:
         *,
         gradient: int | None = None,
         random: bool = False,
+        sure: bool = False,
     ):
-        structure = structure_of([*inputs, *fixed], outputs)
-        key = (structure.key, len(inputs), gradient, random)
-        if key not in _PROGRAMS:
-            sources, slots, results = structure.rebuild()
-            results = [pt.as_tensor(x, allow_xtensor_conversion=True) for x in results]
-            results = rewrite_graph(results, include=("lower_xtensor",), clone=True) if random else stabilise(results)
-            if gradient is not None:
-                results = stabilise([*results[:-1], *derivatives(results[-1], sources[:gradient])])
-            _PROGRAMS[key] = Program(sources[: len(inputs)], [*sources[len(inputs) :], *slots], results), {}
-        self.program, self.costs = _PROGRAMS[key]
-        self.numbers = structure.numbers
         self.dtypes = [widest(variable.dtype) for variable in inputs]
+        self.costs: dict[Any, Cost] = {}
+        structure = structure_of([*inputs, *fixed], outputs)
+        self.digest, self.is_opaque = structure.digest, bool(structure.opaque)
+        if sure:
+            results = [*map(positional, outputs)]
+            if gradient is not None:
+                results = [*results[:-1], *derivatives(lowered(results)[-1], inputs[:gradient])]
+            self.program, self.numbers = Program(inputs, fixed, by_pytensor([*inputs, *fixed], results)), []
+            return
+        key = (structure.digest, len(inputs), gradient, random)
+        if structure.opaque:
+            self.program = _program(structure, len(inputs), gradient, random)
+        else:
+            if key not in _PROGRAMS:
+                _PROGRAMS[key] = _program(structure, len(inputs), gradient, random), {}
+            self.program, self.costs = _PROGRAMS[key]
+        self.numbers = structure.numbers
 
     def bind(self, *fixed: Array) -> "BoundFunction":
         return BoundFunction(self, [*fixed, *self.numbers])
+
+
+def _program(structure: Structure, varying: int, gradient: int | None, random: bool) -> Program:
+    sources, slots, results = structure.rebuild()
+    results = [*map(positional, results)]
+    results = lowered(results) if random else stabilise(results)
+    if gradient is not None:
+        results = stabilise([*results[:-1], *derivatives(results[-1], sources[:gradient])])
+    return Program(sources[:varying], [*sources[varying:], *slots], results)
 
 
 class BoundFunction:
@@ -90,6 +114,7 @@ class BoundFunction:
 
     def __init__(self, function: Function, numbers: list[Array]):
         self._function, self._program, self._numbers = function, function.program, numbers
+        self.outputs = function.program.outputs
 
     @cached_property
     def _bound(self) -> list[Any]:
@@ -99,11 +124,26 @@ class BoundFunction:
         """Evaluate at each row of the inputs, or ``count`` times if there are none."""
         count = len(inputs[0]) if inputs else count
         batch = self.cost(*inputs).batch if count > 2 and rng is None else max(count, 1)
-        with np.errstate(all="ignore"):  # a point with no density is ordinary, and shows in the result
+        with self._evaluating():
             try:
                 return self._in_batches(inputs, count, batch, rng)
             except Ragged:
                 return self._in_batches(inputs, count, 1, rng)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        try:
+            with np.errstate(all="ignore"):  # a point with no density is ordinary, and shows in the result
+                yield
+        except (ValueError, IndexError, AssertionError) as error:
+            if self._function.is_opaque:  # the user's own traceback says more
+                raise
+            raise cannot_evaluate(error) from error
+
+    def trace(self, *inputs: Array) -> list[tuple[Step, list[Any], list[Any]]]:
+        """Each step at the first point, with its inputs and outputs."""
+        with self._evaluating():
+            return list(self._program.trace(self._bound, [*self._columns([x[:1] for x in inputs]), _stream(None, 1)]))
 
     def overflows(self, *inputs: Array) -> bool:
         """Whether the arithmetic leaves the range of a double at any of these points."""
@@ -117,28 +157,8 @@ class BoundFunction:
     def cost(self, *inputs: Array) -> Cost:
         shapes = (*[x.shape[1:] for x in inputs], *[number.shape for number in self._numbers])
         if shapes not in self._function.costs:
-            with np.errstate(all="ignore"):
-                self._function.costs[shapes] = self._measure(self._columns([x[:1] for x in inputs]))
+            self._function.costs[shapes] = _measure(self.trace(*inputs))
         return self._function.costs[shapes]
-
-    def _measure(self, point: list[Array]) -> Cost:
-        work, calls, largest = 1.0, 1, 1
-        for step, inputs, outputs in self._program.trace(self._bound, [*point, _stream(None, 1)]):
-            size = max((y.size for y in outputs if isinstance(y, np.ndarray)), default=0)
-            repeats = step.kernel.calls(*inputs) if hasattr(step.kernel, "calls") else 1
-            calls, largest = calls + repeats, max(largest, size)
-            if hasattr(step.op, "work"):
-                work += step.op.work(*inputs)
-            elif runs_users_python(step.op):
-                work += 100 * CALL  # one point at a time, and seldom briefly
-            elif type(step.op).__name__ == "Dot":
-                work += size * (1 + inputs[0].shape[1] / 16)
-            elif "linalg" in type(getattr(step.op, "core_op", step.op)).__module__:
-                work += 500 + max(x.size for x in inputs) * (4 + size**0.5 / 8)
-            else:
-                work += max(size, repeats * size / max(len(outputs[0]), 1)) if repeats > 1 else size * _price(step.op)
-        batch = min(16 * CALL * calls / work, LARGEST_ARRAY / largest)
-        return Cost(work, CALL * calls, max(int(batch), min(32, 8 * LARGEST_ARRAY // largest), 1))
 
     def _columns(self, inputs: Sequence[Array]) -> list[Array]:
         pairs = zip(inputs, self._function.dtypes, strict=True)
@@ -157,6 +177,26 @@ class BoundFunction:
             for result, y in zip(results, outputs, strict=True):
                 result[rows] = y.transpose(-1, *range(y.ndim - 1))
         return results
+
+
+def _measure(trace: list[tuple[Step, list[Any], list[Any]]]) -> Cost:
+    work, calls, largest = 1.0, 1, 1
+    for step, inputs, outputs in trace:
+        op, size = step.node.op, max((y.size for y in outputs if isinstance(y, np.ndarray)), default=0)
+        repeats = step.kernel.calls(*inputs) if hasattr(step.kernel, "calls") else 1
+        calls, largest = calls + repeats, max(largest, size)
+        if hasattr(op, "work"):
+            work += op.work(*inputs)
+        elif description_of(op) is None and not isinstance(op, Scan):
+            work += 100 * CALL  # the user's Python goes one point at a time, and seldom briefly
+        elif isinstance(op, Dot):
+            work += size * (1 + inputs[0].shape[1] / 16)
+        elif "linalg" in type(getattr(op, "core_op", op)).__module__:
+            work += 500 + max(x.size for x in inputs) * (4 + size**0.5 / 8)
+        else:
+            work += max(size, repeats * size / max(len(outputs[0]), 1)) if repeats > 1 else size * _price(op)
+    batch = min(16 * CALL * calls / work, LARGEST_ARRAY / largest)
+    return Cost(work, CALL * calls, max(int(batch), min(32, 8 * LARGEST_ARRAY // largest), 1))
 
 
 def _price(op: Any) -> int:

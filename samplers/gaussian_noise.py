@@ -8,12 +8,11 @@ import pytensor.tensor as pt
 from pymc.distributions.multivariate import MvNormal
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
-from pytensor.scalar import Second
 from pytensor.tensor.random.basic import NormalRV
-from pytensor.tensor.shape import Shape, Shape_i
 
 from bayesmodels.samplers.blueprint import Blueprint, Names
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.distributions import aligned, aligned_parameters, family, values_used
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.function import Function
 from bayesmodels.samplers.gaussian_prior import coordinates, gaussian_prior
@@ -38,24 +37,17 @@ class Graphs:
     noise_energy: Function
 
 
-def sources(variable: Variable) -> list[Variable]:
-    """The inputs whose values matter to a variable, leaving out those that only lend it their shape."""
-    node = variable.owner
-    if node is None or isinstance(node.op, Shape | Shape_i):
-        return []
-    return node.inputs[1:] if isinstance(getattr(node.op, "scalar_op", None), Second) else node.inputs
-
-
 def graphs_of(blueprint: Blueprint) -> Graphs:
     free, observed = blueprint.names[: len(blueprint.free)], blueprint.names[len(blueprint.free) :]
     residuals, scales, scatters, correlated = [], [], [], []
     energy = pt.zeros((), "float64")
     for name, rv, data in zip(observed, blueprint.observed, blueprint.observations, strict=True):
-        if not isinstance(rv.owner.op, NormalRV | MvNormal):
+        if not isinstance(family(rv), NormalRV | MvNormal):
             raise refusal(f"the observed {name!r} is neither Normal nor MvNormal")
-        mean, spread = blueprint.at_values(rv.owner.op.dist_params(rv.owner))
+        mean, spread = blueprint.at_values(aligned_parameters(rv))
+        data = aligned(data, rv)
         residuals.append(data - mean)
-        correlated.append(not isinstance(rv.owner.op, NormalRV))
+        correlated.append(not isinstance(family(rv), NormalRV))
         # The expected log likelihood, given the expected square (or outer product) of the residual.
         if correlated[-1]:
             scales.append(scale := pt.linalg.cholesky(spread))
@@ -69,7 +61,7 @@ def graphs_of(blueprint: Blueprint) -> Graphs:
             energy -= (scatters[-1] / spread**2 / 2 + pt.log(spread)).sum()
 
     def reached(graphs: list[Variable]) -> set[str]:
-        above = set(walk(graphs, sources))
+        above = set(walk(graphs, values_used))
         return {name for name, value in zip(free, blueprint.values, strict=True) if value in above}
 
     noise = reached(scales)
@@ -86,9 +78,11 @@ def graphs_of(blueprint: Blueprint) -> Graphs:
     return Graphs(
         noise_names=names,
         correlated=tuple(correlated),
-        residuals=Function(arguments, residuals, slots),
-        scales=Function(arguments, scales, slots),
-        noise_energy=Function(arguments, [energy, energy], [*scatters, *slots], gradient=len(arguments)),
+        residuals=blueprint.make(arguments, residuals),
+        scales=blueprint.make(arguments, scales),
+        noise_energy=Function(
+            arguments, [energy, energy], [*scatters, *slots], gradient=len(arguments), sure=blueprint.is_sure
+        ),
     )
 
 

@@ -13,6 +13,7 @@ from bayesmodels.samplers.blueprint import Names
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.results import Array, Gaussian
+from bayesmodels.samplers.transforms import default_transform
 
 LINES = 16
 ROUNDING = 1e-7
@@ -41,6 +42,9 @@ def gaussian_names(density: Density, scattered: Array) -> Names:
     """The variables whose log prior, like all their ancestors', is quadratic between scattered points."""
     found = {name for name, curves in quadratic_terms(density, density.names, scattered).items() if curves}
     found -= set(density.discrete)
+    # Without its transform, a half-normal is a parabola wherever it is drawn, beside a wall.
+    used = density.model.rvs_to_transforms
+    found -= {rv.name for rv in density.model.free_RVs if used[rv] is None and default_transform(rv) is not None}
     while orphans := {name for name in found if not density.blueprint.parents[name] <= found}:
         found -= orphans
     return tuple(name for name in density.names if name in found)

@@ -119,7 +119,8 @@ def importance(
 
     rows = resample(np.concatenate([batch.log_weights for batch in final]), draws, rng)
     evidence = Evidence(log_z=log_z, mcse=mcse, method="importance", kind="estimate", diagnostics={"ess": effective})
-    return Solution(points=x[rng.permutation(rows)][None], evidence=evidence)
+    is_defined = bool(np.isfinite(seen[0].log_joint).all()) and not integrand.density.discrete  # a sum can hide a NaN
+    return Solution(points=x[rng.permutation(rows)][None], evidence=evidence, is_defined_on_prior=is_defined)
 
 
 def _out_of_reach(log_weights: Array, earlier: list[tuple[Array, Array]]) -> float:

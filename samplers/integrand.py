@@ -1,6 +1,5 @@
 """What the evidence is the integral of: a density on continuous coordinates, one period of each angle."""
 
-from contextlib import suppress
 from functools import cached_property
 from typing import Protocol
 
@@ -78,10 +77,8 @@ class Integrand:
             or not has_own_term(density)
         ):
             return None
-        with suppress(Exception):  # whatever stops PyMC from drawing, there is a way without it
-            points = density.prior_draws(count, rng)
-            return points[:, self.moving] if np.isfinite(points).all() else None
-        return None
+        points = density.prior_draws(count, rng)
+        return points[:, self.moving] if len(points) and np.isfinite(points).all() else None
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         points = self.prior_draws(count, rng)

@@ -20,8 +20,9 @@ from bayesmodels.samplers.exploration import ISLANDS, Explorer
 from bayesmodels.samplers.hamiltonian import Particles, move
 from bayesmodels.samplers.importance import MOST_PARAMETERS, importance
 from bayesmodels.samplers.integrand import Integrand, Target
+from bayesmodels.samplers.necks import mass_beyond_the_draws
 from bayesmodels.samplers.refine import FEWEST_OVERLAPPING, Refiner
-from bayesmodels.samplers.results import Array, Evidence, Solution
+from bayesmodels.samplers.results import Array, Evidence, Solution, doubted
 from bayesmodels.samplers.tempering import Run, temper
 from bayesmodels.samplers.weights import REPLICATES, effective_size, pooled, resample
 
@@ -71,7 +72,7 @@ def held_to(tolerance: float | None, solution: Solution) -> Solution:
     if found is None or found.warnings or found.mcse <= limit:
         return solution
     doubt = f"The budget ran out at an error of {found.mcse:.2g}, above {limit:g}. Give a larger budget=."
-    return replace(solution, evidence=replace(found, warnings=(doubt,)), warnings=(doubt,))
+    return doubted(solution, (doubt,))
 
 
 def _by_bridge(
@@ -112,6 +113,10 @@ def _by_bridge(
             "Raise the budget."
         )
         evidence = _doubted(evidence, doubt, from_prior - evidence.log_z)
+    share, scale = mass_beyond_the_draws(integrand, points[:: -(-len(points) // 2000)], evidence.log_z)
+    if share:
+        doubt = f"The draws stop short in a funnel along {scale}. Write its terms as mean + scale * z, or bound it."
+        evidence = _doubted(evidence, doubt, np.log1p(share))
     found = {
         "modes": refiner.bridge.warped.proposal.modes,
         "from_prior": from_prior,

@@ -20,17 +20,15 @@ def laplace(density: Density, rng: np.random.Generator, *, draws: Count = 4000) 
     """Fit the Gaussian at the highest peak found from several starts."""
     best, *others = posterior_peaks(density, rng, "laplace")
     root = _root(best)
-    log_z, doubts = _log_mass(best), []
+    log_z, doubts = best.log_mass, []
     for other in others:
         distance = (other.point - best.point) @ best.precision @ (other.point - best.point)
-        if other.converged and distance > 1 and _log_mass(other) > log_z - 3:
+        if other.converged and distance > 1 and other.log_mass > log_z - 3:
             doubts = ["The posterior has several peaks, and the Laplace approximation covers one. Use 'smc'."]
     diagnostics = free_energy(density, best.point, root, rng)
     # For a Gaussian posterior these two are equal, so a wide gap means that the peak misleads.
     if not abs(log_z - diagnostics["free_energy"]) < 2 + 0.05 * density.size:
-        doubts.append(
-            "The posterior is far from Gaussian, so its peak says little about it. Use 'full_rank' or 'nuts'."
-        )
+        doubts.append("The posterior is far from Gaussian, so its peak says little about it. Use 'nuts' or 'smc'.")
     points, _ = gaussian_draws(best.point, root)(rng.normal(size=(draws, density.size)))
     return Solution(
         points=points[None],
@@ -47,13 +45,12 @@ def posterior_peaks(density: Density, rng: np.random.Generator, method: str, jac
     density.require_continuous(method)
     require_small(density.size, method)
     candidates = np.vstack([density.near_initial_point(1, rng), density.starts(63, rng)])
-    density.terms(candidates)  # which notices if part of the prior has no likelihood
     found = peaks(surface_of(density, jacobian), candidates, count=4 if density.size <= 100 else 2)
     if not found[0].converged:
         scale = np.nan_to_num(np.abs(found[0].point - np.median(candidates, 0)) / (candidates.std(0) + 1e-9))
         raise ModelError(
             f"{method} found no proper peak: the density is flat, unbounded or cut off along "
-            f"{density.labels[scale.argmax()]}, as in a hierarchical model's funnel. Use 'full_rank' or 'nuts'."
+            f"{density.labels[scale.argmax()]}, as in a hierarchical model's funnel. Use 'nuts' or 'smc'."
         )
     return found
 
@@ -71,7 +68,3 @@ def _root(peak: Peak) -> Array:
     scale = peak.precision.diagonal() ** -0.5
     values, vectors = np.linalg.eigh(peak.precision * np.outer(scale, scale))
     return scale[:, None] * vectors / np.sqrt(values)
-
-
-def _log_mass(peak: Peak) -> float:
-    return float(peak.height + (len(peak.point) * np.log(2 * np.pi) - np.linalg.slogdet(peak.precision)[1]) / 2)

@@ -10,9 +10,9 @@ import numpy as np
 from bayesmodels.samplers.chains import diagnose
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.factor_graph import support
 from bayesmodels.samplers.options import Count, Positive, Whole
 from bayesmodels.samplers.results import Array, Solution
+from bayesmodels.samplers.supports import support
 
 MOST_PARAMETERS = 300
 

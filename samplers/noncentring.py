@@ -7,12 +7,22 @@ can follow that beyond the draws it has seen, and this one does so by constructi
 from dataclasses import dataclass
 
 import numpy as np
+from pytensor.tensor.random import basic as random
 
+from bayesmodels.samplers.distributions import family
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.layers import Pullback
 from bayesmodels.samplers.results import Array
 
-LOCATION_SCALE = {"normal", "t", "studentt", "cauchy", "laplace", "logistic", "gumbel", "lognormal"}
+LOCATION_SCALE = (
+    random.NormalRV,
+    random.StudentTRV,
+    random.CauchyRV,
+    random.LaplaceRV,
+    random.LogisticRV,
+    random.GumbelRV,
+    random.LogNormalRV,
+)
 NECK = 0.25  # the posterior SD of a log scale, above which there is a funnel
 
 
@@ -61,6 +71,6 @@ def noncentrings(integrand: Integrand, x: Array) -> list[Noncentring]:
     density = integrand.density
     if integrand.size != density.size:
         return []
-    names = [rv.name for rv in density.model.free_RVs if getattr(rv.owner.op, "name", "") in LOCATION_SCALE]
+    names = [rv.name for rv in density.model.free_RVs if isinstance(family(rv), LOCATION_SCALE)]
     layers = [Noncentring(integrand, name) for name in reversed(names) if len(density.blueprint.parents[name]) > 1]
     return [layer for layer in layers if layer.placement(x[:: -(-len(x) // 256)])[1].std(0).max() > NECK]

@@ -7,25 +7,33 @@ because normalising for each of its values and normalising overall are two diffe
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from pymc.distributions.transforms import SimplexTransform
+from pytensor.graph.op import HasInnerGraph
 
 from bayesmodels.samplers.arithmetic import NEGLIGIBLE, refuse_undefined_likelihood, share_near_limits, undefined_on
 from bayesmodels.samplers.belief_propagation import propagate
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.distributions import family, ingredients, is_custom
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.factor_graph import FactorGraph
 from bayesmodels.samplers.hazards import atom_refusal, refuse_hazards, suspects
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.integrate import integrate
-from bayesmodels.samplers.results import Solution
+from bayesmodels.samplers.observations import observed_by
+from bayesmodels.samplers.results import Array, Solution
+from bayesmodels.samplers.transforms import plain
 
 type Mass = tuple[float, float]
 """A log mass and its standard error."""
 
 DRAWS = 4000
+ROUGHEST_MASS = 0.05  # nats of error, beyond which a mass is not taken as measured
+HUGE, TINY = 1e30, 1e-100  # no parameter that means anything is of such a size
+MOST_AXES = 16
 
 
 def prior_mass(density: Density, rng: np.random.Generator, tolerance: float = 0.002) -> Mass:
@@ -47,20 +55,20 @@ def normalise(solution: Solution, density: Density, mass: Mass | None, rng: np.r
     if mass is None or solution.evidence is None:
         diagnostics = {name: x for name, x in solution.diagnostics.items() if not name.startswith(tuple(shifts))}
         return replace(solution, evidence=None, diagnostics=diagnostics)
-    if density.met_nan and density.size:
+    if density.size and not solution.is_defined_on_prior:
         refuse_undefined_likelihood(density, solution.points[0], rng)
     is_sampled = solution.evidence.kind == "estimate" or solution.evidence.method == "grid"
     unsure = share_near_limits(density, solution.points[0]) if is_sampled else 0.0
     (log_mass, error), evidence, path = mass, solution.evidence, solution.path
     error = float(np.hypot(error, unsure))
-    evidence = replace(evidence, data=density.data_digest)
-    if not error:
+    evidence = replace(evidence, **observed_by(density)._asdict())
+    if not (error or log_mass):
         return replace(solution, evidence=evidence)
     evidence = replace(
         evidence,
         log_z=evidence.log_z - log_mass,
         mcse=float(np.hypot(evidence.mcse, error)),
-        kind="estimate" if evidence.kind == "exact" else evidence.kind,
+        kind="estimate" if evidence.kind == "exact" and error else evidence.kind,
         diagnostics=evidence.diagnostics | {"log_prior_mass": log_mass},
     )
     diagnostics = {name: x + shifts.get(name, 0) * log_mass for name, x in solution.diagnostics.items()}
@@ -74,7 +82,8 @@ def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: f
     if name in density.discrete:
         _require_unit_sum(density, name, rng, tolerance)
         return 0.0, 0.0
-    _refuse_atoms(density, name, rng)
+    if any(map(is_custom, ingredients(density.model[name], density.model.basic_RVs))):
+        _refuse_atoms(density, name, rng)
     parents = [other for other in density.names if other != name and other in density.blueprint.parents[name]]
     starts = density.starts(64, rng)
     rows = [0]
@@ -109,41 +118,54 @@ def _require_unit_sum(density: Density, name: str, rng: np.random.Generator, tol
 
 def _measure(integrand: Integrand, names: str, rng: np.random.Generator, tolerance: float) -> Mass:
     with suppress(ModelError, np.linalg.LinAlgError), np.errstate(all="ignore"):
-        solution = integrate(integrand, rng, "auto", tolerance)
-        assert solution.evidence is not None
-        # An improper prior runs on to the limits of a double, where it only seems to end.
-        values = np.abs(np.hstack([x.ravel() for x in integrand.density.constrain(solution.points[0]).values()]))
-        is_extreme = (values > 1e30) | ((values < 1e-100) & (values > 0))
-        if not solution.warnings and solution.evidence.mcse < 0.05 and is_extreme.mean() < 0.001:
-            return solution.evidence.log_z, solution.evidence.mcse
+        if not _runs_on_for_ever(integrand, rng):
+            solution = integrate(integrand, rng, "auto", tolerance)
+            assert solution.evidence is not None
+            is_extreme = _is_extreme(integrand.density, solution.points[0])
+            if not solution.warnings and solution.evidence.mcse < ROUGHEST_MASS and is_extreme.mean() < NEGLIGIBLE / 2:
+                return solution.evidence.log_z, solution.evidence.mcse
     raise ModelError(
         f"The prior set by {names} is improper, or its mass could not be measured. Give it a proper prior."
     )
 
 
+def _is_extreme(density: Density, points: Array) -> Array:
+    """An improper prior runs on to the limits of a double, where it only seems to end."""
+    sizes = np.abs(np.hstack([x.reshape(len(points), -1) for x in density.constrain(points).values()]))
+    return (sizes > HUGE) | ((sizes < TINY) & (sizes > 0))
+
+
+def _runs_on_for_ever(integrand: Integrand, rng: np.random.Generator) -> bool:
+    """Whether, along some axis, each doubling of the distance still adds mass at those limits. That is quick to see."""
+    start, distances = integrand.starts(1, rng), 2.0 ** np.r_[0:10, 16:400:16]
+    for axis, sign in product(rng.permutation(integrand.size)[:MOST_AXES], (1, -1)):
+        points = start + np.outer(sign * distances, np.arange(integrand.size) == axis)
+        log_mass = np.add(*integrand.terms(points)) + np.log(distances)
+        is_far = np.logical_or.accumulate(_is_extreme(integrand.density, integrand.complete(points, rng)).any(1))
+        if not is_far[0] and (log_mass[is_far] > log_mass[~is_far].max() + np.log(NEGLIGIBLE)).any():
+            return True
+    return False
+
+
 def _refuse_atoms(density: Density, name: str, rng: np.random.Generator) -> None:
-    draws = np.empty((0, 1))
-    with suppress(Exception):  # a prior given by its log density alone has no draws, and no atoms
-        draws = density.prior_draws(DRAWS, rng)[:, density.slices[name]]
-    ordered = np.sort(draws, axis=0)
+    """Those that the graph does not show, as in a custom ``random``. A log density alone has no atoms."""
+    ordered = np.sort(density.prior_draws(DRAWS, rng)[:, density.slices[name]], axis=0)
     if ((ordered[1:] == ordered[:-1]) & np.isfinite(ordered[1:])).sum(0).max() > NEGLIGIBLE * DRAWS:
         raise ModelError(atom_refusal(name))
 
 
 def _depends_on_others(density: Density) -> bool:
     is_nested = any(len(density.blueprint.parents[name]) > 1 for name in density.names)
-    return is_nested or any(hasattr(rv.owner.op, "inner_inputs") for rv in density.model.free_RVs)
+    return is_nested or any(isinstance(family(rv), HasInnerGraph) for rv in density.model.free_RVs)
 
 
 def _refuse_undefined_prior(density: Density, rng: np.random.Generator) -> None:
     """A draw that is NaN though all before it are finite came from invalid parameters, not from an overflow."""
-    draws = np.empty((0, density.size))
-    with suppress(Exception):
-        draws = density.prior_draws(DRAWS // 4, rng)
+    draws = density.prior_draws(DRAWS // 4, rng)
     is_finite = np.ones(len(draws), bool)
     for rv in density.model.free_RVs:
         own = draws[:, density.slices[rv.name]]
-        can_underflow = isinstance(density.model.rvs_to_transforms[rv], SimplexTransform)
+        can_underflow = isinstance(plain(density.model.rvs_to_transforms[rv]), SimplexTransform)
         share = (is_finite & np.isnan(own).any(1) & ~np.isinf(own).any(1)).sum() / (DRAWS // 4)
         if share > 2 * NEGLIGIBLE and not can_underflow:
             raise ModelError(undefined_on(rv.name, share))

@@ -26,6 +26,11 @@ class Peak:
     converged: bool
     path: pd.DataFrame
 
+    @property
+    def log_mass(self) -> float:
+        """The log integral of the Gaussian that matches the peak."""
+        return float(self.height + (len(self.point) * np.log(2 * np.pi) - np.linalg.slogdet(self.precision)[1]) / 2)
+
 
 def require_small(size: int, method: str) -> None:
     if size > LARGEST_MATRIX:

@@ -1,11 +1,12 @@
 """The density as machine code for one point at a time, in the form that nutpie calls.
 
-This is the only file that reaches into nutpie and into PyTensor's Numba backend. The code is
+It reaches into nutpie and into PyTensor's Numba backend. The code is
 compiled once per structure and kept on disk; a model's numbers reach it through a pointer.
 """
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numba
@@ -21,11 +22,13 @@ from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 from pytensor.tensor.type import TensorType
 
+from bayesmodels.samplers.compiling import forgiving_cache
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.description import digest
 from bayesmodels.samplers.function import Function, derivatives
 from bayesmodels.samplers.results import Array
 from bayesmodels.samplers.rewrites import stabilise
-from bayesmodels.samplers.structure import digest, structure_of
+from bayesmodels.samplers.structure import structure_of
 
 _COMPILED: LRUCache[Any, tuple[Any, Function]] = LRUCache(64)
 _DOUBLES = numba.types.CPointer(numba.float64)
@@ -59,11 +62,12 @@ def for_nutpie(density: Density, start: Callable[[int], Array]) -> CompiledPyMCM
     blueprint = density.blueprint
     if "pointwise" not in blueprint.memo:
         structure = structure_of([*blueprint.values, *blueprint.slots], [blueprint.total(blueprint.names)])
-        key = (structure.key, len(blueprint.values))
-        if key not in _COMPILED:
+        count = len(blueprint.values)
+        key, compiled = (structure.digest, count), {} if structure.opaque or blueprint.is_sure else _COMPILED
+        if key not in compiled:
             sources, slots, (log_joint,) = structure.rebuild()
-            _COMPILED[key] = _compile(sources[: key[1]], [*sources[key[1] :], *slots], log_joint)
-        blueprint.memo["pointwise"] = (*_COMPILED[key], structure.numbers)
+            compiled[key] = _compile(sources[:count], [*sources[count:], *slots], log_joint, blueprint.is_sure)
+        blueprint.memo["pointwise"] = (*compiled[key], structure.numbers)
     logp, prepare, numbers = blueprint.memo["pointwise"]
 
     prepared = prepare.bind(*density.numbers, *numbers)()
@@ -72,7 +76,7 @@ def for_nutpie(density: Density, start: Callable[[int], Array]) -> CompiledPyMCM
     table = np.array(entries + [n for x in arrays for n in (x.ctypes.data, *x.shape)], np.int64)
     return CompiledPyMCModel(
         compiled_logp_func=logp,
-        compiled_expand_func=_copy_point,
+        compiled_expand_func=_expander(),
         initial_point_func=start,
         user_data=table,
         shared_data=dict(enumerate(arrays)),  # which keeps them alive
@@ -88,7 +92,7 @@ def for_nutpie(density: Density, start: Callable[[int], Array]) -> CompiledPyMCM
     )
 
 
-def _compile(values: list[Variable], slots: list[Variable], log_joint: Variable) -> tuple[Any, Function]:
+def _compile(values: list[Variable], slots: list[Variable], log_joint: Variable, sure: bool) -> tuple[Any, Function]:
     (log_joint,) = stabilise([log_joint])
     outputs = stabilise([log_joint, *derivatives(log_joint, values)])
     data = _from_data_alone(values, outputs)
@@ -113,7 +117,8 @@ def _compile(values: list[Variable], slots: list[Variable], log_joint: Variable)
         entries=entry, arguments=", ".join(arguments).replace("np.bool", "np.bool_"), outputs=copies
     )
 
-    with warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):  # that a user's Op cannot be cached
+    # The warning is that a user's Op cannot be cached.
+    with forgiving_cache(), warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):
         function = pytensor.function([*values, *stand_ins], outputs, mode=mode, on_unused_input="ignore").vm.jit_fn
         known_as = CACHED_SRC_FUNCTIONS.get(function.py_func)
         scope = {
@@ -127,7 +132,7 @@ def _compile(values: list[Variable], slots: list[Variable], log_joint: Variable)
         signature = numba.int64(numba.uint64, _DOUBLES, _DOUBLES, _DOUBLES, numba.types.voidptr)
         logp = numba.cfunc(signature, cache=bool(known_as))(logp)
     logp.dtypes = [variable.dtype for variable in stand_ins]
-    return logp, Function([], data, slots, random=True)
+    return logp, Function([], data, slots, random=True, sure=sure)
 
 
 def _from_data_alone(values: Sequence[Variable], outputs: Sequence[Variable]) -> list[Variable]:
@@ -149,7 +154,14 @@ def _pointer(typing_context: Any, address: Any) -> Any:
     return numba.types.voidptr(numba.int64), generate
 
 
-@numba.cfunc(numba.int64(numba.uint64, numba.uint64, _DOUBLES, _DOUBLES, numba.types.voidptr), cache=True)
+@cache
+def _expander() -> Any:
+    """What nutpie stores of each draw: the point itself."""
+    signature = numba.int64(numba.uint64, numba.uint64, _DOUBLES, _DOUBLES, numba.types.voidptr)
+    with forgiving_cache():
+        return numba.cfunc(signature, cache=True)(_copy_point)
+
+
 def _copy_point(size: Any, _size: Any, point: Any, out: Any, _user_data: Any) -> int:
     for i in range(size):
         out[i] = point[i]

@@ -35,7 +35,8 @@ def log_predictive(fit: Fit, model: pm.Model) -> Evidence:
     likelihood = new.only((), tuple(rv.name for rv in model.observed_RVs) or new.likelihood)
     if fit.method == "exact" and fit.model is not None:
         old, rng = Density(fit.model), generator(0)
-        if old.labels == new.labels and not old.discrete:
+        # The user's own Python may since have been given other data, which no copy of the model can prevent.
+        if old.labels == new.labels and not old.discrete and not old.runs_users_python:
             log_z = solve_exactly(old, Product(old, likelihood), rng)[1] - solve_exactly(old, old, rng)[1]
             return Evidence(log_z=log_z, mcse=0.0, method="predictive", kind="exact")
     values = likelihood.log_joint(new.unconstrain({name: draws_of(fit, name) for name in new.names}))

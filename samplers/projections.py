@@ -12,7 +12,6 @@ from pytensor.tensor.math import Sum, neg
 from pytensor.tensor.shape import Shape, Shape_i
 
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.function import Function
 from bayesmodels.samplers.results import Array
 
 
@@ -38,7 +37,7 @@ def _through(
     gate: Variable, output: Variable, density: Density, line: Array, rng: np.random.Generator
 ) -> Projected | None:
     blueprint, start = density.blueprint, line[:1]
-    function = Function(blueprint.arguments, [gate], blueprint.slots).bind(*density.numbers)
+    function = blueprint.make(blueprint.arguments, [gate]).bind(*density.numbers)
     (values,) = function(*density.split(line))
     triples = values.reshape(2, 3, -1).astype(float)
     with np.errstate(invalid="ignore"):
@@ -46,7 +45,7 @@ def _through(
         if not is_straight or not np.ptp(triples, axis=1).any():
             return None
     stand_in, shape = gate.type(), values.shape[1:]
-    after = Function([stand_in, *blueprint.arguments], [graph_replace(output, {gate: stand_in})], blueprint.slots).bind(
+    after = blueprint.make([stand_in, *blueprint.arguments], [graph_replace(output, {gate: stand_in})]).bind(
         *density.numbers
     )
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,13 @@ def with_warnings(text: str, doubts: tuple[str, ...]) -> str:
     return "\n".join([text, *(f"Warning: {doubt}" for doubt in doubts)])
 
 
+class Observed(NamedTuple):
+    """The fields of an ``Evidence`` that say what it explains."""
+
+    data: str
+    scored: tuple[int, int] | None
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Evidence:
     """A log evidence, ``log p(data | model)``, in nats.
@@ -58,6 +65,8 @@ class Evidence:
     diagnostics: dict[str, float] = field(default_factory=dict)
     data: str = ""
     """A digest of the observations, to tell whether two evidences explain the same data."""
+    scored: tuple[int, int] | None = None
+    """How many observations are given a probability and how many a density, where the model shows it."""
 
     def __repr__(self) -> str:
         error = f" ± {self.mcse:.2g}" if self.mcse else ""
@@ -115,6 +124,14 @@ class Solution(Findings):
     points: Array
     """Draws on the flat unconstrained scale."""
     stats: dict[str, Array] = field(default_factory=dict)
+    is_defined_on_prior: bool = False
+    """Whether the method has itself found a likelihood at each of many draws of the prior."""
+
+
+def doubted(solution: Solution, doubts: tuple[str, ...]) -> Solution:
+    """A solution with further doubts, which its evidence carries too."""
+    found = solution.evidence and replace(solution.evidence, warnings=solution.evidence.warnings + doubts)
+    return replace(solution, evidence=found, warnings=solution.warnings + doubts)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -40,6 +40,11 @@ def _softmax_is_valid(graph: FunctionGraph, node: Apply) -> list[Variable] | Non
     return None
 
 
+def lowered(outputs: Sequence[Variable]) -> list[Variable]:
+    """The same graph with positions in place of named dimensions."""
+    return rewrite_graph(list(outputs), include=("lower_xtensor",), clone=True)
+
+
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
     """Replace what would overflow, such as the log of a sigmoid, and drop what need not be computed."""
     simplified = rewrite_graph(

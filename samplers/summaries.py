@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bayesmodels.samplers.results import Array, Fit
 
 POOR_PARETO_K = 0.7  # above this, importance weights cannot repair an approximation (Yao et al., 2018)
+EVEN_WEIGHTS = 0.5  # the effective share of the draws
 
 
 class Probability(float):
@@ -76,6 +77,11 @@ def probability(fit: Fit, statement: Callable[..., Any]) -> Probability:
     return result
 
 
+def misses_tails(diagnostics: dict[str, float]) -> bool:
+    """Whether an approximation's importance weights are heavy-tailed. Where they are nearly even, k means nothing."""
+    return diagnostics.get("pareto_k", 0) > POOR_PARETO_K and diagnostics.get("efficiency", 0) < EVEN_WEIGHTS
+
+
 def describe(fit: Fit) -> str:
     sizes = fit.idata.posterior.sizes
     lines = [f"{fit.method}: {sizes.get('chain', 0) * sizes.get('draw', 0)} draws in {fit.seconds:.2g} s"]
@@ -86,6 +92,6 @@ def describe(fit: Fit) -> str:
         lines.append(f"No evidence: {fit.refusal}")
     if fit.diagnostics:
         lines.append(", ".join(f"{name} {value:.4g}" for name, value in fit.diagnostics.items()))
-    if fit.diagnostics.get("pareto_k", 0) > POOR_PARETO_K and fit.diagnostics.get("efficiency", 0) < 0.5:
+    if misses_tails(fit.diagnostics):
         lines.append(f"Pareto k is above {POOR_PARETO_K}: the posterior reaches where this approximation does not.")
     return "\n".join(lines)

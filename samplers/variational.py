@@ -143,7 +143,6 @@ def _balanced_draws(count: int, size: int, rng: np.random.Generator) -> Array:
 def _start(density: Density, z: Array, method: str, rng: np.random.Generator) -> State:
     """A narrow q near the middle of the prior, but not on it, where a symmetric model has a saddle."""
     candidates = density.starts(64, rng)
-    density.terms(candidates)  # which notices if part of the prior has no likelihood
     low, middle, high = np.percentile(candidates, [25, 50, 75], axis=0)
     spread = np.clip(high - low, 1e-6, 1)
     for attempt in range(6):

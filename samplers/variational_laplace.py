@@ -264,7 +264,6 @@ def variational_laplace(
             method="variational_laplace",
             kind="approximation",
             warnings=doubts,
-            data=density.data_digest,
         ),
         diagnostics={"iterations": len(path), "nats_below_peak": float(state.gain)},
         warnings=doubts,

@@ -2,8 +2,22 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from hypothesis import HealthCheck, Phase, settings
 
 matplotlib.use("Agg")
+
+# A profile's max_examples multiplies each property test's own number of examples.
+settings.register_profile(
+    "quick",
+    phases=[Phase.generate],
+    max_examples=1,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=12, derandomize=False, phases=list(Phase))
+settings.load_profile("quick")
 
 SHARED = Path(__file__).parents[2] / "shared"
 

@@ -12,14 +12,23 @@ Each ``*_pullback`` runs its function backwards: from the gradient of a scalar w
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numba
 import numpy as np
 
+from bayesmodels.samplers.compiling import forgiving_cache
 from bayesmodels.samplers.results import Array
 
 # Sums may be reordered, but infinities and NaN keep their meaning: they are how divergence is noticed.
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"})
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    with forgiving_cache():
+        fastmath = {"contract", "reassoc", "arcp", "nsz"}
+        return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)(function)
+
 
 # A Taylor series of this order is good to 1e-11 on a matrix of this norm.
 ORDER, SMALL_NORM = 8, 0.25

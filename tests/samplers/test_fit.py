@@ -65,6 +65,7 @@ def test_mean_field_has_the_conditional_variances_and_the_known_gap():
 
 
 @pytest.mark.parametrize("name", ["regression_10", "eight_schools_centred", "poisson_gamma", "two_modes", "learner"])
+@pytest.mark.filterwarnings("ignore:The posterior reaches far beyond the best Gaussian")
 def test_no_lower_bound_exceeds_the_evidence(name):
     model, log_z = problems.PROBLEMS[name]()
     narrow, wide = (bm.fit(model, method, random_seed=1).evidence for method in ("mean_field", "full_rank"))
@@ -136,7 +137,7 @@ def test_metropolis_with_too_short_a_step_says_that_its_chains_disagree():
 def test_laplace_says_when_its_peak_misleads():
     with pytest.warns(bm.TrustWarning, match="several peaks"):
         bm.fit(problems.two_modes()[0], "laplace", random_seed=1)
-    with pytest.raises(bm.ModelError, match=r"tau_log__.*'full_rank'"):
+    with pytest.raises(bm.ModelError, match=r"tau_log__.*'smc'"):
         bm.fit(problems.eight_schools(centred=True)[0], "laplace", random_seed=1)
 
 
