@@ -101,12 +101,12 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
     from bayesmodels.samplers.density import Density
     from bayesmodels.samplers.description import digest
     from bayesmodels.samplers.evidence import estimate
-    from bayesmodels.samplers.fit import one_thread
+    from bayesmodels.samplers.fit import one_thread, short_lived_graphs
     from bayesmodels.samplers.structure import structure_of
 
     options: dict[str, Any] = {"quick": True, **plan.options}
     try:
-        with _ONE_AT_A_TIME, one_thread():
+        with _ONE_AT_A_TIME, one_thread(), short_lived_graphs():
             model = build(plan.functions[task.model], task.data)
             density = Density(model, options.pop("potentials", None))
             derived = [variable for variable in model.deterministics if _is_small(variable, model)]

@@ -1,8 +1,9 @@
 """``fit``: run a method on a model, and label what it returns."""
 
+import gc
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields
 from functools import cache
 from importlib import import_module
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 from arviz_base import dict_to_dataset
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants
 from threadpoolctl import ThreadpoolController
@@ -29,6 +31,7 @@ METHODS = (
     "belief_propagation",
 )  # fmt: skip
 MOST_NUMBERS = 2**29  # in all the draws of a fit, which is 4 GB
+YOUNG_OBJECTS = 100_000  # more than a model's graph holds
 
 
 @checked
@@ -123,6 +126,21 @@ def check_method(method: str) -> None:
 def one_thread() -> AbstractContextManager[Any]:
     """Our matrices are too small to repay BLAS's threads, and a result must not depend on their number."""
     return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@contextmanager
+def short_lived_graphs() -> Iterator[None]:
+    """Spare graphs that are built and soon dropped a traceback on each variable, and visits by the garbage collector.
+
+    The two take a tenth of a study's time.
+    """
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and YOUNG_OBJECTS, *thresholds[1:])
+    try:
+        with pytensor.config.change_flags(traceback__limit=0):
+            yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 _thread_pools = cache(ThreadpoolController)

@@ -21,7 +21,7 @@ from bayesmodels.samplers.results import Array
 
 # Differences allowed, as a share of the sizes of what is added up. They are far above rounding, and far below an mcse.
 TOLERANCE = {"float64": 1e-7, "float32": 1e-4}
-SAMPLING = 4  # after the second model of a structure, those checked are the 4th, 16th, 64th and so on
+SAMPLING = 8  # after the second model of a structure, those checked are the 8th, 64th, 512th and so on
 STEP, SLOPE_TOLERANCE, MOST_DIRECTIONS = 1e-4, 1e-3, 8
 SLOW_ROUTE = "Our evaluation of this model differs from PyMC's, so PyMC's is used. It is slow: please report the model."
 

@@ -385,9 +385,9 @@ def test_the_property_tests_catch_a_bug(bug, patch):
 
 
 def test_a_late_mismatch_says_that_earlier_models_went_unchecked(patch):
-    models = [regression_on(lambda w: pt.switch(w > 0, w, -2 * w), y) for y in (1.1, 1.2, 1.3, 1.4)]
-    for model in models[:3]:
+    models = [regression_on(lambda w: pt.switch(w > 0, w, -2 * w), y) for y in np.linspace(1.1, 1.8, 8)]
+    for model in models[:7]:
         Density(model)
     patch.setattr(Density, "terms", lambda density, points, jacobian=True: [np.zeros(len(points))] * 2)
     with warnings.catch_warnings(action="ignore"):
-        assert "Earlier results" in Density(models[3]).doubts[0]
+        assert "Earlier results" in Density(models[7]).doubts[0]
