@@ -34,7 +34,7 @@ class Trials(Mapping[Hashable, pd.DataFrame]):
         self._note_choices()
 
     def _note_choices(self) -> None:
-        """One subject's rows cannot show an arm that they never tried, so the learners are told what others chose."""
+        """One subject's rows cannot show an arm that they never tried, so the learners check them against others."""
         if "choice" in self.table and pd.api.types.is_hashable(self.table["choice"].iloc[0] if self else None):
             made = self.table[[self.by, "choice"]].dropna().drop_duplicates()
             if made["choice"].nunique() <= MOST_CHOICES:

@@ -8,6 +8,7 @@ import pytest
 from scipy import integrate, signal, special, stats
 
 import bayesmodels as bm
+from bayesmodels.comparisons.trials import Trials
 
 models = bm.models
 
@@ -165,12 +166,29 @@ def test_rewards_are_put_on_the_scale_of_the_priors():
     )
 
 
-def test_an_untried_arm_is_known_from_categories_or_from_other_subjects():
-    in_study = bandit([1, 2, 2, 1])
-    in_study.attrs["choices_by_subject"] = [[0, 1, 2], [1, 2]]
-    for rows in in_study, bandit(pd.Categorical([*"bccb"], [*"abc"])):
-        found = log_likelihood(models.win_stay_lose_shift(rows), win_stay=0.5, lose_shift=0.5)
-        assert found == pytest.approx(np.log(1 / 3 * 1 / 4 * 1 / 2 * 1 / 4))
+def test_an_untried_arm_is_known_from_categories():
+    model = models.win_stay_lose_shift(bandit(pd.Categorical([*"bccb"], [*"abc"])))
+    assert log_likelihood(model, win_stay=0.5, lose_shift=0.5) == pytest.approx(np.log(1 / 3 * 1 / 4 * 1 / 2 * 1 / 4))
+
+
+def in_study(own, others):
+    trials = pd.concat([bandit(own).assign(subject=1), bandit(others).assign(subject=2)])
+    return Trials(trials, "subject")[1]
+
+
+@pytest.mark.parametrize(
+    ("own", "others"),
+    [([1, 2, 2, 1], [1, 2, 99, 1]), ([*"abba"], ["a", "b", "timeout", "a"]), ([*"aaaa"], [*"abba"])],
+)
+def test_two_arms_stay_two_in_a_study(own, others):
+    model = models.win_stay_lose_shift(in_study(own, others))
+    assert log_likelihood(model, win_stay=0.5, lose_shift=0.5) == pytest.approx(np.log(1 / 16))
+
+
+@pytest.mark.parametrize(("own", "others"), [([1, 2, 2, 1], [0, 1, 2, 1]), ([*"abba"], [*"abca"])])
+def test_a_choice_that_only_others_made_is_neither_added_nor_dropped(own, others):
+    with pytest.raises(ValueError, match="which others in the study chose"):
+        models.rescorla_wagner(in_study(own, others))
 
 
 ROWS = pd.DataFrame({"choice": [0, 1, 2], "reward": [0, 1, np.nan]})

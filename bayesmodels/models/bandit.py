@@ -1,6 +1,7 @@
 """One subject's choices and rewards, as the learners need them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -40,16 +41,30 @@ def read_bandit(trials: pd.DataFrame, arms: Arms) -> tuple[Array, Array, int]:
 
 
 def _arms_of(choice: pd.Series, in_study: Sequence[Sequence[Any]]) -> Sequence[Any]:
-    """The arms that the choices show. ``in_study`` has each set of labels that some subject of the study chose."""
+    """The arms that the choices show. ``in_study`` has each set of labels that some subject of the study chose.
+
+    A label that only others have may be an arm left untried, an arm not on offer, or a code that the model function
+    removes. Nothing tells these apart.
+    """
+    own, arms = set(choice), _shown_by(choice)
+    if isinstance(choice.dtype, pd.CategoricalDtype):
+        return arms
+    wider = set[Any]()
+    for other in in_study:
+        if own < set(other):
+            with suppress(ValueError):  # labels that are no arms are refused in their own subject, unless removed
+                wider.update(_shown_by(pd.Series(other)))
+    if len(own) == 1 and len(wider) == 2:  # a bandit has no fewer
+        return sorted(wider)
+    if untried := wider - set(arms):
+        raise _unclear(arms, f"lack {listed(sorted(untried))}, which others in the study chose")
+    return arms
+
+
+def _shown_by(choice: pd.Series) -> Sequence[Any]:
     labels = codes(choice, "choice")[1]
     if isinstance(choice.dtype, pd.CategoricalDtype):
         return labels
-    # Someone who chose all that this subject did, and more, shows the arms that this one left untried.
-    wider = [set(other) for other in in_study if set(labels) < set(other)]
-    if wider:
-        labels = sorted(set().union(*wider))
-        if set(labels) not in wider:
-            raise _unclear(labels, "were chosen in the study, but nobody chose them all")
     if pd.api.types.is_bool_dtype(choice):
         return range(2)
     if not pd.api.types.is_numeric_dtype(choice):
@@ -62,7 +77,7 @@ def _arms_of(choice: pd.Series, in_study: Sequence[Sequence[Any]]) -> Sequence[A
     counted = range(first, max(int(labels[-1]) + 1, 2))
     # Counting from 0 shows one untried arm. A wider gap is more likely a code, such as 99.
     untried = len(counted) - len(labels)
-    if first not in (0, 1) or untried > (first == 0 and not wider):
+    if first not in (0, 1) or untried > (first == 0):
         raise _unclear(labels, "do not count the arms from 0 or 1")
     return counted
 
