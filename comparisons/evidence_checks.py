@@ -26,12 +26,11 @@ FEW_CELLS = 12  # simulated values about zero are all positive in 1 of 4,000 tab
 LAST_ROWS = 8  # as many summaries as pandas' describe gives
 SCREENED = 8  # columns that are tried first, for speed alone
 FEWEST_SUMMARISED = 3  # with fewer, a subject is the mean of the others too easily
-ROUGH = 0.1  # how near a row that is labelled as a summary must be to it, in SDs of its column
 FINE = 0.005  # rounding, in SDs of the differences between models, at which no subject equals a summary by chance
 
 OTHER_MEASURES = re.compile(
-    r"\b(bic|aicc?|dic|waic|looic|deviance|n?ll|nlog ?l|nloglik\w*|(neg\w*)?log ?l(ik\w*)?|negll|likelihood|"
-    r"neg\w* log|rmse|mse|sse|rss)\b"
+    r"\b(bic|aicc?|dic|waic|looic|deviance|n?ll|nlog ?l|nloglik\w*|(neg\w*)?log ?l(ik\w*)?|negll|"
+    r"(?<!marginal )likelihood|neg\w* log|rmse|mse|sse|rss)\b"
 )
 COVARIATES = {"age", "sex", "gender", "iq", "education", "score", "accuracy", "trials", "ntrials", "n", "session"}
 # These are also people's names and initials, so they count only if the numbers agree.
@@ -162,7 +161,9 @@ def _is_off_scale(table: pd.DataFrame, holds: Holds | None) -> Array:
     if holds is not None:
         # No rival halves a criterion for every subject, unless the other model is hopeless.
         next_best = np.sort(values, axis=1)[:, 1:2]
-        return (values < np.minimum(next_best / 2, next_best - FAR)).all(axis=0) if next_best.size else none
+        if not next_best.size or next_best.min() <= 0:  # criteria of densities have no natural zero
+            return none
+        return (values < np.minimum(next_best / 2, next_best - FAR)).all(axis=0)
     is_negative = (values < 0).all(axis=0)
     is_positive = (values >= 0).all(axis=0)
     is_real = (values > -np.inf).any(axis=0)
@@ -192,9 +193,8 @@ def _summary_among(table: pd.DataFrame, fewest: int, *, by_numbers: bool = True)
         return None
     candidates = [(place, values[:place]) for place in range(max(count - LAST_ROWS, fewest), count)]
     for place, rows in [*candidates, (0, values[1:])]:
-        label, neighbour = table.index[place], table.index[place - 1 if place else 1]
-        is_word_among_codes = not re.search(r"\d", str(label)) and re.search(r"\d", str(neighbour))
-        is_labelled = bool(is_word_among_codes or SHORT_SUMMARY_WORDS & set(words(label)[:1]))
+        label = table.index[place]
+        is_labelled = _may_name_a_summary(label, table.index[place - 1 if place else 1])
         if not (is_labelled or by_numbers):
             continue
         is_likely = _which_summary(values[place, :SCREENED], rows[:, :SCREENED], is_labelled)
@@ -203,21 +203,30 @@ def _summary_among(table: pd.DataFrame, fewest: int, *, by_numbers: bool = True)
     return None
 
 
+def _may_name_a_summary(label: Hashable, neighbour: Hashable) -> bool:
+    """As ``SD`` may, or a word among codes. A code such as ``M01`` and initials such as ``M.K.`` do not."""
+    text = str(label).partition("(")[0]
+    is_among_codes = bool(re.search(r"\d", str(neighbour)))
+    return not re.search(r"\d", text) and (is_among_codes or set(words(text)) <= SHORT_SUMMARY_WORDS)
+
+
+def _rounding(values: Array) -> float:
+    decimals = next((k for k in range(10) if np.allclose(values, values.round(k), rtol=0, atol=1e-11)), 10)
+    return 0.51 * 10.0**-decimals
+
+
 def _which_summary(row: Array, rows: Array, is_labelled: bool) -> str | None:
-    spread = rows.std(axis=0)
     # Examples repeat their rows or count up in steps, so in them a row equals a summary by chance.
     is_example = (rows == row).all(axis=1).any() or len(np.unique(np.diff(rows, axis=0))) < 3
-    if not spread.any() or (is_example and not is_labelled):
+    if not np.ptp(rows, axis=0).any() or (is_example and not is_labelled):
         return None
-    decimals = next((k for k in range(10) if np.allclose(row, row.round(k), rtol=0, atol=1e-11)), 10)
-    rounding = 0.51 * 10.0**-decimals
+    rounding = _rounding(row) + (_rounding(rows) if is_labelled else 0)  # it may have been taken before theirs
     is_precise = rounding <= FINE * np.diff(rows, axis=1).std(axis=0).max()
     is_outside = np.abs(row - rows.mean(axis=0)) > np.maximum(2 * np.ptp(rows, axis=0), FAR)  # as a sum or an SD is
     if not (is_labelled or is_precise or is_outside.all()):
         return None
     for name, summarise in SUMMARIES.items():
-        summary = summarise(rows)
-        allowed = np.maximum(rounding, is_labelled * ROUGH * spread)
+        summary, allowed = summarise(rows), np.full(len(row), rounding)
         if name == "sum":  # which gathers the rounding of its terms
             allowed = np.maximum(allowed, np.minimum(rounding * len(rows), np.abs(summary) / 1000))
         if (np.abs(row - summary) <= allowed + 1e-9 * np.abs(summary)).all():

@@ -20,7 +20,7 @@ from bayesmodels.comparisons.columns import (
 from bayesmodels.comparisons.evidence_checks import Holds, check_name
 from bayesmodels.comparisons.values import Column, place, unescaped
 
-EVIDENCE_NAMES = ("log_z", "log_evidence", "log_model_evidence", "lme", "free_energy", "f")
+EVIDENCE_NAMES = ("log_z", "log_evidence", "log_model_evidence", "log_marginal_likelihood", "lme", "free_energy", "f")
 VAGUE_NAMES = ("evidence", "value")  # these point to the column, but do not say what is in it
 
 

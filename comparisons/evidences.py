@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.columns import listed
+from bayesmodels.comparisons.columns import MODEL_NAMES, SUBJECT_NAMES, listed
 from bayesmodels.comparisons.evidence_checks import declared
 from bayesmodels.comparisons.evidence_reading import (
     as_frame,
@@ -70,6 +70,8 @@ def as_evidences(source: Any, mcse: Any = None, **reading: Any) -> Evidences:
                     f"The column {name!r} is not a model. Make it the index with .set_index({name!r}), "
                     "or pass the table through bm.read_evidences."
                 )
+        if str(source.index.name).lower() in MODEL_NAMES or str(source.columns.name).lower() in SUBJECT_NAMES:
+            raise ValueError("The table's labels say that it is models by subjects. Transpose it with .T.")
         log_z, own_mcse = checked_log_evidences(source), None
     else:
         log_z, own_mcse = read_log_evidences(source, **reading)

@@ -54,6 +54,7 @@ def with_zero(table):
         (with_row("Mean (controls)", LOG_Z.head(6).mean()), "summary row"),
         (with_row("Gesamt", LOG_Z.sum().round(1)), "sum of the other rows"),
         (with_row("Moyenne", LOG_Z.mean().round(2)), "mean of the other rows"),
+        (with_row("Moyenne", LOG_Z.mean()).round(), "mean of the other rows"),
         (with_row("SD", LOG_Z.std().round(1)), "SD of the other rows"),
         (with_row(13, LOG_Z.median()), "median of the other rows"),
     ],
@@ -151,6 +152,32 @@ def test_simulated_and_relative_values_pass():
             tables += [30 * (noise - noise[:, :1]), 30 * (noise - noise.max(1, keepdims=True))]
     for table in tables:
         np.testing.assert_array_equal(as_evidences(table).log_z, table)
+
+
+@pytest.mark.parametrize(
+    ("subjects", "models"),
+    [
+        ([f"M{k:02}" for k in range(8)], ["m1", "m2", "m3"]),
+        (["pilot", *[f"s{k}" for k in range(7)]], ["random", "rw2", "hgf"]),
+        ([*"abcde", "Max", "SD", "M.K."], ["min", "all", "max"]),
+    ],
+)
+def test_subjects_and_models_that_are_merely_near_a_summary_pass(subjects, models):
+    rng = np.random.default_rng(2)
+    for _ in range(30):
+        values = rng.normal(-100, 20, (8, 1)) + rng.normal(size=(8, 3)) - [150, 0, 0]
+        np.testing.assert_array_equal(as_evidences(pd.DataFrame(values, subjects, models)).log_z, values)
+
+
+def test_negative_criteria_and_marginal_likelihoods_are_read():
+    np.testing.assert_allclose(bm.read_evidences(BIC - 1000, holds="bic"), LOG_Z + 500)
+    long = LOG_Z.stack().rename_axis(["subject", "model"]).rename("log_marginal_likelihood").reset_index()
+    np.testing.assert_array_equal(bm.read_evidences(long), LOG_Z)
+
+
+def test_a_transposed_table_is_refused():
+    with pytest.raises(ValueError, match="models by subjects"):
+        bm.fixed_effects(LOG_Z.T)
 
 
 @pytest.mark.parametrize(("mcse", "message"), [(-0.1, "negative"), ([0.1] * 3, "shape"), (np.nan, "missing")])
