@@ -8,7 +8,7 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp, softmax
+from scipy.special import log_softmax, logsumexp, softmax
 
 from bayesmodels.comparisons.evidences import as_evidences, with_subjects
 from bayesmodels.comparisons.fits import study_fits
@@ -166,8 +166,9 @@ def _log_weights(log_z: pd.DataFrame, group: GroupSelection | FixedEffects | Non
     predicted = log_z + np.log(group.table["frequency"])
     predicted = predicted.sub(logsumexp(predicted.to_numpy(), axis=1), axis=0)
     rows = rows_of(log_z.index, group.log_z.index, "the group")
-    # A subject of the same name with other evidences is someone else, or another session.
-    is_member = (rows >= 0) & np.isclose(group.log_z.iloc[rows], log_z, rtol=0, atol=SAME_EVIDENCE).all(axis=1)
+    # A subject of the same name with other Bayes factors is someone else, or another session.
+    theirs, ours = (log_softmax(table.to_numpy(), axis=1) for table in (group.log_z.iloc[rows], log_z))
+    is_member = (rows >= 0) & np.isclose(theirs, ours, rtol=0, atol=SAME_EVIDENCE).all(axis=1)
     attributions = group.attributions.iloc[rows].set_axis(log_z.index)
     return np.log(attributions.where(is_member[:, None] & (attributions > 0))).fillna(predicted)
 

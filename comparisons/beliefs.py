@@ -91,10 +91,7 @@ def normal_prior(fit: Fitted, wanted: Iterable[str] = ()) -> Gaussian:
     unsure = [each.name for each in density.model.potentials if density.roles.get(each.name) != "likelihood"]
     if unsure:
         raise ModelError(f"The Potential {unsure[0]!r} may be part of the prior, which must be Gaussian.")
-    try:
-        return gaussian_prior(density)[1]
-    except NotImplementedError as error:
-        raise ModelError(f"The prior has no gradient by which to find its Gaussian part ({error}).") from error
+    return gaussian_prior(density)[1]
 
 
 def beliefs_of(fit: Fitted, prior: Gaussian) -> Beliefs:

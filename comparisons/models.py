@@ -110,7 +110,8 @@ def compare(
         raise ValueError("Give at least two models by name, as in {'null': model, 'effect': other_model}.")
     check_estimate(method, options)
     weights = np.array([1.0 if prior is None else prior.get(name, np.nan) for name in models])
-    if set(prior or ()) - set(models) or not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+    has_others = prior is not None and len(prior) != len(models)
+    if has_others or not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
         raise ValueError(f"prior needs a probability for each of {', '.join(map(repr, models))}, and for no other.")
     sources = {name: _source(name, given, potentials) for name, given in models.items()}
     require_comparable(

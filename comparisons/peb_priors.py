@@ -110,10 +110,9 @@ def _quantiles(density: Density, where: Array) -> list[Array]:
     """The prior's median of some coordinates, between its quantiles at one SD of a Gaussian."""
     if not len(where):
         return []
-    try:
-        draws = density.prior_draws(PRIOR_DRAWS, np.random.default_rng(0))
-    except NotImplementedError as error:
-        raise _refusal(density.labels[where[0]], "is in a model whose prior has no draws to give its width") from error
+    draws = density.prior_draws(PRIOR_DRAWS, np.random.default_rng(0))
+    if not len(draws):
+        raise _refusal(density.labels[where[0]], "is in a model whose prior has no draws to give its width")
     quantiles = []
     for k in where:
         finite = draws[np.isfinite(draws[:, k]), k]

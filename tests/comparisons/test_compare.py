@@ -2,6 +2,7 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
@@ -70,7 +71,8 @@ def test_plots_show_the_right_curves(posteriors):
 
 
 def test_bayes_factors_probabilities_and_grades():
-    result = bm.compare_models({"null": null(), "effect": effect()}, prior={"null": 3, "effect": 1}, random_seed=1)
+    prior = pd.Series({"effect": 1, "null": 3})
+    result = bm.compare_models({"null": null(), "effect": effect()}, prior=prior, random_seed=1)
     row = result.table.loc["null"]
     assert abs(row.log_bayes_factor + log_factor(1)) < 4 * row.log_bayes_factor_mcse
     assert abs(row.probability - 3 / (3 + np.exp(log_factor(1)))) < 4 * row.probability_mcse

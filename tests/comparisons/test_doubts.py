@@ -216,6 +216,11 @@ def test_averaging_does_not_take_a_namesakes_attribution(sound):
     np.testing.assert_allclose(bm.average_models(sound, group).weights, expected)
 
 
+def test_averaging_knows_a_subject_by_relative_evidences(sound):
+    group = bm.group_bms(sound.log_z.sub(sound.log_z.max(axis=1), axis=0), "exact")
+    np.testing.assert_allclose(bm.average_models(sound, group).weights, group.attributions)
+
+
 def never(rows):
     pytest.fail("The work began before the options were checked.")
 

@@ -132,6 +132,12 @@ def turned(y):
     return model
 
 
+def undrawable(y):
+    with pm.Model() as model:
+        pm.Normal("y", pm.CustomDist("mean", logp=lambda x: pm.logp(pm.Logistic.dist(), x)), observed=y)
+    return model
+
+
 def shares(y):
     with pm.Model() as model:
         pm.Categorical("y", pm.Dirichlet("share", np.full(3, 3)), observed=np.digitize(y, [-1, 1]))
@@ -145,6 +151,7 @@ def shares(y):
         (own_bounds, None, "'mean': it has other bounds for subject s1"),
         (switched, None, "discrete 'on'"),
         (turned, None, "'angle': it is an angle"),
+        (undrawable, None, "'mean': it is in a model whose prior has no draws"),
         (shares, "share[0]", "'share': it has one prior for several elements"),
     ],
 )
