@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesmodels.comparisons.columns import plain
 from bayesmodels.comparisons.tables import SUBJECT_NAMES, find_column, listed
 from bayesmodels.comparisons.values import refuse_mixed
 from bayesmodels.samplers.results import Array
@@ -20,6 +21,8 @@ from bayesmodels.samplers.results import Array
 type Facts = str | Sequence[Any] | Array | Mapping[Any, Any] | pd.Series | pd.DataFrame
 
 WHOLE_NUMBER = re.compile(r"([+-]?\d+)(\.0*)?")
+SUBJECT_CODE = re.compile(r"(sub|subj|subject|participant)\.?(id|no|nr|num|number|code)")
+NO_HEADING = re.compile(r"column \d+|Unnamed: \d+")
 NAME_THE_ROWS = (
     "Give it a column 'subject' with their names or, if its index holds them, say so with .rename_axis('subject')."
 )
@@ -124,7 +127,10 @@ def _by_name(table: pd.DataFrame, subjects: pd.Index, what: str, *, names_in_col
     rows = rows_of(subjects, _names_of_rows(table.index, columns, subjects, what), what)
     # A column that repeats the names is no fact about the subjects.
     repeats = [
-        column.name for column in columns if _keys(subjects, column.iloc[rows])[1].equals(_keys(subjects, [])[0])
+        column.name
+        for column in columns
+        if _keys(subjects, column.iloc[rows])[1].equals(_keys(subjects, [])[0])
+        and (_declares_names(column, subjects) or not _may_be_ranks(subjects) or NO_HEADING.fullmatch(str(column.name)))
     ]
     return table.drop(columns=repeats).iloc[rows].set_axis(subjects)
 
@@ -146,9 +152,9 @@ def _names_of_rows(index: pd.Index, columns: list[pd.Series], subjects: pd.Index
             )
         candidates = [labels for labels in candidates if str(labels.name).lower() == "subject"] or candidates + alike
     else:
-        candidates = alike
-        if _numbers_are_names(index, subjects) and not (candidates and is_numbered(index.sort_values())):
-            candidates.append(index)
+        candidates = [] if _may_be_ranks(subjects) else alike
+        if _numbers_are_names(index, subjects):
+            candidates = [index, *alike]
         if not candidates:
             absent = _absent(subjects, index)
             lack = f" Subject {listed(absent)} has no value under its index." if absent else ""
@@ -172,7 +178,14 @@ def _declares_names(column: pd.Series, subjects: pd.Index) -> bool:
     if find_column(column.to_frame(), *headings) is not None:
         return True
     are_words = not all(WHOLE_NUMBER.fullmatch(str(subject).strip()) for subject in subjects)
-    return are_words and not _absent(subjects, column)
+    is_headed = SUBJECT_CODE.fullmatch(plain(column.name)) is not None
+    return (are_words or is_headed) and not _absent(subjects, column)
+
+
+def _may_be_ranks(subjects: pd.Index) -> bool:
+    """Whether the names count from 0 or 1, so that a covariate such as an order of testing may hold them too."""
+    names = set(map(_plain, subjects))
+    return any(names == set(map(str, range(start, start + len(subjects)))) for start in (0, 1))
 
 
 def _may_be_row_numbers(index: pd.Index) -> bool:

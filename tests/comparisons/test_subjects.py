@@ -55,7 +55,7 @@ def test_rows_are_matched_by_name(facts, names):
         (np.array([30, 10, 20, 40]), NAMES, "never paired by position"),
         (TABLE.iloc[1:], NAMES, "no row for subject 1 "),
         (pd.concat([TABLE, TABLE.head(1).assign(subject="01")]), NAMES, "Subject 1 is in design twice"),
-        (TABLE.rename(columns={"subject": "code"}).assign(rank=NAMES), NAMES, "'code' and 'rank' both hold"),
+        (pd.DataFrame({"code": [7, 9], "twin": [9, 7]}), [7, 9], "'code' and 'twin' both hold"),
         (TABLE, ["1", "01"], "no row for subject 01 "),
         ("age", NAMES, "'age' is not a column"),
     ],
@@ -137,3 +137,12 @@ def test_a_dcms_noise_is_matched_to_its_regions_by_name():
     for noise in (-1, [1, 1, 1], {"V1": 1}):
         with pytest.raises(ValueError, match="one for each of V1, V2"):
             bm.dcm.simulate(spec, {}, noise=noise)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_rank_is_not_taken_for_the_subjects_names(start):
+    subjects, ranks = pd.Index(range(start, start + 3), name="subject"), np.array([2, 0, 1]) + start
+    with pytest.raises(ValueError, match="Give it a column 'subject'"):
+        for_subjects(pd.DataFrame({"rank": ranks, "age": [20, 30, 40]}), subjects, pd.DataFrame(), "design")
+    design = pd.DataFrame({"subject": ranks, "rank": ranks})
+    assert for_subjects(design, subjects, pd.DataFrame(), "design")["rank"].tolist() == list(subjects)
