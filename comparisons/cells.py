@@ -120,6 +120,8 @@ def _below_header(grid: pd.DataFrame, known: set[str]) -> pd.DataFrame:
             raise ValueError(f"row {number} has numbers, but fewer than the rows below it.")
     below = rows[min(start + 1, len(rows) - 1)]
     header = rows[start] if _has_any(rows[start], known) or not _is_data(rows[start], below) else []
+    if header and _may_be_data(header, below, known):
+        raise ValueError(f"row {grid.index[start]} may be a header or data. Give the first column the name 'subject'.")
     body, is_filled = grid.iloc[start + bool(header) :], is_filled.iloc[start + bool(header) :]
     if body.empty:
         raise ValueError("it has a header but no rows of data.")
@@ -176,6 +178,12 @@ def _is_data(row: list[str], below: list[str]) -> bool:
     are_codes = row[0] not in numbers and all(map(str.isdigit, numbers))
     are_names = is_counting or (are_codes and not all(map(str.isdigit, below[1:])))
     return len(numbers) >= max(sum(map(bool, row)) - 1, 1) and not are_names
+
+
+def _may_be_data(header: list[str], below: list[str], known: set[str]) -> bool:
+    """A label and whole numbers above other positive numbers may be a subject whose values happen to be whole."""
+    is_alike = _is_data(header, header) and not any(cell.startswith(("-", "−")) for cell in below)
+    return is_alike and bool(header[0]) and not _has_any(header, known)
 
 
 def _has_any(row: list[str], known: set[str]) -> bool:

@@ -174,8 +174,14 @@ def _is_off_scale(table: pd.DataFrame, holds: Holds | None) -> Array:
     is_suspect = is_positive if (is_positive | is_negative).all() else none
     if _is_named(table) and is_negative.sum() > 1:
         is_suspect = ~is_negative
+    is_odd = is_suspect & leads
+    if _is_named(table) and is_negative.sum() > 1 and len(table) > 2:
+        # Nor does a model stay above zero for everyone, or ten times nearer to it than two others do.
+        next_best = np.sort(values, axis=1)[:, -2:-1]
+        is_near_zero = (values > np.maximum(next_best / 10, next_best + FAR)).all(axis=0)
+        is_odd |= is_positive | (is_near_zero & (is_real.sum() > 2))
     is_example = _is_whole(values) and len(np.unique(values)) <= table.shape[1] + 2
-    return none if is_example else is_suspect & leads
+    return none if is_example else is_odd
 
 
 def check_rows(table: pd.DataFrame, *, by_numbers: bool) -> None:

@@ -103,11 +103,18 @@ class Column:
     @cached_property
     def plain_numbers(self) -> np.ndarray | None:
         """The values, if all are written as a program writes them. This is far quicker than :meth:`numbers`."""
+        if self.may_group_thousands:
+            return None
         try:
             values = pa.array(self.cells.array).cast(pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
             return None
         return None if np.isnan(values).any() else values
+
+    @property
+    def may_group_thousands(self) -> bool:
+        """Between semicolons, 1.050 beside 964 is what a spreadsheet with decimal commas writes for 1050."""
+        return self.cells.attrs.get("separator") == ";" and bool(self.distinct.str.fullmatch("[-+−]?[0-9]{3}").any())
 
     @property
     def is_numeric(self) -> bool:
@@ -135,7 +142,8 @@ class Column:
         """Numbers, with NaN where one is missing. ``marks`` are the decimal marks that the table shows."""
         shown = self.marks() or marks
         decimal, other = (",", ".") if shown == {","} and "," in marks else (".", ",")
-        is_bad = ~self.is_missing & (~self.is_number | self.distinct.str.contains(other, regex=False))
+        marks_refused = "[.,]" if not shown and self.may_group_thousands else f"[{other}]"
+        is_bad = ~self.is_missing & (~self.is_number | self.distinct.str.contains(marks_refused))
         if is_bad.any():
             self._refuse_number(is_bad & ~self.is_number if (is_bad & ~self.is_number).any() else is_bad)
         text = self.distinct.mask(self.is_missing).str.replace(decimal, ".").str.replace("−", "-")

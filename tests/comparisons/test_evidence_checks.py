@@ -45,6 +45,8 @@ def with_zero(table):
         (LOG_Z.assign(age=AGES), "'age' is named as a fact"),
         (LOG_Z.assign(x=AGES), "'x' is far better"),
         (LOG_Z.assign(x=(AGES - 40) / 12), "'x' is far better"),
+        (LOG_Z.assign(x=-AGES / 50), "'x' is far better"),
+        ((LOG_Z / 20).assign(x=AGES / 100), "'x' is far better"),
         (LOG_Z.assign(x=[0, 1] * 6), "'x' holds whole numbers"),
         (LOG_Z.assign(x=LOG_Z.mean(axis=1)), "'x' is the mean of the others"),
         (with_zero(LOG_Z), "Subject 3 has exactly 0 under poor"),

@@ -1,5 +1,7 @@
 """What a study knows of its whole table reaches its models and the analyses built on it."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,9 +15,11 @@ NARROW = {
 }
 
 
-def test_an_arm_that_one_subject_never_tried_still_counts():
+def test_an_arm_that_one_subject_never_tried_is_asked_about():
     trials = pd.DataFrame({"subject": [1, 1, 1, 2, 2], "choice": [0, 1, 2, 1, 2], "reward": 0})
-    study = bm.study({"m": bm.models.win_stay_lose_shift}, trials, cores=1, progressbar=False, random_seed=1)
+    learners = {"unsaid": bm.models.win_stay_lose_shift, "m": partial(bm.models.win_stay_lose_shift, arms=3)}
+    with pytest.warns(bm.TrustWarning, match="subject 2 under unsaid .*lack 0"):
+        study = bm.study(learners, trials, cores=1, progressbar=False, random_seed=1)
     assert study.log_z.loc[2, "m"] == pytest.approx(np.log(1 / 3 * 1 / 2 * 1 / 2), abs=0.03)
 
 

@@ -276,3 +276,19 @@ def test_a_folder_of_evidences(tmp_path):
 def test_options_are_checked(file, options, message):
     with pytest.raises(ValueError, match=message):
         bm.read_trials(file(MESSY), **options)
+
+
+def test_points_that_may_group_thousands_are_not_taken_for_decimal(tmp_path):
+    (path := tmp_path / "table.csv").write_text("subject;a;b\n1;-1.050;-1.070\n2;-964;-942\n")
+    with pytest.raises(ValueError, match="thousands separator"):
+        bm.read_evidences(path)
+    with pytest.warns(UserWarning, match="thousands separator"):
+        bm.read_trials(path)
+    path.write_text("subject;a;b\n1;-101.050;-101.5\n2;-964;-942\n")
+    assert bm.read_evidences(path)["a"].tolist() == [-101.05, -964]
+
+
+def test_a_first_subject_with_whole_values_is_not_taken_for_the_header(tmp_path):
+    (path := tmp_path / "table.csv").write_text("s1,210,204\ns2,188.5,191.2\n")
+    with pytest.raises(ValueError, match="row 1 may be a header or data"):
+        bm.read_evidences(path, holds="bic")
