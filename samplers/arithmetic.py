@@ -50,13 +50,13 @@ def _refuse_noise(density: Density, points: Array, spread: Array, share: float) 
         )
 
 
-def refuse_undefined_likelihood(density: Density, points: Array, rng: np.random.Generator) -> None:
+def refuse_undefined_likelihood(density: Density, points: Array, rng: np.random.Generator, fewest: int) -> None:
     """A NaN without any overflow means that the prior allows values for which there is no model.
 
-    A NaN from an overflow is harmless if the posterior has faded before it.
+    A NaN from an overflow is harmless if the posterior has faded before it. At least ``fewest`` points are tried.
     """
     affordable = SCREENING_WORK / density.cost(points[0]).work
-    if not np.isnan(density.terms_or_nan(density.starts(int(np.clip(affordable, 16, 2000)), rng))[1]).any():
+    if not np.isnan(density.terms_or_nan(density.starts(int(np.clip(affordable, fewest, 2000)), rng))[1]).any():
         return
     count = int(np.clip(100 * affordable, 250, 4000))
     starts = density.starts(count, rng)

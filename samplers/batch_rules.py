@@ -252,7 +252,10 @@ def _scan(op: Scan, node: Apply) -> Kernel:
     def no_rows(sequences: Sequence[Array], starts: Sequence[Array], carried: Any, bound: list[Any]) -> list[Array]:
         """The outputs that do not recur, after no step. A step on zeros shows the shape of a row."""
         blanks = [np.zeros(x.shape[1:], x.dtype) for x in [*sequences, *[starts[i] for i, _ in reads]]]
-        results = body.run(bound, [*blanks, *carried])[len(writes) - info.n_nit_sot : len(writes)]
+        try:
+            results = body.run(bound, [*blanks, *carried])[len(writes) - info.n_nit_sot : len(writes)]
+        except (ValueError, IndexError):  # zeros are not valid for it, so do as PyTensor does
+            return [np.zeros((0,) * y.ndim + (1,), widest(y.dtype)) for y in op.outer_nitsot_outs(node.outputs)]
         return [np.zeros((0, *y.shape), y.dtype) for y in results]
 
     def kernel(n_steps: Array, *inputs: Any) -> Any:

@@ -45,11 +45,12 @@ def criterion(density: Density, rng: np.random.Generator, method: str) -> Soluti
 
 
 def _imputed(density: Density, method: str) -> list[str]:
-    """PyMC splits a variable ``y`` with missing values into ``y_observed`` and ``y_unobserved``."""
+    """PyMC splits a variable with missing values into ``y_observed`` and ``y_unobserved``, and joins them as ``y``."""
     halves = [
         name.removesuffix("_observed") + "_unobserved" for name in density.likelihood if name.endswith("_observed")
     ]
-    imputed = [name for name in halves if name in density.names]
+    joined = [variable.name for variable in density.model.deterministics]
+    imputed = [name for name in halves if name in density.names and name.removesuffix("_unobserved") in joined]
     for name in imputed:
         if any(name in density.blueprint.parents[term] for term in density.likelihood):
             raise ModelError(f"The likelihood needs the missing {name!r}, so {method} is undefined. Use 'auto'.")

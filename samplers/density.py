@@ -183,7 +183,11 @@ class Density:
         """
         try:
             return self.join(self.function("prior_draws")(count=count, rng=rng), self.names, count)
-        except (NotImplementedError, ValueError):
+        except Exception as error:  # the user's own `random` may fail in any way, and is not needed
+            if not (
+                isinstance(error, NotImplementedError | ValueError) or self.blueprint.function("prior_draws").is_opaque
+            ):
+                raise
             return np.empty((0, self.size))
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:

@@ -56,8 +56,12 @@ class Traced:
         return np.arange(self.links.shape[0]).reshape(self.value.shape[:-1])
 
 
-def scopes(density: Density, names: Sequence[str], point: Array) -> Links:
-    """Whether each element of each term (rows) may change with each element of these variables (columns)."""
+def scopes(density: Density, names: Sequence[str], point: Array, *, with_checks: bool = False) -> Links:
+    """Whether each element of each term (rows) may change with each element of these variables (columns).
+
+    PyMC checks a term's parameters all at once, so one invalid element makes every element NaN. That ties them all
+    together, and is counted only ``with_checks``: a caller that meets a NaN must ask again.
+    """
     function, arguments = density.function("factors", density.prior + density.likelihood), density.split(point[None])
     columns = np.r_[tuple(density.slices[name] for name in names)]
     identity = sparse.eye_array(density.size, dtype=bool, format="csr")[:, columns]
@@ -79,6 +83,7 @@ def scopes(density: Density, names: Sequence[str], point: Array) -> Links:
     try:
         for step, inputs, outputs in function.trace(*arguments):
             given = [traced.get(i) or constant(x) for i, x in zip(step.reads, inputs, strict=True)]
+            given = given[:1] if isinstance(step.node.op, CheckAndRaise) and not with_checks else given
             traced.update(zip(step.writes, _through(step, given, [*map(constant, outputs)]), strict=True))
         terms = [traced.get(i) or constant(x) for i, x in zip(function.outputs, function(*arguments), strict=True)]
         return sparse.vstack([x.links + _take(x.overall, np.zeros(x.value.size, int)) for x in terms], format="csr")
@@ -90,8 +95,6 @@ def scopes(density: Density, names: Sequence[str], point: Array) -> Links:
 
 def _through(step: Step, inputs: list[Traced], outputs: list[Traced]) -> list[Traced]:
     op = step.node.op
-    if isinstance(op, CheckAndRaise):  # whether parameters are valid is not a matter of any one element
-        inputs = inputs[:1]
     overall, varies = reduce(add, [x.overall for x in inputs]), any(x.varies for x in inputs)
     if isinstance(op, Shape | Shape_i):
         return [Traced(y.value, y.links, overall, bool(overall.nnz)) for y in outputs]

@@ -23,6 +23,7 @@ from bayesmodels.samplers.supports import WIDEST_SUPPORT, support
 from bayesmodels.samplers.weights import log_mean_exp
 
 MOST_ELEMENTS = 20_000
+POINTS_TRIED = 4
 
 
 class SummedOut:
@@ -45,13 +46,18 @@ class SummedOut:
 
         count = len(self._coordinates)
         if count:
-            touches = scopes(self.density, list(supports), starts[0])
-            groups = connected_components(touches.T @ touches, directed=False)[1]
-            # A term that touches no discrete variable joins a last group, which has one state.
-            first = touches.indices[np.minimum(touches.indptr[:-1], touches.nnz - 1)]
-            self._arrange(groups, np.where(np.diff(touches.indptr) > 0, groups[first], groups.max() + 1))
-        if not count or groups.max() == 0 or not self._adds_up(starts, rng):
+            self._group(scopes(self.density, list(supports), starts[0]))
+            tried = (self.density.factors(part).values() for part in self._parts(starts[:POINTS_TRIED]))
+            if self._groups.any() and any(np.isnan(term).any() for terms in tried for term in terms):
+                self._group(scopes(self.density, list(supports), starts[0], with_checks=True))
+        if not count or not self._groups.any() or not self._adds_up(starts, rng):
             self._arrange(np.zeros(count, int), np.zeros(len(self._in_prior), int))
+
+    def _group(self, touches: sparse.csr_array) -> None:
+        groups = connected_components(touches.T @ touches, directed=False)[1]
+        # A term that touches no discrete variable joins a last group, which has one state.
+        first = touches.indices[np.minimum(touches.indptr[:-1], touches.nnz - 1)]
+        self._arrange(groups, np.where(np.diff(touches.indptr) > 0, groups[first], groups.max() + 1))
 
     def _arrange(self, groups: Array, group_of_term: Array) -> None:
         """Lay out a table whose row m puts every group in its m-th state."""

@@ -50,7 +50,15 @@ class FactorGraph:
                     f"{method} needs a finite set of values for {name!r}. Truncate it, or use 'metropolis'."
                 )
             supports[name] = values
-        touches = scopes(density, list(supports), self.starts[0])
+        ends = np.cumsum([0, *[term[0].size for term in density.factors(self.starts[:1]).values()]])
+        self.rows = {name: slice(*ends[i : i + 2]) for i, name in enumerate(density.prior + density.likelihood)}
+        self._colour(supports, scopes(density, list(supports), self.starts[0]))
+        if any(map(self._meets_nan, self.rows)):
+            self._colour(supports, scopes(density, list(supports), self.starts[0], with_checks=True))
+        self._check(method, rng)
+
+    def _colour(self, supports: dict[str, Array], touches: sparse.csr_array) -> None:
+        density = self.density
         neighbours = (touches.T @ touches).tocsr()
         coordinates, self.colours = np.r_[tuple(density.slices[name] for name in supports)], list[Colour]()
         first = 0
@@ -60,10 +68,18 @@ class FactorGraph:
             for number in range(colours.max() + 1):
                 members = own.start + np.flatnonzero(colours == number)
                 self.colours.append(Colour(name, coordinates[members], values, touches[:, members].astype(float)))
-        ends = np.cumsum([0, *[term[0].size for term in density.factors(self.starts[:1]).values()]])
-        self.rows = {name: slice(*ends[i : i + 2]) for i, name in enumerate(density.prior + density.likelihood)}
 
-        # If a dependence was missed, changing some elements of a colour shows in a factor not thought to touch them.
+    def _meets_nan(self, term: str) -> bool:
+        """Whether a term is undefined in some joint state of its colours or, if those are many, of any one."""
+        parents = self.density.blueprint.parents[term]
+        colours = [colour for colour in self.colours if colour.name in parents]
+        is_small = prod(len(colour.values) for colour in colours) * self.density.size < MOST_NUMBERS / 16
+        tried = [self.states(self.starts[0], some)[0] for some in ([colours] if is_small else zip(colours))]
+        return any(np.isnan(self.density.factors(points, (term,))[term]).any() for points in tried)
+
+    def _check(self, method: str, rng: np.random.Generator) -> None:
+        """If a dependence was missed, changing some of a colour shows in a factor not thought to touch them."""
+        density = self.density
         for colour in self.colours:
             points = self.starts.copy()
             chosen = rng.random((len(points), len(colour.columns))) < 0.5

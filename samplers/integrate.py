@@ -27,6 +27,7 @@ from bayesmodels.samplers.tempering import Run, temper
 from bayesmodels.samplers.weights import REPLICATES, effective_size, pooled, resample
 
 CLEAR = 4  # standard errors at which two estimates disagree
+QUICK_SWEEP = 384  # draws of the prior with which a study's fit is first tried
 IMPRECISE = 0.1  # an error that is reported even if no tolerance was asked for
 
 type Start = Literal["prior", "reference"]
@@ -54,8 +55,10 @@ def integrate(
         else:
             found: Solution | str = f"it serves up to {MOST_PARAMETERS} parameters"
             if method in ("auto", "importance") and given is None and integrand.size <= MOST_PARAMETERS:
-                sweep = 384 if quick else int(np.clip(1e8 / integrand.work, 1024, 2**15))
-                found = importance(integrand, rng, tolerance, sweep, draws)
+                found = importance(integrand, rng, tolerance, QUICK_SWEEP, draws) if quick else found
+                if isinstance(found, str):
+                    sweep = int(np.clip(1e8 / integrand.work, 1024, 2**15))
+                    found = importance(integrand, rng, tolerance, sweep, draws)
             if isinstance(found, str) and method == "importance":
                 raise ModelError(f"Importance sampling cannot vouch for its answer: {found}. Use 'auto'.")
             solution = (

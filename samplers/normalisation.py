@@ -33,6 +33,8 @@ type Mass = tuple[float, float]
 DRAWS = 4000
 ROUGHEST_MASS = 0.05  # nats of error, beyond which a mass is not taken as measured
 HUGE, TINY = 1e30, 1e-100  # no parameter that means anything is of such a size
+# Draws of the prior at which a costly likelihood is tried. What these can miss is small beside the method's own error.
+SCREENED = {"exact": 250, "estimate": 1000, "lower bound": 64, "approximation": 64}
 MOST_AXES = 16
 
 
@@ -56,7 +58,7 @@ def normalise(solution: Solution, density: Density, mass: Mass | None, rng: np.r
         diagnostics = {name: x for name, x in solution.diagnostics.items() if not name.startswith(tuple(shifts))}
         return replace(solution, evidence=None, diagnostics=diagnostics)
     if density.size and not solution.is_defined_on_prior:
-        refuse_undefined_likelihood(density, solution.points[0], rng)
+        refuse_undefined_likelihood(density, solution.points[0], rng, SCREENED[solution.evidence.kind])
     is_sampled = solution.evidence.kind == "estimate" or solution.evidence.method == "grid"
     unsure = share_near_limits(density, solution.points[0]) if is_sampled else 0.0
     (log_mass, error), evidence, path = mass, solution.evidence, solution.path

@@ -6,6 +6,7 @@ rare: the data may make that the one that matters.
 
 from collections.abc import Callable
 from itertools import product
+from math import prod
 
 import numpy as np
 import pytensor.scalar as ps
@@ -16,7 +17,7 @@ from pymc.distributions.multivariate import DirichletMultinomialRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor import basic, math, subtensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random import basic as random
@@ -181,7 +182,7 @@ class _Ranges:
             count = self._value(inputs[0]).size / self._value(variable).size
             return count * self.of(inputs[0])[0], count * self.of(inputs[0])[1]
         if isinstance(op, math.CAReduce):
-            return ANYTHING
+            return self._by_enumeration(variable)
         if isinstance(scalar_op, ps.Switch):
             return self._union(inputs[1:])
         if isinstance(scalar_op, ps.Cast):
@@ -190,4 +191,19 @@ class _Ranges:
         if type(scalar_op) in MONOTONE:  # so its extremes lie at corners
             corners = [MONOTONE[type(scalar_op)](*corner) for corner in product(*map(self.of, inputs))]
             return np.min(corners), np.max(corners)
-        return ANYTHING
+        return self._by_enumeration(variable)
+
+    def _by_enumeration(self, variable: Variable) -> Range:
+        """Any function of a few discrete variables takes its extremes at one of their joint states."""
+        density = self.density
+        above = set(ancestors([variable], density.model.basic_RVs))
+        parents = [rv for rv in density.model.free_RVs if rv in above]
+        ranges = {i: self.of(rv) for rv in parents for i in range(density.size)[density.slices[rv.name]]}
+        is_discrete = all(rv.name in density.discrete for rv in parents)
+        if not (is_discrete and prod(high - low + 1.0 for low, high in ranges.values()) <= WIDEST_SUPPORT):
+            return ANYTHING
+        states = list(product(*[range(int(low), int(high) + 1) for low, high in ranges.values()]))
+        points = np.tile(self.point, (len(states), 1))
+        points[:, list(ranges)] = states
+        values = density.evaluate([variable], points)[0].astype(float)
+        return np.nanmin(values), np.nanmax(values)

@@ -16,7 +16,7 @@ settings.register_profile(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
-settings.register_profile("long", settings.get_profile("quick"), max_examples=12, derandomize=False, phases=list(Phase))
+settings.register_profile("long", settings.get_profile("quick"), max_examples=30, derandomize=False, phases=list(Phase))
 settings.load_profile("quick")
 
 SHARED = Path(__file__).parents[2] / "shared"

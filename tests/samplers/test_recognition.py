@@ -35,6 +35,7 @@ SUPPORTS = {
     "a rare parent": (lambda: pm.Binomial("k", rare(), 0.5), 0, 20),
     "a gap": (lambda: pm.Categorical("k", np.r_[0, 0.999, np.zeros(40), 0.001, 0]), 1, 42),
     "arithmetic": (lambda: pm.DiscreteUniform("k", 1 - rare(), 2 * pm.Bernoulli("z", 0.01, shape=3).sum() + 1), -19, 7),
+    "any function": (lambda: pm.DiscreteUniform("k", 0, rare() ** 2 // 7), 0, 57),
     "a table": (lambda: pm.BetaBinomial("k", n=pt.as_tensor([3, 90])[pm.Bernoulli("z", 1e-9)], alpha=1, beta=1), 0, 90),
     "a continuous parent": (lambda: pm.DiscreteUniform("k", 0, pt.floor(30.5 * pm.Beta("x", 1, 50))), 0, 30),
     "an observed parent": (lambda: pm.Binomial("k", pm.Poisson("n", 3, observed=40), 0.1), 0, 40),
@@ -78,6 +79,19 @@ def test_a_term_that_one_pattern_in_thousands_changes():
     pattern = np.arange(13) % 3 == 0
     model = modelled(lambda: pm.Normal("y", 9 * pt.eq(pm.Bernoulli("z", 0.5, shape=13), pattern).all(), observed=9.0))
     assert bm.evidence(model).log_z == pytest.approx(np.log(stats.norm.pdf([0, 9]) @ [2**-13, 1 - 2**-13]))
+
+
+@pytest.mark.parametrize("method", ["auto", "belief_propagation"])
+def test_a_value_that_is_invalid_for_one_element_does_not_cost_the_others_theirs(method):
+    def remaining(totals):
+        pm.Binomial("y", totals - pm.Binomial("k", totals, 0.5), 0.5, observed=np.ones(len(totals)))
+
+    totals = np.array([3, 8, 3, 8])
+    assert bm.evidence(modelled(remaining, totals), method).log_z == pytest.approx(
+        stats.binom.logpmf(1, totals, 0.25).sum()
+    )
+    with pytest.raises(bm.ModelError, match="too many"):
+        bm.evidence(modelled(remaining, np.tile(totals, 5)), method)
 
 
 def test_indicators_behind_a_sparse_design_stay_apart():

@@ -103,6 +103,19 @@ def test_a_scan_of_no_steps():
     assert bm.evidence(regression_on(drive), "exact").log_z == pytest.approx(linear_evidence(X, LINE))
 
 
+def test_a_correlation_whose_draws_take_a_scan_of_no_steps():
+    with pm.Model() as model:
+        pm.MvNormal("y", np.zeros(2), chol=pm.LKJCorr("chol", n=2, eta=2.5), observed=cases.PAIRS)
+    assert_evidence(model, cases.lkj_corr()[1])
+
+
+def test_a_custom_random_function_that_fails_is_done_without():
+    with pm.Model() as model:
+        logp, broken = lambda x: pm.logp(pm.Normal.dist(), x), lambda rng, size: rng.normal(size=len(size))
+        pm.Normal("y", pm.CustomDist("mean", logp=logp, random=broken), observed=Y)
+    assert_evidence(model, cases.shared_mean(Y))
+
+
 def test_an_ifelse_that_guards_an_index():
     levels = pt.as_tensor(np.array([0.0, 1, 2]))
     with pm.Model() as model:
