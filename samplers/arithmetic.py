@@ -40,7 +40,8 @@ def share_near_limits(density: Density, points: Array) -> float:
 
 
 def _refuse_noise(density: Density, points: Array, spread: Array, share: float) -> None:
-    step = (4 * np.spacing(np.abs(points)) + 1e-6 * spread) * density.is_continuous
+    # Many steps of a double, but no more than a sliver of the posterior, which is narrow beside a date's size.
+    step = (np.minimum(1e-11 * np.abs(points), 1e-2 * spread) + 1e-6 * spread) * density.is_continuous
     with np.errstate(invalid="ignore"):
         bends = np.diff(density.log_joint(np.vstack([points - step, points, points + step])).reshape(3, -1), 2, axis=0)
     if share * np.minimum(np.abs(np.nan_to_num(bends, posinf=0, neginf=0)), 1).mean() > 2 * NEGLIGIBLE:

@@ -23,7 +23,6 @@ from bayesmodels.samplers.supports import WIDEST_SUPPORT, support
 from bayesmodels.samplers.weights import log_mean_exp
 
 MOST_ELEMENTS = 20_000
-POINTS_TRIED = 4
 
 
 class SummedOut:
@@ -39,6 +38,7 @@ class SummedOut:
             tuple(name for name in density.prior if name not in self._unseen), density.likelihood
         )
         self._coordinates = list(self._supports)
+        self._possible = starts[0, self._coordinates]
         self._shapes = {name: term.shape[1:] for name, term in self.density.factors(starts[:1]).items()}
         self._in_prior = np.repeat(
             [name in density.prior for name in self._shapes], [*map(prod, self._shapes.values())]
@@ -47,9 +47,6 @@ class SummedOut:
         count = len(self._coordinates)
         if count:
             self._group(scopes(self.density, list(supports), starts[0]))
-            tried = (self.density.factors(part).values() for part in self._parts(starts[:POINTS_TRIED]))
-            if self._groups.any() and any(np.isnan(term).any() for terms in tried for term in terms):
-                self._group(scopes(self.density, list(supports), starts[0], with_checks=True))
         if not count or not self._groups.any() or not self._adds_up(starts, rng):
             self._arrange(np.zeros(count, int), np.zeros(len(self._in_prior), int))
 
@@ -142,9 +139,31 @@ class SummedOut:
         rows = max(2**19 // (len(self._states) * len(self._in_prior)), 1)
         return (self._expand(points[first : first + rows]) for first in range(0, len(points), rows))
 
+    def _factors(self, expanded: Array) -> Array:
+        """Every element of every term, whatever the other groups' states are.
+
+        PyMC checks a term's parameters all at once, so one group in an impossible state can make it NaN for all.
+        Such groups are moved to a possible state, in place, and the others are evaluated again.
+        """
+        flat = latest = flat_factors(self.density, expanded, undefined=np.nan)
+        rows, is_moved = np.arange(len(flat)), np.zeros((len(flat), len(self._counts)), bool)
+        while self._groups.any() and np.isnan(latest).any():
+            is_impossible = (np.isneginf(latest) @ self._all > 0) & ~is_moved[rows]
+            is_impossible[:, -1] = False  # the group of no variable
+            is_wanted = np.isnan(latest).any(1) & is_impossible.any(1)
+            if not is_wanted.any():
+                break
+            rows = rows[is_wanted]
+            is_moved[rows] |= is_impossible[is_wanted]
+            cells = np.ix_(rows, self._coordinates)
+            expanded[cells] = np.where(is_moved[np.ix_(rows, self._groups)], self._possible, expanded[cells])
+            latest = flat_factors(self.density, expanded[rows], undefined=np.nan)
+            flat[rows] = np.where(is_moved[np.ix_(rows, self._group_of_term)], flat[rows], latest)
+        return np.where(np.isnan(flat), -np.inf, flat)
+
     def _tables(self, expanded: Array) -> tuple[Array, Array]:
         """The log prior and log joint by point, state and group."""
-        flat, shape = flat_factors(self.density, expanded), (-1, *self._repeats.shape)
+        flat, shape = self._factors(expanded), (-1, *self._repeats.shape)
         prior, joint = flat[:, self._in_prior] @ self._prior, flat @ self._all
         return prior.reshape(shape) + self._repeats, joint.reshape(shape) + self._repeats
 

@@ -28,6 +28,7 @@ from bayesmodels.samplers.integrate import integrate
 from bayesmodels.samplers.optimise import climb
 from bayesmodels.samplers.options import Seed, checked
 from bayesmodels.samplers.results import Array, Evidence, generator, with_warnings
+from bayesmodels.samplers.snapshot import as_pymc, snapshot
 from bayesmodels.samplers.weights import log_mean_exp, normalised
 
 PENALTY = 0.1  # nats for each factor of e lost in effective sample size; 0.5 would make this the EM algorithm
@@ -74,8 +75,8 @@ def empirical_bayes(
     Their own priors only set their range and starting point, so ``pm.HalfFlat`` will do for a scale.
     """
     names = (hyperparameters,) if isinstance(hyperparameters, str) else tuple(hyperparameters)
+    model = snapshot(as_pymc(model))
     density, rng = Density(model, potentials), generator(random_seed)
-    model = density.model
     density.require_continuous("empirical_bayes")
     for name in names or ("",):
         if name not in density.names:
@@ -115,7 +116,7 @@ def empirical_bayes(
                 break
         fixed = pm.do(model, values := values_at(point))
         found = quiet_evidence(Density(fixed, potentials), rng, "auto", {})
-    doubts += found.warnings
+    doubts += density.doubts + found.warnings
     warn(doubts)
     path = pd.DataFrame(steps, columns=["log_z", *[density.labels[i] for i in columns]])
     found = replace(found, method="empirical_bayes", kind="approximation", warnings=doubts)

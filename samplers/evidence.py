@@ -110,7 +110,7 @@ def estimate(
     """The evidence, with posterior points. ``quick`` is for the many small fits of a study."""
     check_estimate(method, options)
     if method in CRITERIA:  # which owe nothing to the prior
-        return normalise(criterion(density, rng, method), density, (0.0, 0.0), rng)
+        return normalise(doubted(criterion(density, rng, method), density.doubts), density, (0.0, 0.0), rng)
     if method in ESTIMATORS:
         require_integrable(density)
     mass = prior_mass(density, rng)

@@ -14,6 +14,7 @@ from bayesmodels.samplers.results import Array
 from bayesmodels.samplers.supports import support
 
 MOST_NUMBERS = 2**26
+FEW_ELEMENTS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +28,10 @@ class Colour:
     """Factors by elements."""
 
 
-def flat_factors(density: Density, points: Array) -> Array:
-    """Every element of every term, one row per point. Where it is undefined it is ``-inf``."""
+def flat_factors(density: Density, points: Array, undefined: float = -np.inf) -> Array:
+    """Every element of every term, one row per point."""
     flat = np.hstack([term.reshape(len(points), -1) for term in density.factors(points).values()])
-    return np.where(flat < np.inf, flat, -np.inf)
+    return np.where(flat < np.inf, flat, undefined)
 
 
 class FactorGraph:
@@ -74,7 +75,10 @@ class FactorGraph:
         parents = self.density.blueprint.parents[term]
         colours = [colour for colour in self.colours if colour.name in parents]
         is_small = prod(len(colour.values) for colour in colours) * self.density.size < MOST_NUMBERS / 16
-        tried = [self.states(self.starts[0], some)[0] for some in ([colours] if is_small else zip(colours))]
+        starts = (
+            self.starts if self.density.is_continuous.any() and self.density.size < FEW_ELEMENTS else self.starts[:1]
+        )
+        tried = (self.states(start, some)[0] for start in starts for some in ([colours] if is_small else zip(colours)))
         return any(np.isnan(self.density.factors(points, (term,))[term]).any() for points in tried)
 
     def _check(self, method: str, rng: np.random.Generator) -> None:

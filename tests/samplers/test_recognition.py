@@ -90,8 +90,29 @@ def test_a_value_that_is_invalid_for_one_element_does_not_cost_the_others_theirs
     assert bm.evidence(modelled(remaining, totals), method).log_z == pytest.approx(
         stats.binom.logpmf(1, totals, 0.25).sum()
     )
-    with pytest.raises(bm.ModelError, match="too many"):
-        bm.evidence(modelled(remaining, np.tile(totals, 5)), method)
+
+
+@pytest.mark.parametrize("rate", [lambda a, left: left + 0.5, lambda a, left: a + left])
+def test_nor_when_many_are_summed_out_or_only_part_of_the_prior_shows_it(rate):
+    totals, y = np.array([3, 8] * 10), np.array([1, 2] * 10)
+    with pm.Model() as model:
+        pm.Poisson("y", rate(pm.Uniform("a", 1, 100), totals - pm.Binomial("k", totals, 0.9)), observed=y)
+
+    def log_f(a):
+        each = [
+            stats.binom.pmf(range(n + 1), n, 0.1) @ stats.poisson.pmf(x, rate(a, np.arange(n + 1)))
+            for n, x in ((3, 1), (8, 2))
+        ]
+        return 10 * np.log(each).sum() - np.log(99)
+
+    assert_right(bm.evidence(model, random_seed=1), cases.log_quad(log_f, 1, 100))
+
+
+@pytest.mark.parametrize("y", [[1.0, 1, 1], [0.0, 0], [1.7] * 6])
+def test_data_that_a_model_fits_exactly_are_refused(y):
+    model = modelled(lambda: pm.Normal("y", pm.Normal("mean"), pm.HalfNormal("sigma"), observed=y))
+    with pytest.raises(bm.ModelError, match="sigma"):
+        bm.evidence(model, budget=3, random_seed=1)
 
 
 def test_indicators_behind_a_sparse_design_stay_apart():
