@@ -120,6 +120,9 @@ def _below_header(grid: pd.DataFrame, known: set[str]) -> pd.DataFrame:
             raise ValueError(f"row {number} has numbers, but fewer than the rows below it.")
     below = rows[min(start + 1, len(rows) - 1)]
     header = rows[start] if _has_any(rows[start], known) or not _is_data(rows[start], below) else []
+    labelled = [number for number, row in zip(grid.index, rows[:start], strict=False) if _labels_columns(row)]
+    if labelled and not header:
+        raise ValueError(f"row {labelled[-1]} may name the columns. Put the names in one row, just above the numbers.")
     if header and _may_be_data(header, below, known):
         raise ValueError(f"row {grid.index[start]} may be a header or data. Give the first column the name 'subject'.")
     body, is_filled = grid.iloc[start + bool(header) :], is_filled.iloc[start + bool(header) :]
@@ -178,6 +181,11 @@ def _is_data(row: list[str], below: list[str]) -> bool:
     are_codes = row[0] not in numbers and all(map(str.isdigit, numbers))
     are_names = is_counting or (are_codes and not all(map(str.isdigit, below[1:])))
     return len(numbers) >= max(sum(map(bool, row)) - 1, 1) and not are_names
+
+
+def _labels_columns(row: list[str]) -> bool:
+    """Whether a row has words above the columns of values, as a title in the first column has not."""
+    return any(cell and not _is_number(cell) for cell in row[1:]) and (not row[0] or len(row) > 2)
 
 
 def _may_be_data(header: list[str], below: list[str], known: set[str]) -> bool:

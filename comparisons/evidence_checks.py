@@ -19,6 +19,7 @@ from bayesmodels.samplers.results import Array
 
 type Holds = Literal["log_evidence", "bic", "aic", "deviance"]
 
+MISSING_CODES = [-999, -9999, -99999, -999999]
 FAR = 10.0  # nats. A lead this large decides a subject, so a stray number that has it decides the group
 SMALL = 5.0  # below the criterion of any real fit: a single choice between two options has a deviance of 1.4
 TINY = 1e-3  # values that are all below it are evidences whose logs were never taken
@@ -76,6 +77,7 @@ def check_values(table: pd.DataFrame, holds: Holds | None, *, are_models: bool, 
         _check_sign(table)
     if holds != "log_evidence":
         _check_zeros(table)
+        _check_codes(table)
 
 
 def _is_whole(values: Array) -> bool:
@@ -101,6 +103,19 @@ def _check_sign(table: pd.DataFrame) -> None:
         raise ValueError(
             f"No value in the table is negative, and nothing says whether larger is better. {OR_CRITERION}. "
             f"If they are log evidences or free energies, {SAY_SO}."
+        )
+
+
+def _check_codes(table: pd.DataFrame) -> None:
+    """Among numbers with decimals, a whole -999 is a code for a missing value."""
+    values = table.to_numpy()
+    is_code = np.isin(values, MISSING_CODES)
+    others = values[~is_code & np.isfinite(values)]
+    if is_code.any() and not _is_whole(others) and not (others.min() <= values[is_code].max() <= others.max()):
+        row, column = np.argwhere(is_code)[0]
+        raise ValueError(
+            f"Subject {table.index[row]} has exactly {values[row, column]:g} under {table.columns[column]}, as if its "
+            f"fit had failed. Fit it again, or leave the subject out. If that is its log evidence, {SAY_SO}."
         )
 
 

@@ -18,6 +18,7 @@ from bayesmodels.comparisons.values import NUMBER_LIKE, UNCALCULATED
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the last fits nearly any bytes, so it yields to the others
 SEPARATORS = "\t;|,"  # ties go to the first, because commas also appear inside numbers
+COMMENTED_HEADER = r"\A(?:#.*\n)*# (?=[^\W\d].*\n[-+\d])"  # as np.savetxt writes it, just above the numbers
 SAMPLE_ROWS = 200  # enough to tell the separator and the width of the table
 
 
@@ -32,6 +33,7 @@ def text_grid(path: Path) -> pd.DataFrame:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "```" in text:  # the fences around a table that was copied from Markdown
         text = re.sub(r"(?m)^```\w*$", "", text)
+    text = re.sub(COMMENTED_HEADER, lambda comments: "\n" * comments[0].count("\n"), text)
     separator = _separator(text)
     widths = [1 + line.count(separator) for line in _without_quoted(text, separator).split("\n")]
     try:

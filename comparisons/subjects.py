@@ -100,6 +100,12 @@ def require_complete(table: pd.DataFrame) -> None:
         row, column = gaps[0]
         name = table.columns[column]
         raise ValueError(f"Subject {table.index[row]} has no value{f' for {name!r}' if name else ''}.")
+    for name, column in table.items():
+        spellings: dict[str, str] = {}
+        for label in (label for label in column if isinstance(label, str)):
+            if spellings.setdefault(label.strip().casefold(), label) != label:
+                first = spellings[label.strip().casefold()]
+                raise ValueError(f"{name!r} has both {first!r} and {label!r}. Spell them alike, or more differently.")
 
 
 def is_numbered(labels: Iterable[Hashable]) -> bool:

@@ -292,3 +292,30 @@ def test_a_first_subject_with_whole_values_is_not_taken_for_the_header(tmp_path)
     (path := tmp_path / "table.csv").write_text("s1,210,204\ns2,188.5,191.2\n")
     with pytest.raises(ValueError, match="row 1 may be a header or data"):
         bm.read_evidences(path, holds="bic")
+
+
+@pytest.mark.parametrize("top", [["placebo", "drug"], ["BIC"]])
+def test_a_header_in_two_rows_is_not_taken_for_titles(tmp_path, top):
+    columns = pd.MultiIndex.from_product([top, ["a", "b"]])
+    values = np.random.default_rng(1).normal(-100, 3, (5, len(columns)))
+    pd.DataFrame(values, pd.Index([3, 4, 7, 9, 12], name="subject"), columns).to_excel(tmp_path / "two.xlsx")
+    with pytest.raises(ValueError, match="row 2 may name the columns"):
+        bm.read_evidences(tmp_path / "two.xlsx")
+
+
+@pytest.mark.parametrize("delimiter", [" ", ","])
+def test_the_header_that_numpy_writes(tmp_path, delimiter):
+    values = np.array([[-1.5, -2.5], [-3.5, -2.25]])
+    np.savetxt(tmp_path / "table.txt", values, delimiter=delimiter, header=f"Fits\nrw{delimiter}wsls")
+    assert bm.read_evidences(tmp_path / "table.txt").to_dict("list") == {"rw": [-1.5, -3.5], "wsls": [-2.5, -2.25]}
+
+
+def test_a_code_for_a_failed_fit_is_no_evidence(file):
+    with pytest.raises(ValueError, match="Subject 2 has exactly -999 under b"):
+        bm.read_evidences(file("subject,a,b\n1,-10.5,-12.25\n2,-11.5,-999\n"))
+
+
+@pytest.mark.parametrize("other", ["pat ", "Pat"])
+def test_two_spellings_of_a_group_are_not_two_groups(other):
+    with pytest.raises(ValueError, match=f"both 'pat' and '{other}'"):
+        bm.between_groups(-np.arange(12.0).reshape(6, 2), ["ctl"] * 3 + ["pat", "pat", other])
