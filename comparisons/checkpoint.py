@@ -21,7 +21,8 @@ import numpy as np
 from bayesmodels.comparisons.storage import FORMAT_VERSION, decode, encode
 from bayesmodels.comparisons.subject_fit import SubjectFit
 
-HEADER = json.dumps({"bayesmodels_checkpoint": FORMAT_VERSION}).encode()
+HEADERS = [json.dumps({"bayesmodels_checkpoint": version}).encode() for version in range(1, FORMAT_VERSION + 1)]
+HEADER = HEADERS[-1]
 CHECKSUM = b', "crc32": '
 
 
@@ -45,7 +46,7 @@ class Checkpoint:
                     first += self._reader.readline()
             except OSError as error:
                 raise OSError(f"{self._cannot_write(error)} Make room, or choose another place.") from error
-            if first.strip() != HEADER:
+            if first.strip() not in HEADERS:
                 raise FileExistsError(
                     f"{self._path} exists and is not a checkpoint of this format. Choose another name."
                 )

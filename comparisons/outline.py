@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-import functools
-import importlib
 import math
-import re
 import sys
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -18,6 +15,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
+from bayesmodels.comparisons.tags import class_of, tag_of
 from bayesmodels.comparisons.values import Mixed
 from bayesmodels.samplers.summaries import Probability
 
@@ -52,10 +50,10 @@ def encode(value: Any, keep: Keep, field: str) -> Any:
         return [inner(item) for item in value]
     if isinstance(value, tuple):
         return {"tuple": [inner(item) for item in value]}
-    if dataclasses.is_dataclass(value) and type(value).__module__.startswith("bayesmodels."):
+    if (tag := tag_of(value)) is not None:
         names = [each.name for each in dataclasses.fields(value) if each.metadata.get("saved", True)]
         fields = {name: inner(getattr(value, name), name) for name in names}
-        return {"result": [type(value).__module__, type(value).__name__, fields]}
+        return {"result": [tag, fields]}
     if isinstance(value, pd.DataFrame):
         if list(set(value.dtypes)) == [np.dtype(float)]:
             body = inner(value.to_numpy())
@@ -94,23 +92,11 @@ def decode(outline: Any, fetch: Callable[[Any], Any]) -> Any:
     if kind == "kept":
         return fetch(contents)
     if kind == "result":
-        module, name, fields = contents
-        return _own_class(module, name)(**{key: decode(item, fetch) for key, item in fields.items()})
+        *_, tag, fields = contents  # format 1 has a module first
+        return class_of(tag)(**{key: decode(item, fetch) for key, item in fields.items()})
     if kind not in _BUILDERS:
         raise ValueError(f"The file holds a {kind!r}, which this version of bayesmodels cannot load.")
     return _BUILDERS[kind](decode(contents, fetch))
-
-
-@functools.cache
-def _own_class(module: str, name: str) -> Any:
-    if re.fullmatch(r"bayesmodels(\.[a-z]\w*)+", module):
-        try:
-            found = getattr(importlib.import_module(module), name, None)
-        except ModuleNotFoundError:
-            found = None
-        if isinstance(found, type) and dataclasses.is_dataclass(found) and found.__module__ == module:
-            return found
-    raise ValueError(f"The file holds a {module}.{name}, which is not a result of bayesmodels.")
 
 
 def _array(items: list[Any], dtype: str, shape: list[int]) -> np.ndarray:

@@ -24,7 +24,7 @@ from bayesmodels.comparisons.outline import encode as encode
 from bayesmodels.comparisons.writing import require_free, write_whole
 from bayesmodels.samplers.options import checked
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NETCDF = {".nc", ".nc4", ".cdf", ".h5", ".hdf5"}
 # A name that ends in one of these promises a file that another program can open.
 OTHER_FORMATS = {".mat", ".xlsx", ".xlsm", ".ods", ".parquet", ".pq", ".feather", ".jsonl", ".yaml", ".yml", ".gz"}

@@ -3,9 +3,11 @@
 import dataclasses
 import datetime
 import json
+import shutil
 import subprocess
 import sys
 import warnings
+from contextlib import closing
 from pathlib import Path
 
 import h5py
@@ -14,9 +16,12 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
+from scipy import stats
 
 import bayesmodels as bm
+from bayesmodels.comparisons.checkpoint import Checkpoint
 from bayesmodels.comparisons.storage import FORMAT_VERSION
+from bayesmodels.comparisons.tags import CLASSES, class_of, tag_of
 
 EXAMPLES = Path(__file__).parent / "saved"
 
@@ -103,6 +108,36 @@ def test_files_of_every_format_version_still_load(version):
     assert 0 < results["classifier"].predict(pd.DataFrame({"x": [0.0], "y": 0.0}))[0] < 1
     again = bm.group_bms(results["study"], "exact")
     np.testing.assert_allclose(again.table["exceedance"], results["group"].table["exceedance"])
+
+
+def test_the_other_results_of_format_1_load_whole():
+    results = bm.load(EXAMPLES / "format_1_more.nc")
+    assert all(repr(result) for result in results.values())
+    assert results["exact"].closed_forms["mean"].distribution.mean() == pytest.approx(1 / 5)
+    assert results["empirical_bayes"].values["spread"] == pytest.approx(np.sqrt(84.75 / 5 - 1), rel=0.02)
+    assert results["findings"].gaussian.covariance.tolist() == [[0.25]]
+    assert bm.dcm.simulate(results["specification"], {"C[cue -> V1]": 1}).shape == (12, 1)
+
+
+def test_a_checkpoint_of_format_1_opens_whole_and_takes_new_fits(tmp_path):
+    def normal_mean(rows):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("mean"), 1, observed=rows["y"])
+        return model
+
+    path = Path(shutil.copy(EXAMPLES / "format_1.jsonl", tmp_path))
+    trials = pd.DataFrame({"subject": ["007", "007", "b", "b"], "y": [0.5, 1.5, -1, 0]})
+    runs = [bm.study({"m": normal_mean}, trials, checkpoint=path, cores=1, random_seed=1) for _ in range(2)]
+    assert [run.reused for run in runs] == [0, 2]
+    with closing(Checkpoint(path)) as saved:
+        for subject, y in trials.groupby("subject")["y"]:
+            old, new = (saved.read(subject, "m", key) for key in saved.keys(subject, "m"))
+            assert old.evidence.log_z == pytest.approx(stats.multivariate_normal.logpdf(y, cov=np.eye(2) + 1), abs=0.01)
+            assert (old.parameters, old.draws.shape) == (new.parameters, new.draws.shape)
+
+
+def test_every_tag_names_its_class():
+    assert all(tag_of(object.__new__(class_of(tag))) == tag for tag in CLASSES)
 
 
 def test_awkward_tables_and_arrays(tmp_path):
