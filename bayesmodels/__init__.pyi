@@ -25,7 +25,7 @@ from .samplers.errors import ModelError as ModelError
 from .samplers.errors import TrustWarning as TrustWarning
 from .samplers.evidence import evidence as evidence
 from .samplers.fit import fit as fit
+from .samplers.posterior import Fit as Fit
 from .samplers.results import Evidence as Evidence
 from .samplers.results import Findings as Findings
-from .samplers.results import Fit as Fit
 from .samplers.results import Gaussian as Gaussian

@@ -11,8 +11,9 @@ import pandas as pd
 
 from bayesmodels.comparisons.fits import Fitted
 from bayesmodels.comparisons.tables import listed
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.results import Array, Evidence, Gaussian
+from bayesmodels.samplers.results import Evidence, Gaussian
 
 type Patterns = str | Iterable[str]
 

@@ -21,7 +21,8 @@ from bayesmodels.comparisons.subjects import Facts, for_subjects, has_no_names, 
 from bayesmodels.comparisons.tables import find_column, listed, printed
 from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.options import Positive, Whole, checked
-from bayesmodels.samplers.results import Kind, Seed, generator, with_warnings
+from bayesmodels.samplers.results import Kind, with_warnings
+from bayesmodels.samplers.seeds import Seed, generator
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

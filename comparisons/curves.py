@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage, stats
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.results import Array, Fit
-from bayesmodels.samplers.summaries import draws_of, scalars
+from bayesmodels.samplers.posterior import Fit, draws_of, scalars
+from bayesmodels.samplers.starts import scattered_points
 
 POINTS = 400
 
@@ -61,7 +62,7 @@ def bayes_rule_curves(fit: Fit, density: Density, label: str) -> tuple[Array, Ar
     if name not in density.names:
         raise ValueError(f"{name!r} is not a free variable. They are {', '.join(density.names)}.")
     draws = one_scalar(fit, label)
-    scattered = density.constrain(density.starts(20_000, np.random.default_rng(0)))[name]
+    scattered = density.constrain(scattered_points(density, 20_000, np.random.default_rng(0)))[name]
     from_prior = scattered.T[index[::-1]]
     bulk = np.clip(from_prior, draws.mean() - 12 * draws.std(), draws.mean() + 12 * draws.std())
     x = span([np.r_[draws, bulk[: len(draws)]].astype(draws.dtype)])

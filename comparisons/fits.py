@@ -17,7 +17,8 @@ from bayesmodels.comparisons.study import Study
 from bayesmodels.comparisons.subject_fit import LARGEST_COVARIANCE, SubjectFit
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.results import Evidence, Findings, Fit, Gaussian
+from bayesmodels.samplers.posterior import Fit
+from bayesmodels.samplers.results import Evidence, Findings, Gaussian
 
 if TYPE_CHECKING:
     import pymc as pm

@@ -15,12 +15,15 @@ from scipy.special import gammaln
 from bayesmodels.comparisons import group_exact
 from bayesmodels.comparisons.dirichlet import DirichletMixture, GroupSolution, blocks
 from bayesmodels.comparisons.group_vb import variational
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.bridge import solve_bridge
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.fit import one_thread, solve
+from bayesmodels.samplers.expressions import evaluate
+from bayesmodels.samplers.fit import solve
 from bayesmodels.samplers.layers import fit_linear, fit_margins, fit_scales
 from bayesmodels.samplers.proposal import Flow
-from bayesmodels.samplers.results import Array, Solution
+from bayesmodels.samplers.results import Solution
+from bayesmodels.samplers.runtime import one_thread
 
 CHAINS = 4
 WORK = 2e8  # draws per chain times cells of the table, within the limits below
@@ -73,7 +76,7 @@ def sample(likelihood: Array, prior: Array, draws: int | None, rng: np.random.Ge
     density = Density(sampling_model(likelihood, prior))
     with one_thread():
         chains = _run_chains(density, draws, int(WORK / likelihood.size), rng)
-        (frequencies,) = density.evaluate([density.model["frequency"]], chains.points.reshape(-1, len(prior)))
+        (frequencies,) = evaluate(density, [density.model["frequency"]], chains.points.reshape(-1, len(prior)))
         inverse_totals = (1 / (frequencies[rows] @ likelihood.T) for rows in _batches(frequencies, likelihood))
         expected = frequencies * np.vstack([each @ likelihood for each in inverse_totals])
         counts = _draw_counts(frequencies, likelihood, rng)

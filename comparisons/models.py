@@ -13,14 +13,17 @@ from scipy.special import logsumexp, softmax
 
 from bayesmodels.comparisons import plots
 from bayesmodels.comparisons.comparable import require_comparable
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.evidence import check_estimate, estimate, quiet_evidence
-from bayesmodels.samplers.fit import one_thread
 from bayesmodels.samplers.observations import observed_by
-from bayesmodels.samplers.options import Seed, checked
-from bayesmodels.samplers.results import Array, Evidence, Fit, generator, with_warnings
-from bayesmodels.samplers.summaries import POOR_PARETO_K
+from bayesmodels.samplers.options import checked
+from bayesmodels.samplers.posterior import Fit
+from bayesmodels.samplers.results import Evidence, with_warnings
+from bayesmodels.samplers.runtime import one_thread
+from bayesmodels.samplers.seeds import Seed, generator
+from bayesmodels.samplers.weights import POOR_PARETO_K
 
 # Kass and Raftery (1995), by the Bayes factor at which each grade begins.
 GRADES = {1: "not worth more than a bare mention", 3: "positive", 20: "strong", 150: "very strong"}

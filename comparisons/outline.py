@@ -17,7 +17,7 @@ import pandas as pd
 
 from bayesmodels.comparisons.tags import class_of, tag_of
 from bayesmodels.comparisons.values import Mixed
-from bayesmodels.samplers.summaries import Probability
+from bayesmodels.samplers.results import Probability
 
 type Keep = Callable[[Any, str], Any]
 """Puts away an array or a DataTree, given the path of its field, and returns a JSON reference to it."""

@@ -31,7 +31,8 @@ from bayesmodels.comparisons.subjects import Facts
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.options import Positive, checked
-from bayesmodels.samplers.results import Evidence, Findings, Gaussian, Seed, generator, with_warnings
+from bayesmodels.samplers.results import Evidence, Findings, Gaussian, with_warnings
+from bayesmodels.samplers.seeds import Seed, generator
 
 if TYPE_CHECKING:
     import pymc as pm

@@ -18,7 +18,8 @@ import pandas as pd
 from scipy.optimize import minimize
 
 from bayesmodels.comparisons.beliefs import part
-from bayesmodels.samplers.results import Array, Gaussian
+from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.results import Gaussian
 
 if TYPE_CHECKING:
     import pymc as pm

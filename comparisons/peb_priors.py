@@ -11,10 +11,10 @@ from scipy import special
 
 from bayesmodels.comparisons.beliefs import log_normal, part
 from bayesmodels.comparisons.fits import Fitted
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.gaussian_prior import coordinates
-from bayesmodels.samplers.results import Array, Gaussian
+from bayesmodels.samplers.results import Gaussian
 
 PRIOR_DRAWS = 20_000  # which give its median and width to 1% of that width
 MOST_LOST = 0.01  # the share of a prior's draws that may round to a bound, and so have no unconstrained value
@@ -85,7 +85,7 @@ def _first_prior(density: Density, normal: Gaussian, labels: Sequence[str]) -> F
     normal = part(normal, [normal.labels.index(label) for label in labels if label in normal.labels])
     others: dict[str, Array | slice] = {}
     for name in density.names:
-        chosen = np.isin(coordinates(density, [name]), where[~is_normal])
+        chosen = np.isin(density.columns(name), where[~is_normal])
         if not chosen.any():
             continue
         if parents := sorted(density.blueprint.parents[name] - {name}):

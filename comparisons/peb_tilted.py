@@ -10,7 +10,8 @@ from scipy import special, stats
 
 from bayesmodels.comparisons.beliefs import log_normal, part
 from bayesmodels.comparisons.peb_priors import FirstPrior
-from bayesmodels.samplers.results import Array, Gaussian
+from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.results import Gaussian
 from bayesmodels.samplers.weights import effective_size, normalised
 
 POINTS_PER_PARAMETER, FEWEST_POINTS, MOST_POINTS = 256, 1024, 16_384

@@ -16,9 +16,11 @@ from bayesmodels.comparisons.curves import bayes_rule_curves, marginal, one_scal
 from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.drawing import COLOURS, GREY, literal
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.expressions import simulate
 from bayesmodels.samplers.options import checked
-from bayesmodels.samplers.results import Evidence, Fit, Seed, generator
-from bayesmodels.samplers.summaries import draws_of, scalars
+from bayesmodels.samplers.posterior import Fit, draws_of, scalars
+from bayesmodels.samplers.results import Evidence
+from bayesmodels.samplers.seeds import Seed, generator
 
 type Fits = Fit | Sequence[Fit] | Mapping[str, Fit]
 
@@ -174,7 +176,7 @@ def predictive(
     else:
         rows = rng.integers(len(draws_of(source, density.names[0])), size=count)
         values = {variable: draws_of(source, variable)[rows] for variable in density.names}
-    simulated = density.simulate(values, rng)[name].reshape(count, -1)
+    simulated = simulate(density, values, rng)[name].reshape(count, -1)
     simulated = simulated[np.isfinite(simulated).all(1)]
     if not len(simulated):
         raise ValueError(f"Every simulation of {name!r} overflowed. Use less vague priors.")

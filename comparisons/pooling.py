@@ -19,8 +19,9 @@ from bayesmodels.comparisons.fits import ManyFits, fits_of
 from bayesmodels.comparisons.study import Study
 from bayesmodels.comparisons.subject_fit import flatten
 from bayesmodels.comparisons.tables import listed, printed
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.results import Array, Gaussian, with_warnings
+from bayesmodels.samplers.results import Gaussian, with_warnings
 
 if TYPE_CHECKING:
     from bayesmodels.samplers.density import Density

@@ -16,8 +16,10 @@ from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.evidence import quiet_evidence
 from bayesmodels.samplers.fit import checked_method, quiet_fit
 from bayesmodels.samplers.options import checked
-from bayesmodels.samplers.results import Evidence, Fit, Seed, generator, with_warnings
-from bayesmodels.samplers.summaries import table as summary
+from bayesmodels.samplers.posterior import Fit
+from bayesmodels.samplers.posterior import table as summary
+from bayesmodels.samplers.results import Evidence, with_warnings
+from bayesmodels.samplers.seeds import Seed, generator
 
 REFERENCES = ("exact", "grid", "rejection", "nuts", "gibbs", "smc", "metropolis")  # best first
 

@@ -14,10 +14,13 @@ from bayesmodels.comparisons.study import Study, check_study, study
 from bayesmodels.comparisons.subject_fit import Builder, build, flatten
 from bayesmodels.comparisons.tables import printed
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.expressions import simulate
 from bayesmodels.samplers.options import Count, checked
 from bayesmodels.samplers.progress import progress
-from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
+from bayesmodels.samplers.results import with_warnings
+from bayesmodels.samplers.seeds import Seed, generator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -111,7 +114,7 @@ def recover(
         for number in range(simulations):
             for name, function in functions.items():
                 rows, seed = designs[lenders[number % len(lenders)]], [entropy, int(digest([name]), 16), number]
-                data[f"{name}/{number}"], truths[name, number] = simulate(name, function, rows, respond, seed)
+                data[f"{name}/{number}"], truths[name, number] = _simulate_subject(name, function, rows, respond, seed)
                 advance()
     fitted = study(functions, data, random_seed=random_seed, **options)
     winners = fitted.without_failures().log_z.idxmax(axis=1)
@@ -138,7 +141,7 @@ def recover(
     )
 
 
-def simulate(
+def _simulate_subject(
     name: Hashable, function: Builder, rows: pd.DataFrame, respond: Respond | None, seed: list[int]
 ) -> tuple[pd.DataFrame, dict[str, float]]:
     """Draw parameters from the prior, and rows from the model under them.
@@ -166,7 +169,7 @@ def simulate(
         probes = density.prior_draws(PROBES, stream(0))
         values = density.constrain(probes[np.isfinite(probes).all(axis=1)]) if density.size else {}
         truth = {variable: draws[:1] for variable, draws in values.items()}
-        on_real_rows = density.simulate(values, stream(3))
+        on_real_rows = simulate(density, values, stream(3))
     except Exception as error:
         raise refuse(f"one of its distributions has no random draws ({error}).") from error
 
@@ -179,11 +182,11 @@ def simulate(
             raise TypeError(f"respond must return the rows, not {type(played).__name__}.")
         return played, Density(build(function, played))
 
-    responses = density.simulate(truth, stream(1))
+    responses = simulate(density, truth, stream(1))
     played, density = play(responses)
     if not _same_prior(first, density, probes):
         raise refuse("its prior depends on the responses, so it has no parameters before there are data.")
-    if respond is None and not _same_draws(on_real_rows, density.simulate(values, stream(3))):
+    if respond is None and not _same_draws(on_real_rows, simulate(density, values, stream(3))):
         raise refuse(
             "its predictions depend on the responses themselves, so rewards and the like may too. "
             "Pass respond=, a function that fills those in from the simulated responses."
@@ -194,12 +197,12 @@ def simulate(
         each: np.r_[first.observations[each].ravel()[:middle], responses[each].ravel()[middle:]] for each in columns
     }
     is_causal = respond is None or _same_draws(
-        play(first.observations)[1].simulate(values, stream(3)),
-        play(mixed)[1].simulate(values, stream(3)),
+        simulate(play(first.observations)[1], values, stream(3)),
+        simulate(play(mixed)[1], values, stream(3)),
         middle + 1,
     )
     for _ in range(len(rows) + 1 if is_causal else 0):
-        responses, previous = density.simulate(truth, stream(1)), responses
+        responses, previous = simulate(density, truth, stream(1)), responses
         if _same_draws(responses, previous):
             labels, true_values = flatten(truth, density.model) if truth else ((), np.empty((1, 0)))
             return played, dict(zip(labels, true_values[0], strict=True))

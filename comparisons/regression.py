@@ -13,9 +13,11 @@ from bayesmodels.comparisons.evidences import MAX_LEVELS, Evidences, as_evidence
 from bayesmodels.comparisons.group import Prior, prior_counts
 from bayesmodels.comparisons.subjects import Facts, for_subjects, require_complete
 from bayesmodels.comparisons.tables import printed
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.options import Positive, checked
-from bayesmodels.samplers.results import Array, Seed, generator, with_warnings
+from bayesmodels.samplers.results import with_warnings
+from bayesmodels.samplers.seeds import Seed, generator
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -65,7 +67,7 @@ def model_regression(
     """
     from bayesmodels.samplers.density import Density
     from bayesmodels.samplers.evidence import estimate
-    from bayesmodels.samplers.fit import one_thread
+    from bayesmodels.samplers.runtime import one_thread
 
     data, rng = as_evidences(evidences), generator(random_seed)
     models = data.log_z.columns

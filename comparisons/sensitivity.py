@@ -20,7 +20,8 @@ from bayesmodels.comparisons.models import compare, grade
 from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.evidence import check_estimate
 from bayesmodels.samplers.options import checked
-from bayesmodels.samplers.results import Seed, generator, with_warnings
+from bayesmodels.samplers.results import with_warnings
+from bayesmodels.samplers.seeds import Seed, generator
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -27,7 +27,8 @@ from bayesmodels.comparisons.workers import check_scheduler, run
 from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.options import Count, check_options, checked
 from bayesmodels.samplers.progress import progress
-from bayesmodels.samplers.results import Seed, generator, with_warnings
+from bayesmodels.samplers.results import with_warnings
+from bayesmodels.samplers.seeds import Seed, generator
 
 if TYPE_CHECKING:
     import pymc as pm

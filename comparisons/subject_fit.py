@@ -18,8 +18,9 @@ import numpy as np
 from cachetools import LRUCache
 
 from bayesmodels.comparisons.shapes import is_skewed
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.results import Array, Evidence, Gaussian, Solution
+from bayesmodels.samplers.results import Evidence, Gaussian, Solution
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -101,7 +102,8 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
     from bayesmodels.samplers.density import Density
     from bayesmodels.samplers.description import digest
     from bayesmodels.samplers.evidence import estimate
-    from bayesmodels.samplers.fit import one_thread, short_lived_graphs
+    from bayesmodels.samplers.fingerprint import fingerprint
+    from bayesmodels.samplers.runtime import one_thread, short_lived_graphs
     from bayesmodels.samplers.structure import structure_of
 
     options: dict[str, Any] = {"quick": True, **plan.options}
@@ -111,7 +113,7 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
             density = Density(model, options.pop("potentials", None))
             derived = [variable for variable in model.deterministics if _is_small(variable, model)]
             names = [str(task.subject), str(task.model)]
-            parts = [_version(), density.fingerprint, plan.method, plan.seed, *names, *_flat(plan.options)]
+            parts = [_version(), fingerprint(density), plan.method, plan.seed, *names, *_flat(plan.options)]
             parts += [*_flat(model.named_vars_to_dims), *_flat(model.coords)]
             if derived:
                 parts += [[variable.name for variable in derived], structure_of(model.free_RVs, derived).fingerprint]
@@ -167,6 +169,8 @@ def flatten(values: Mapping[str, Array], model: pm.Model) -> tuple[tuple[str, ..
 
 
 def _summarise(solution: Solution, density: Density, derived: list[Any], rng: np.random.Generator) -> SubjectFit:
+    from bayesmodels.samplers.expressions import deterministics
+
     evidence = solution.evidence
     if evidence is None or not evidence.log_z < np.inf:
         raise ValueError("the method gave no evidence")
@@ -177,7 +181,7 @@ def _summarise(solution: Solution, density: Density, derived: list[Any], rng: np
         return SubjectFit(evidence=evidence, parameters=(), mean=nothing[0], sd=nothing[0], draws=nothing)
 
     points = solution.points.reshape(-1, density.size)
-    values = density.constrain(points) | density.derived(derived, points)
+    values = density.constrain(points) | deterministics(density, derived, points)
     parameters, draws = flatten(values, density.model)
     gaussian, skewed = solution.gaussian, tuple[str, ...]()
     if gaussian is None and density.size <= LARGEST_COVARIANCE:

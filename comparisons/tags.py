@@ -15,7 +15,7 @@ CLASSES = {
     "EmpiricalBayes": "bayesmodels.samplers.empirical_bayes:EmpiricalBayes",
     "Evidence": "bayesmodels.samplers.results:Evidence",
     "Findings": "bayesmodels.samplers.results:Findings",
-    "Fit": "bayesmodels.samplers.results:Fit",
+    "Fit": "bayesmodels.samplers.posterior:Fit",
     "FixedEffects": "bayesmodels.comparisons.fixed_effects:FixedEffects",
     "Gaussian": "bayesmodels.samplers.results:Gaussian",
     "GroupDifference": "bayesmodels.comparisons.between:GroupDifference",

@@ -6,9 +6,10 @@ can raise a false peak. Each check looks at the posterior draws, or just beyond 
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.starts import scattered_points
 
 NEGLIGIBLE = 0.002  # a share of the prior or posterior that can be lost without moving the evidence
 MOST_UNSURE = 0.02
@@ -57,10 +58,12 @@ def refuse_undefined_likelihood(density: Density, points: Array, rng: np.random.
     A NaN from an overflow is harmless if the posterior has faded before it. At least ``fewest`` points are tried.
     """
     affordable = SCREENING_WORK / density.cost(points[0]).work
-    if not np.isnan(density.terms_or_nan(density.starts(int(np.clip(affordable, fewest, 2000)), rng))[1]).any():
+    if not np.isnan(
+        density.terms_or_nan(scattered_points(density, int(np.clip(affordable, fewest, 2000)), rng))[1]
+    ).any():
         return
     count = int(np.clip(100 * affordable, 250, 4000))
-    starts = density.starts(count, rng)
+    starts = scattered_points(density, count, rng)
     for name in density.likelihood:
         undefined = starts[np.isnan(density.factors(starts, (name,))[name]).reshape(count, -1).any(1)]
         term, some = density.function("factors", (name,)), undefined[:32]

@@ -7,8 +7,9 @@ from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from scipy import linalg
 
-from bayesmodels.samplers.batching import Kernel, batch_size, looped, rule
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.batching import Kernel, batch_size, rule
+from bayesmodels.samplers.looping import looped
 
 SMALL = 32  # rows, up to which a loop over them keeps up with LAPACK, and waits for no compiler
 

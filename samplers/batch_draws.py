@@ -10,9 +10,9 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.batching import Kernel, Stream, at_point, rule, same_for_all, widest
 from bayesmodels.samplers.description import is_library_class
-from bayesmodels.samplers.results import Array
 
 UNBATCHED = (CARRV, MatrixNormalRV, StickBreakingWeightsRV)  # some of their parameters take no batch axis
 

@@ -12,8 +12,8 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor import subtensor
 from scipy import sparse
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.batching import Kernel, Ragged, batch_size, rule, same_for_all
-from bayesmodels.samplers.results import Array
 
 
 def filled_index(template: Sequence[Any], values: Sequence[Array]) -> tuple[tuple[Any, ...], bool]:

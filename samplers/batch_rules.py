@@ -18,19 +18,11 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import SortOp
 from scipy import special
 
-from bayesmodels.samplers.batching import (
-    Kernel,
-    Program,
-    Ragged,
-    batch_size,
-    looped,
-    rule,
-    same_for_all,
-    stack,
-    widest,
-)
+from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.batching import Kernel, Ragged, batch_size, rule, same_for_all, stack, widest
 from bayesmodels.samplers.errors import AmbiguousSum
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.interpreter import Program
+from bayesmodels.samplers.looping import looped
 
 
 def _softplus(x: Array) -> Array:

@@ -14,11 +14,11 @@ from pymc.pytensorf import replace_vars_in_graphs, resolve_shapes
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.description import Indescribable, describe, digest
 from bayesmodels.samplers.distributions import aligned_parameters, is_random, positional
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.function import Function
-from bayesmodels.samplers.results import Array
 from bayesmodels.samplers.structure import structure_of
 
 type Names = tuple[str, ...]

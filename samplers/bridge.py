@@ -14,11 +14,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.hamiltonian import Kernel, Particles, move
 from bayesmodels.samplers.proposal import Warped
-from bayesmodels.samplers.results import Array
-from bayesmodels.samplers.weights import REPLICATES, Sobol, log_mean_exp
+from bayesmodels.samplers.sobol import REPLICATES, Sobol
+from bayesmodels.samplers.weights import log_mean_exp
 
 GROUPS = 32  # of neighbouring chains, whose spread measures the error of an average over the posterior
 SATURATED = 300  # a log ratio beyond which nothing changes but the risk of overflow

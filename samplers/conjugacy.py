@@ -15,11 +15,13 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.factor_graph import Colour, flat_factors
 from bayesmodels.samplers.families import Categorical, Continuous, Dirichlet, Gamma, Normal, Slopes
-from bayesmodels.samplers.results import Array, ClosedForm
+from bayesmodels.samplers.results import ClosedForm
+from bayesmodels.samplers.starts import near_initial_point, scattered_points, where_positive
 
 ROUNDING = 1e-9
 TINY = np.log(np.finfo(float).tiny)
@@ -93,10 +95,10 @@ def matches(log_joint: Array, log_density: Callable[[Array], Array], probes: Arr
 
 def conjugate_blocks(density: Density, method: str, rng: np.random.Generator) -> list[Block]:
     """A block for each continuous variable, or a ``ModelError`` naming the first that has no family."""
-    points = density.near_initial_point(3, rng)
+    points = near_initial_point(density, 3, rng)
     if density.discrete:
-        points[1:, ~density.is_continuous] = density.starts(2, rng)[:, ~density.is_continuous]
-        points = density.where_positive(points)
+        points[1:, ~density.is_continuous] = scattered_points(density, 2, rng)[:, ~density.is_continuous]
+        points = where_positive(density, points)
     blocks = []
     for name in density.names:
         if name not in density.discrete:

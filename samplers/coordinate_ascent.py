@@ -15,6 +15,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.conjugacy import (
     Block,
     category_probabilities,
@@ -28,7 +29,8 @@ from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.factor_graph import Colour, FactorGraph
 from bayesmodels.samplers.factorised import Factorised
 from bayesmodels.samplers.options import Count
-from bayesmodels.samplers.results import Array, Evidence, Solution
+from bayesmodels.samplers.results import Evidence, Solution
+from bayesmodels.samplers.starts import scattered_points, where_positive
 
 SETTLED = 1e-7  # nats that further sweeps are expected to gain, and more for a very large free energy
 MOST_SWEEPS = 5000
@@ -61,7 +63,9 @@ def ascend(
     """Blocks that are not ``random`` stay point masses, at the peak of their distribution. That is the EM algorithm."""
     graph = FactorGraph(density, method) if density.discrete else None
     count = starts or (4 if graph else 1)
-    points = np.vstack([density.where_positive(density.initial_point[None]), density.starts(count, rng)])[:count]
+    points = np.vstack([where_positive(density, density.initial_point[None]), scattered_points(density, count, rng)])[
+        :count
+    ]
     fixed = {
         block: scale_of(density, block.name, points[-1] + 0.5 * density.is_continuous)
         for block in blocks

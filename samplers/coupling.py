@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.layers import Pullback
-from bayesmodels.samplers.results import Array
 
 MOST_PARENTS = 3
 SIGNIFICANT = 45  # draws times explained variance; chance gives about 5

@@ -7,10 +7,12 @@ from math import prod
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.optimise import peaks, require_small
-from bayesmodels.samplers.results import Array, Evidence, Solution
+from bayesmodels.samplers.results import Evidence, Solution
+from bayesmodels.samplers.starts import scattered_points
 
 
 def criterion(density: Density, rng: np.random.Generator, method: str) -> Solution:
@@ -30,7 +32,7 @@ def criterion(density: Density, rng: np.random.Generator, method: str) -> Soluti
 
     point = np.empty(0)
     if density.size:  # a maximum on a boundary is approached and never reached, so the highest point counts
-        point = max(peaks(surface, density.starts(64, rng), count=8), key=lambda peak: peak.height).point
+        point = max(peaks(surface, scattered_points(density, 64, rng), count=8), key=lambda peak: peak.height).point
     terms = likelihood.factors(point[None])
     best, count = sum(term.sum() for term in terms.values()), sum(term.size for term in terms.values())
     if method == "bic" and not density.model.observed_RVs and count == len(terms):

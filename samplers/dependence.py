@@ -21,11 +21,11 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.sort import SortOp
 from scipy import sparse
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.batch_indexing import filled_index
-from bayesmodels.samplers.batching import Step
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.interpreter import Step
 
 MOST_LINKS = 2**26  # between elements of one array and discrete coordinates
 READING = (subtensor.Subtensor, subtensor.AdvancedSubtensor)

@@ -13,12 +13,14 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.dependence import scopes
 from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.expressions import simulate
 from bayesmodels.samplers.factor_graph import flat_factors
 from bayesmodels.samplers.function import Cost
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.starts import scattered_points
 from bayesmodels.samplers.supports import WIDEST_SUPPORT, support
 from bayesmodels.samplers.weights import log_mean_exp
 
@@ -30,7 +32,7 @@ class SummedOut:
 
     def __init__(self, density: Density):
         rng = np.random.default_rng(0)
-        starts, self._whole = density.starts(64, rng), density
+        starts, self._whole = scattered_points(density, 64, rng), density
         self._unseen, supports = _finite_supports(density, starts)
         columns = np.arange(density.size)
         self._supports = {i: values for name, values in supports.items() for i in columns[density.slices[name]]}
@@ -118,7 +120,7 @@ class SummedOut:
         tables = (self._tables(part)[1] for part in self._parts(points))
         points = self._set(points.copy(), np.vstack([(t + rng.gumbel(size=t.shape)).argmax(1) for t in tables]))
         if self._unseen:
-            for name, draws in self._whole.simulate(self._whole.constrain(points), rng, self._unseen).items():
+            for name, draws in simulate(self._whole, self._whole.constrain(points), rng, self._unseen).items():
                 points[:, self._whole.slices[name]] = draws.reshape(len(points), -1)
         return points
 

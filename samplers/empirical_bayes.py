@@ -17,17 +17,18 @@ import pandas as pd
 import pymc as pm
 from scipy import optimize
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.evidence import quiet_evidence
-from bayesmodels.samplers.fit import one_thread
-from bayesmodels.samplers.gaussian_prior import coordinates
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.integrate import integrate
 from bayesmodels.samplers.optimise import climb
-from bayesmodels.samplers.options import Seed, checked
-from bayesmodels.samplers.results import Array, Evidence, generator, with_warnings
+from bayesmodels.samplers.options import checked
+from bayesmodels.samplers.results import Evidence, with_warnings
+from bayesmodels.samplers.runtime import one_thread
+from bayesmodels.samplers.seeds import Seed, generator
 from bayesmodels.samplers.snapshot import as_pymc, snapshot
 from bayesmodels.samplers.weights import log_mean_exp, normalised
 
@@ -85,7 +86,7 @@ def empirical_bayes(
                 "make it a pm.Flat or pm.HalfFlat variable."
             )
     given = density.only(tuple(name for name in density.prior if name not in names), density.likelihood)
-    columns = coordinates(density, names)
+    columns = density.columns(*names)
     others = np.setdiff1d(np.arange(density.size), columns)
     point, steps = density.initial_point.copy(), []
 
@@ -100,7 +101,7 @@ def empirical_bayes(
         solution = integrate(Integrand(inner, Budget(10)), rng, "auto", 0.02, draws=4000)
         assert solution.evidence is not None
         draws = np.tile(point, (solution.points.shape[1], 1))
-        draws[:, coordinates(density, inner.names)] = solution.points[0]
+        draws[:, density.columns(*inner.names)] = solution.points[0]
         return solution.evidence.log_z, draws
 
     doubts: tuple[str, ...] = (f"The evidence was still rising after {MOST_ROUNDS} rounds.",)

@@ -15,6 +15,7 @@ from itertools import product
 import numpy as np
 from scipy import special
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.conjugacy import (
     Block,
     Joint,
@@ -32,7 +33,8 @@ from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.factor_graph import Colour, FactorGraph
 from bayesmodels.samplers.families import Categorical, Continuous, Gamma, Normal
 from bayesmodels.samplers.options import Count
-from bayesmodels.samplers.results import Array, ClosedForm, Evidence, Gaussian, Solution
+from bayesmodels.samplers.results import ClosedForm, Evidence, Gaussian, Solution
+from bayesmodels.samplers.starts import near_initial_point, nowhere_positive
 
 MOST_STATES = 2**16  # of a discrete network that is enumerated
 
@@ -99,7 +101,7 @@ def _enumerated(graph: FactorGraph, draws: int, rng: np.random.Generator) -> Sol
     states = np.array(list(product(*[values[k] for k in range(density.size)])), float)
     log_joint = density.log_joint(states)
     if not np.isfinite(log_z := float(special.logsumexp(log_joint))):
-        raise density.nowhere_positive()
+        raise nowhere_positive(density)
     weights = np.exp(log_joint - log_z)
     with np.errstate(divide="ignore"):
         log_ps = [np.log(np.tensordot(weights, states[:, c.columns, None] == c.values, 1)) for c in graph.colours]
@@ -112,7 +114,7 @@ def _enumerated(graph: FactorGraph, draws: int, rng: np.random.Generator) -> Sol
 
 def solve_exactly(density: Density, joint: Joint, rng: np.random.Generator) -> tuple[Posterior, float]:
     """The posterior and log integral of ``joint``, which has the variables and families of ``density``."""
-    blocks, point = conjugate_blocks(density, "exact", rng), density.near_initial_point(1, rng)
+    blocks, point = conjugate_blocks(density, "exact", rng), near_initial_point(density, 1, rng)
     colours = FactorGraph(density, "exact").colours if density.discrete else []
     normals = [block for block in blocks if isinstance(block.given(density, point), Normal)]
     columns = np.concatenate([np.empty(0, int), *[block.columns for block in normals]])

@@ -13,17 +13,19 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.conjugacy import LARGEST_JOINT, Block, normal_readers
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.families import Normal
 from bayesmodels.samplers.free_energy import free_energy
 from bayesmodels.samplers.gaussian_prior import LINES, gaussian_names, quadratic_terms
-from bayesmodels.samplers.laplace import surface_of
 from bayesmodels.samplers.optimise import climb
 from bayesmodels.samplers.options import Count
+from bayesmodels.samplers.peaks import surface_of
 from bayesmodels.samplers.projections import Projected, projected
-from bayesmodels.samplers.results import Array, Evidence, Gaussian, Solution
+from bayesmodels.samplers.results import Evidence, Gaussian, Solution
+from bayesmodels.samplers.starts import near_initial_point, scattered_points
 from bayesmodels.samplers.weights import log_mean_exp
 
 SETTLED = 1e-5  # the change in a projection's mean, in its SDs, or in its log variance
@@ -155,8 +157,8 @@ def _gaussian_part(density: Density, rng: np.random.Generator) -> tuple[Density,
     if density.size > LARGEST_JOINT:
         raise ModelError(f"expectation_propagation serves up to {LARGEST_JOINT} parameters. Use 'nuts'.")
     block = Block("", np.arange(density.size), normal_readers(density.size)[-1])
-    point, names = density.near_initial_point(1, rng), density.names
-    scattered = density.starts(2 * LINES, rng)
+    point, names = near_initial_point(density, 1, rng), density.names
+    scattered = scattered_points(density, 2 * LINES, rng)
     if not block.holds(density.only(names), point, rng):
         gaussian = gaussian_names(density, scattered)
         culprit = next((name for name in names if name not in gaussian), names[0])

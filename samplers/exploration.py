@@ -6,12 +6,13 @@ a fresh search finds nothing that it lacks, and each of its modes has been found
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.budget import SECONDS_PER_OPERATION
 from bayesmodels.samplers.hamiltonian import Particles, move, settle
 from bayesmodels.samplers.integrand import Integrand, Target
 from bayesmodels.samplers.proposal import Warped, broad_proposal
 from bayesmodels.samplers.refine import Refiner, fitting_draws
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.starts import near_initial_point
 from bayesmodels.samplers.tempering import Run, temper
 from bayesmodels.samplers.weights import normalised, pooled, resample
 
@@ -133,5 +134,5 @@ def _origin(integrand: Integrand, rng: np.random.Generator) -> Target:
     log_likelihood = integrand.terms(starts[:256])[1]
     # Under a Gamma(0.001, 0.001) on a precision, most draws are 1e100 from the data: too far to walk back.
     if not np.isfinite(log_likelihood).any() or np.quantile(log_likelihood[np.isfinite(log_likelihood)], 0.3) < -ABSURD:
-        starts, points = integrand.density.near_initial_point(2048, rng)[:, integrand.moving], None
+        starts, points = near_initial_point(integrand.density, 2048, rng)[:, integrand.moving], None
     return Warped(integrand, broad_proposal(starts)) if points is None else integrand

@@ -7,10 +7,11 @@ from math import prod
 import numpy as np
 from scipy import sparse
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.dependence import scopes
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.starts import scattered_points
 from bayesmodels.samplers.supports import support
 
 MOST_NUMBERS = 2**26
@@ -43,7 +44,7 @@ class FactorGraph:
 
     def __init__(self, density: Density, method: str, names: Sequence[str] = ()):
         rng = np.random.default_rng(0)
-        self.density, self.starts = density, density.starts(16, rng)
+        self.density, self.starts = density, scattered_points(density, 16, rng)
         supports = {}
         for name in names or density.discrete:
             if (values := support(density, name, self.starts)) is None:

@@ -11,12 +11,12 @@ from itertools import product
 import numpy as np
 from scipy import special
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.conjugacy import Block
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.factor_graph import MOST_NUMBERS, Colour, FactorGraph
 from bayesmodels.samplers.families import Categorical, Continuous
-from bayesmodels.samplers.results import Array
 
 
 class Factorised:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.arrays import Array
 
 type Slopes = Callable[[Array], Array]
 """Gradients at points shaped (probe, case, coordinate)."""

@@ -1,37 +1,63 @@
 """``fit``: run a method on a model, and label what it returns."""
 
-import gc
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import fields
-from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 from arviz_base import dict_to_dataset
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants
-from threadpoolctl import ThreadpoolController
 from xarray import DataTree
 
+from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.belief_propagation import belief_propagation
+from bayesmodels.samplers.coordinate_ascent import coordinate_ascent
 from bayesmodels.samplers.density import Density, Roles
+from bayesmodels.samplers.em import em
 from bayesmodels.samplers.errors import ModelError, warn
+from bayesmodels.samplers.exact import exact
+from bayesmodels.samplers.expectation_propagation import expectation_propagation
+from bayesmodels.samplers.expressions import deterministics
+from bayesmodels.samplers.full_rank import full_rank
+from bayesmodels.samplers.gibbs import gibbs
+from bayesmodels.samplers.grid import grid
+from bayesmodels.samplers.laplace import laplace
+from bayesmodels.samplers.map import posterior_mode
+from bayesmodels.samplers.mean_field import mean_field
+from bayesmodels.samplers.metropolis import metropolis
 from bayesmodels.samplers.normalisation import normalise, prior_mass
-from bayesmodels.samplers.options import Seed, check_options, checked
-from bayesmodels.samplers.results import Array, Findings, Fit, Solution, doubted, generator
+from bayesmodels.samplers.nuts import nuts
+from bayesmodels.samplers.options import check_options, checked
+from bayesmodels.samplers.posterior import Fit
+from bayesmodels.samplers.rejection import rejection
+from bayesmodels.samplers.results import Findings, Solution, doubted
+from bayesmodels.samplers.runtime import one_thread
+from bayesmodels.samplers.seeds import Seed, generator
+from bayesmodels.samplers.smc import smc
 from bayesmodels.samplers.snapshot import as_pymc, snapshot
+from bayesmodels.samplers.variational_laplace import variational_laplace
 
-# Each is the function of that name in the file of that name.
-METHODS = (
-    "nuts", "smc", "metropolis", "gibbs", "rejection", "exact", "grid", "map", "em", "laplace",
-    "variational_laplace", "mean_field", "full_rank", "coordinate_ascent", "expectation_propagation",
-    "belief_propagation",
-)  # fmt: skip
+METHODS: dict[str, Callable[..., Solution]] = {
+    "nuts": nuts,
+    "smc": smc,
+    "metropolis": metropolis,
+    "gibbs": gibbs,
+    "rejection": rejection,
+    "exact": exact,
+    "grid": grid,
+    "map": posterior_mode,
+    "em": em,
+    "laplace": laplace,
+    "variational_laplace": variational_laplace,
+    "mean_field": mean_field,
+    "full_rank": full_rank,
+    "coordinate_ascent": coordinate_ascent,
+    "expectation_propagation": expectation_propagation,
+    "belief_propagation": belief_propagation,
+}
 MOST_NUMBERS = 2**29  # in all the draws of a fit, which is 4 GB
-YOUNG_OBJECTS = 100_000  # more than a model's graph holds
 
 
 @checked
@@ -113,9 +139,8 @@ def solve(density: Density, rng: np.random.Generator, method: str, **options: An
 def checked_method(method: str, options: Mapping[str, Any]) -> Callable[..., Solution]:
     """A method's function, once its name and options are found to be valid."""
     check_method(method)
-    function = getattr(import_module(f"bayesmodels.samplers.{method}"), method)
-    check_options(function, method, options)
-    return function
+    check_options(METHODS[method], method, options)
+    return METHODS[method]
 
 
 def check_method(method: str) -> None:
@@ -123,33 +148,10 @@ def check_method(method: str) -> None:
         raise ValueError(f"Unknown method {method!r}. The methods are {', '.join(METHODS)}.")
 
 
-def one_thread() -> AbstractContextManager[Any]:
-    """Our matrices are too small to repay BLAS's threads, and a result must not depend on their number."""
-    return _thread_pools().limit(limits=1, user_api="blas")
-
-
-@contextmanager
-def short_lived_graphs() -> Iterator[None]:
-    """Spare graphs that are built and soon dropped a traceback on each variable, and visits by the garbage collector.
-
-    The two take a tenth of a study's time.
-    """
-    thresholds = gc.get_threshold()
-    gc.set_threshold(thresholds[0] and YOUNG_OBJECTS, *thresholds[1:])
-    try:
-        with pytensor.config.change_flags(traceback__limit=0):
-            yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
-_thread_pools = cache(ThreadpoolController)
-
-
 def _label(density: Density, solution: Solution) -> DataTree:
     model = density.model
     layout, points = solution.points.shape[:2], solution.points.reshape(-1, density.size)
-    values = density.constrain(points) | density.derived(model.deterministics, points)
+    values = density.constrain(points) | deterministics(density, model.deterministics, points)
     coords, dims = coords_and_dims_for_inferencedata(model)
 
     def dataset(arrays: dict[str, Array], sample_dims: list[str]) -> Any:

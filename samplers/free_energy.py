@@ -5,27 +5,14 @@
 So F is a lower bound on the log evidence, and falls short of it by q's distance from the posterior.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import special
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.results import Array
-from bayesmodels.samplers.weights import REPLICATES, Sobol, effective_size, pareto_k
-
-
-def standard_normal_log_density(z: Array) -> Array:
-    return -0.5 * (np.einsum("ij,ij->i", z, z) + z.shape[1] * np.log(2 * np.pi))
-
-
-def gaussian_draws(mean: Array, root: Array) -> Callable[[Array], tuple[Array, Array]]:
-    """A map from standard normal draws to points and their log density. ``root`` is a matrix or its diagonal."""
-    log_volume = np.linalg.slogdet(root)[1] if root.ndim == 2 else np.log(root).sum()
-    return lambda z: (
-        mean + (z @ root.T if root.ndim == 2 else z * root),
-        standard_normal_log_density(z) - log_volume,
-    )
+from bayesmodels.samplers.gaussians import gaussian_draws
+from bayesmodels.samplers.sobol import REPLICATES, Sobol
+from bayesmodels.samplers.weights import effective_size, pareto_k
 
 
 def free_energy(density: Density, mean: Array, root: Array, rng: np.random.Generator) -> dict[str, float]:

@@ -12,8 +12,8 @@ from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.optimise import require_small
 from bayesmodels.samplers.options import Count
 from bayesmodels.samplers.results import Solution
-from bayesmodels.samplers.summaries import misses_tails
 from bayesmodels.samplers.variational import variational
+from bayesmodels.samplers.weights import misses_tails
 
 POOR_EFFICIENCY = 0.2  # of its draws as an importance sample. Above this, a missed tail barely moves an SD
 

@@ -15,11 +15,12 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.math import Dot
 
 from bayesmodels.samplers import batch_algebra, batch_draws, batch_indexing, batch_rules  # noqa: F401  (the rules)
-from bayesmodels.samplers.batching import Program, Ragged, Step, Stream, for_all_points, widest
+from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.batching import Ragged, Stream, for_all_points, widest
 from bayesmodels.samplers.distributions import positional
 from bayesmodels.samplers.errors import ModelError, cannot_evaluate
+from bayesmodels.samplers.interpreter import Program, Step
 from bayesmodels.samplers.reference import by_pytensor
-from bayesmodels.samplers.results import Array
 from bayesmodels.samplers.rewrites import lowered, stabilise
 from bayesmodels.samplers.structure import Structure, description_of, structure_of
 

@@ -10,13 +10,13 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
 from pytensor.tensor.random.basic import NormalRV
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.blueprint import Blueprint, Names
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.distributions import aligned, aligned_parameters, family, values_used
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.function import Function
-from bayesmodels.samplers.gaussian_prior import coordinates, gaussian_prior
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.gaussian_prior import gaussian_prior
 
 
 def refusal(cause: str) -> ModelError:
@@ -113,8 +113,8 @@ class NoisyPrediction:
         names = [name for name in density.names if name not in self.graphs.noise_names]
         if others := [name for name in names if name not in gaussian]:
             raise refusal(f"the prior of {others[0]!r} is not a Gaussian of fixed size")
-        self.signal, self.noise = coordinates(density, names), coordinates(density, self.graphs.noise_names)
-        within = np.searchsorted(coordinates(density, gaussian), self.signal)
+        self.signal, self.noise = density.columns(*names), density.columns(*self.graphs.noise_names)
+        within = np.searchsorted(density.columns(*gaussian), self.signal)
         self.root = np.linalg.cholesky(self.prior.covariance[np.ix_(within, within)])
         self._residuals = self.graphs.residuals.bind(*density.numbers)
         self._scales = self.graphs.scales.bind(*density.numbers)

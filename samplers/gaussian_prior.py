@@ -5,23 +5,18 @@ recognises Normal and MvNormal, LogNormal (normal once transformed), random walk
 hierarchies of these with fixed scales.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.blueprint import Names
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.results import Array, Gaussian
+from bayesmodels.samplers.results import Gaussian
+from bayesmodels.samplers.starts import scattered_points
 from bayesmodels.samplers.transforms import default_transform
 
 LINES = 16
 ROUNDING = 1e-7
-
-
-def coordinates(density: Density, names: Iterable[str]) -> Array:
-    """Where some variables lie in the flat vector."""
-    return np.array([k for name in names for k in range(density.size)[density.slices[name]]], int)
 
 
 def quadratic_terms(density: Density, names: Names, scattered: Array) -> dict[str, bool]:
@@ -52,9 +47,9 @@ def gaussian_names(density: Density, scattered: Array) -> Names:
 
 def gaussian_prior(density: Density) -> tuple[Names, Gaussian, Array]:
     """The variables whose prior is Gaussian, that prior, and a point in the middle of the whole prior."""
-    scattered = density.starts(2 * LINES, np.random.default_rng(0))
+    scattered = scattered_points(density, 2 * LINES, np.random.default_rng(0))
     names, centre = gaussian_names(density, scattered), np.median(scattered, axis=0)
-    where = coordinates(density, names)
+    where = density.columns(*names)
     if not names:
         return names, Gaussian(mean=np.empty(0), covariance=np.empty((0, 0)), labels=()), centre
     spread = scattered[:, where].std(axis=0)

@@ -8,13 +8,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.chains import diagnose
 from bayesmodels.samplers.conjugacy import categorical_given, confirm, conjugate_blocks
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.factor_graph import MOST_NUMBERS, Colour, FactorGraph
 from bayesmodels.samplers.options import Count, Whole
-from bayesmodels.samplers.results import Array, Solution
+from bayesmodels.samplers.results import Solution
+from bayesmodels.samplers.starts import near_initial_point, scattered_points, where_positive
 
 WATCHED_LABELS = 200
 
@@ -37,7 +39,7 @@ def gibbs(
             points[:, block.columns] = block.given(density, points).draw(len(points), rng)
         return points
 
-    points, kept = density.near_initial_point(chains, rng), np.empty((chains, draws, density.size))
+    points, kept = near_initial_point(density, chains, rng), np.empty((chains, draws, density.size))
     for step in range(-tune, draws):
         kept[:, max(step, 0)] = sweep(points)
     confirm(density, blocks, points, "gibbs", rng)
@@ -60,8 +62,8 @@ def _locked(
     held = np.flatnonzero(is_held & (np.ptp(kept, axis=(0, 1)) == 0))
     if not held.size:
         return ()
-    scouts = np.where(density.is_continuous, last, density.starts(256, rng))
-    scouts = density.where_positive(scouts[(scouts != last)[:, held].any(1)])[:4]
+    scouts = np.where(density.is_continuous, last, scattered_points(density, 256, rng))
+    scouts = where_positive(density, scouts[(scouts != last)[:, held].any(1)])[:4]
     is_away = (scouts != last)[:, held]
     for _ in range(kept.shape[1]):
         if not is_away.any():

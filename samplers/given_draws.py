@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.integrand import Integrand
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.starts import scattered_points
 
 FEWEST = 100
 MOST = 2**15
@@ -18,7 +19,7 @@ def given_draws(integrand: Integrand, idata: Any) -> Array:
     if not hasattr(idata, "posterior"):
         raise TypeError("idata must be a Fit, or a DataTree with a posterior group such as pm.sample returns.")
     values = {}
-    for name, example in density.constrain(density.starts(1, np.random.default_rng(0))).items():
+    for name, example in density.constrain(scattered_points(density, 1, np.random.default_rng(0))).items():
         if name not in idata.posterior.data_vars:
             raise ModelError(f"The draws lack the free variable {name!r}. Sample this model again, or leave out idata.")
         draws = idata.posterior[name].transpose("chain", "draw", ...).values

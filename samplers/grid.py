@@ -7,13 +7,14 @@ is laid along the posterior's own axes, and stretches towards its edges to take 
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.integrate import integrate
 from bayesmodels.samplers.options import Count
-from bayesmodels.samplers.results import Array, Evidence, Solution
+from bayesmodels.samplers.results import Evidence, Solution
 from bayesmodels.samplers.weights import log_mean_exp, resample
 
 MOST_PARAMETERS = 3

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.integrand import Target
 from bayesmodels.samplers.layers import Linear, fit_linear
-from bayesmodels.samplers.results import Array
 
 MOST_LEAPS = 32
 ACCEPTANCE = 0.78

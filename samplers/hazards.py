@@ -23,7 +23,9 @@ from bayesmodels.samplers.blueprint import Names
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.distributions import ATOMS, ingredients, is_custom, truncates_a_count
 from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.expressions import evaluate
 from bayesmodels.samplers.observations import Score, score_of
+from bayesmodels.samplers.starts import scattered_points
 from bayesmodels.samplers.transforms import default_transform, is_default, plain
 
 IMPROPER = (FlatRV, HalfFlatRV)
@@ -81,7 +83,7 @@ def _of_numbers(density: Density) -> Iterator[str]:
     for rv in (rv for rv in model.basic_RVs if _has(density, rv, TruncatedRV)):
         for node in toposort([rv], blockers=[other for other in model.basic_RVs if other is not rv]):
             if truncates_a_count(node.op):
-                bounds = density.evaluate(node.inputs[-2:], density.starts(4, np.random.default_rng(0)))
+                bounds = evaluate(density, node.inputs[-2:], scattered_points(density, 4, np.random.default_rng(0)))
                 if any((bound != np.round(bound)).any() for bound in bounds):
                     yield (
                         f"{rv.name!r} is a count truncated between two whole numbers, "

@@ -10,18 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.integrand import Integrand
-from bayesmodels.samplers.results import Array, Evidence, Solution
-from bayesmodels.samplers.weights import (
-    REPLICATES,
-    Sobol,
-    effective_size,
-    largest_power,
-    log_mean_exp,
-    normalised,
-    pooled,
-    resample,
-)
+from bayesmodels.samplers.results import Evidence, Solution
+from bayesmodels.samplers.sobol import REPLICATES, Sobol
+from bayesmodels.samplers.weights import effective_size, largest_power, log_mean_exp, normalised, pooled, resample
 
 MOST_PARAMETERS = 8
 MOST_ROUNDS = 30

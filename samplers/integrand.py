@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 from scipy.special import expit, log_expit
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.blueprint import Names
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density
@@ -13,7 +14,7 @@ from bayesmodels.samplers.discrete import SummedOut
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.function import Cost
 from bayesmodels.samplers.hazards import angles, has_own_term, suspects
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.starts import scattered_points
 
 WINDOW_EDGE = 0.4  # radians
 BOOKKEEPING = 30  # operations that a sampler spends on each coordinate of each point
@@ -64,7 +65,7 @@ class Integrand:
         self._cost: Cost | None = None
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
-        return self.density.starts(count, rng)[:, self.moving]
+        return scattered_points(self.density, count, rng)[:, self.moving]
 
     def prior_draws(self, count: int, rng: np.random.Generator) -> Array | None:
         """Draws that are known to follow the prior's density, or None if PyMC's cannot be relied on."""
@@ -109,7 +110,7 @@ class Integrand:
     @property
     def work(self) -> float:
         """Operations for each point."""
-        self._cost = self._cost or self._source.cost(self.density.starts(1, np.random.default_rng(0))[0])
+        self._cost = self._cost or self._source.cost(scattered_points(self.density, 1, np.random.default_rng(0))[0])
         return self._cost.work + BOOKKEEPING * self.size
 
     @cached_property

@@ -14,6 +14,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.budget import SECONDS_PER_OPERATION
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.exploration import ISLANDS, Explorer
@@ -22,9 +23,11 @@ from bayesmodels.samplers.importance import MOST_PARAMETERS, importance
 from bayesmodels.samplers.integrand import Integrand, Target
 from bayesmodels.samplers.necks import mass_beyond_the_draws
 from bayesmodels.samplers.refine import FEWEST_OVERLAPPING, Refiner
-from bayesmodels.samplers.results import Array, Evidence, Solution, doubted
+from bayesmodels.samplers.results import Evidence, Solution, doubted
+from bayesmodels.samplers.sobol import REPLICATES
+from bayesmodels.samplers.starts import nowhere_positive
 from bayesmodels.samplers.tempering import Run, temper
-from bayesmodels.samplers.weights import REPLICATES, effective_size, pooled, resample
+from bayesmodels.samplers.weights import effective_size, pooled, resample
 
 CLEAR = 4  # standard errors at which two estimates disagree
 QUICK_SWEEP = 384  # draws of the prior with which a study's fit is first tried
@@ -49,7 +52,7 @@ def integrate(
         if not integrand.size:
             log_z = float(np.add(*integrand.terms(np.empty((1, 0))))[0])
             if log_z == -np.inf:
-                raise integrand.density.nowhere_positive()
+                raise nowhere_positive(integrand.density)
             evidence = Evidence(log_z=log_z, mcse=0.0, method="enumeration", kind="exact")
             solution = Solution(points=np.empty((1, draws, 0)), evidence=evidence)
         else:

@@ -8,12 +8,14 @@ The Gaussian's integral approximates the evidence:
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.free_energy import free_energy, gaussian_draws
-from bayesmodels.samplers.optimise import Peak, Surface, peaks, require_small
+from bayesmodels.samplers.free_energy import free_energy
+from bayesmodels.samplers.gaussians import gaussian_draws
+from bayesmodels.samplers.optimise import Peak
 from bayesmodels.samplers.options import Count
-from bayesmodels.samplers.results import Array, Evidence, Gaussian, Solution
+from bayesmodels.samplers.peaks import posterior_peaks
+from bayesmodels.samplers.results import Evidence, Gaussian, Solution
 
 
 def laplace(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
@@ -38,29 +40,6 @@ def laplace(density: Density, rng: np.random.Generator, *, draws: Count = 4000) 
         diagnostics=diagnostics,
         warnings=tuple(doubts),
     )
-
-
-def posterior_peaks(density: Density, rng: np.random.Generator, method: str, jacobian: bool = True) -> list[Peak]:
-    """The peaks reached from several starts, best first. The first is a proper maximum."""
-    density.require_continuous(method)
-    require_small(density.size, method)
-    candidates = np.vstack([density.near_initial_point(1, rng), density.starts(63, rng)])
-    found = peaks(surface_of(density, jacobian), candidates, count=4 if density.size <= 100 else 2)
-    if not found[0].converged:
-        scale = np.nan_to_num(np.abs(found[0].point - np.median(candidates, 0)) / (candidates.std(0) + 1e-9))
-        raise ModelError(
-            f"{method} found no proper peak: the density is flat, unbounded or cut off along "
-            f"{density.labels[scale.argmax()]}, as in a hierarchical model's funnel. Use 'nuts' or 'smc'."
-        )
-    return found
-
-
-def surface_of(density: Density, jacobian: bool = True) -> Surface:
-    def surface(points: Array) -> tuple[Array, Array]:
-        log_prior, log_likelihood, gradient = density.gradient(points, jacobian=jacobian)
-        return log_prior + log_likelihood, gradient
-
-    return surface
 
 
 def _root(peak: Peak) -> Array:

@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.arrays import Array
 
 type Pullback = Callable[[Array], Array]
 

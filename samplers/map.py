@@ -7,11 +7,11 @@ model is written, so it has no Jacobian, and differs from the centre of ``laplac
 import numpy as np
 
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.laplace import posterior_peaks
+from bayesmodels.samplers.peaks import posterior_peaks
 from bayesmodels.samplers.results import Solution
 
 
-def map(density: Density, rng: np.random.Generator) -> Solution:
+def posterior_mode(density: Density, rng: np.random.Generator) -> Solution:
     """One draw: the highest peak found from several starts."""
     best = posterior_peaks(density, rng, "map", jacobian=False)[0]
     return Solution(points=best.point[None, None], path=best.path, diagnostics={"log_joint": best.height})

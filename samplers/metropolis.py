@@ -7,11 +7,13 @@ diffusion: the steps needed for one independent draw grow in proportion to the n
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.chains import diagnose
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.options import Count, Positive, Whole
-from bayesmodels.samplers.results import Array, Solution
+from bayesmodels.samplers.results import Solution
+from bayesmodels.samplers.starts import near_initial_point, scattered_points
 from bayesmodels.samplers.supports import support
 
 MOST_PARAMETERS = 300
@@ -39,7 +41,7 @@ def metropolis(
             "Use 'nuts' or 'smc'."
         )
     thin, moving = thin or density.size, np.flatnonzero(density.is_continuous)
-    points = density.near_initial_point(chains, rng)
+    points = near_initial_point(density, chains, rng)
     heights, bounds = density.log_joint(points), _bounds(density, rng)
     root, scale = np.eye(len(moving)), step or 0.5
     best_rate = 0.234 + 0.2 / max(len(moving), 1)  # Gelman, Roberts and Gilks (1996)
@@ -78,7 +80,7 @@ def _bounds(density: Density, rng: np.random.Generator) -> list[tuple[int, float
     """Each discrete coordinate, with its least and greatest value."""
     bounds = []
     for name in density.discrete:
-        values, part = support(density, name, density.starts(16, rng)), density.slices[name]
+        values, part = support(density, name, scattered_points(density, 16, rng)), density.slices[name]
         ends = (-np.inf, np.inf) if values is None else (values[0], values[-1])
         bounds += [(i, ends[0], ends[1]) for i in range(part.start, part.stop)]
     return bounds

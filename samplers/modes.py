@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.layers import fit_linear
-from bayesmodels.samplers.results import Array
 
 MOST_MODES = 256
 WINDOW = 12  # draws whose spread measures the density along a line

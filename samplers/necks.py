@@ -8,10 +8,10 @@ model can fit its data exactly, the evidence is infinite.
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.optimise import climb
-from bayesmodels.samplers.results import Array
 
 MOST_PARAMETERS = 60  # beyond which the curvatures would cost more than the evidence
 OUTERMOST = 0.02  # the share of the draws that shows whether the density rises towards one end

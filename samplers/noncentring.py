@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from pytensor.tensor.random import basic as random
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.distributions import family
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.layers import Pullback
-from bayesmodels.samplers.results import Array
 
 LOCATION_SCALE = (
     random.NormalRV,

@@ -14,7 +14,7 @@ from pymc.distributions.transforms import SimplexTransform
 from pytensor.graph.op import HasInnerGraph
 
 from bayesmodels.samplers.arithmetic import NEGLIGIBLE, refuse_undefined_likelihood, share_near_limits, undefined_on
-from bayesmodels.samplers.belief_propagation import propagate
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.distributions import family, ingredients, is_custom
@@ -24,7 +24,9 @@ from bayesmodels.samplers.hazards import atom_refusal, refuse_hazards, suspects
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.integrate import integrate
 from bayesmodels.samplers.observations import observed_by
-from bayesmodels.samplers.results import Array, Solution
+from bayesmodels.samplers.results import Solution
+from bayesmodels.samplers.starts import scattered_points
+from bayesmodels.samplers.sum_product import propagate
 from bayesmodels.samplers.transforms import plain
 
 type Mass = tuple[float, float]
@@ -87,7 +89,7 @@ def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: f
     if any(map(is_custom, ingredients(density.model[name], density.model.basic_RVs))):
         _refuse_atoms(density, name, rng)
     parents = [other for other in density.names if other != name and other in density.blueprint.parents[name]]
-    starts = density.starts(64, rng)
+    starts = scattered_points(density, 64, rng)
     rows = [0]
     for parent in parents:  # a low and a high value of each
         rows += list(starts[:, density.slices[parent]].sum(1).argsort()[[6, -7]])

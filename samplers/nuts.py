@@ -9,14 +9,14 @@ import threading
 from typing import Literal
 
 import numpy as np
-import nutpie
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.chains import diagnose
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.options import Count, Share
-from bayesmodels.samplers.pointwise import for_nutpie
-from bayesmodels.samplers.results import Array, Solution
+from bayesmodels.samplers.results import Solution
+from bayesmodels.samplers.starts import near_initial_point
 
 STATS = {  # nutpie's names, and those that ArviZ looks for
     "diverging": "diverging",
@@ -46,18 +46,22 @@ def nuts(
     progressbar: bool = False,
 ) -> Solution:
     """Take ``draws`` from each chain. ``adaptation="low_rank"`` also learns strong correlations."""
+    import nutpie  # with Numba, half a second that no other method waits for
+
+    from bayesmodels.samplers.pointwise import for_nutpie
+
     density.require_continuous("nuts")
-    density.near_initial_point(1, rng)  # which raises here, and not in one of nutpie's threads
+    near_initial_point(density, 1, rng)  # which raises here, and not in one of nutpie's threads
     one_at_a_time = threading.Lock()
 
     def start(seed: int) -> Array:
         with one_at_a_time:
-            return density.near_initial_point(1, np.random.default_rng(seed))[0]
+            return near_initial_point(density, 1, np.random.default_rng(seed))[0]
 
     try:
         # Left to wait for itself, nutpie would answer Ctrl-C with the draws so far.
         sampler = nutpie.sample(
-            for_nutpie(density, start),
+            for_nutpie(density, density.blueprint, density.numbers, start),
             draws=draws,
             tune=tune,
             chains=chains,

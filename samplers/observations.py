@@ -14,6 +14,7 @@ from pytensor.graph.op import Op
 from pytensor.tensor.random.basic import DirichletRV
 from pytensor.tensor.random.op import RNGConsumerOp
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.description import digest
 from bayesmodels.samplers.distributions import (
@@ -28,7 +29,9 @@ from bayesmodels.samplers.distributions import (
     parameters,
     truncates_a_count,
 )
-from bayesmodels.samplers.results import Array, Observed
+from bayesmodels.samplers.expressions import evaluate
+from bayesmodels.samplers.results import Observed
+from bayesmodels.samplers.starts import scattered_points
 
 POINTS = 8
 ON_A_SURFACE = (DirichletRV, StickBreakingWeightsRV, ZeroSumNormalRV)  # their last value follows from the others
@@ -76,7 +79,7 @@ def score_of(density: Density, rv: Variable) -> Array:
 
     def value_of(x: Variable) -> Array:
         """At a few points of the prior."""
-        return density.evaluate([aligned(x, rv)], density.starts(POINTS, np.random.default_rng(0)))[0]
+        return evaluate(density, [aligned(x, rv)], scattered_points(density, POINTS, np.random.default_rng(0)))[0]
 
     def score(draw: Variable, values: Variable) -> Array | Score:
         op, nested = family(draw), ingredients(draw, model.basic_RVs)

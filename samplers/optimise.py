@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.results import Array
 
 type Surface = Callable[[Array], tuple[Array, Array]]
 """Heights and gradients at a batch of points."""

@@ -32,7 +32,6 @@ type Finite = Annotated[float, Rule("a finite number", _is_finite)]
 type Positive = Annotated[float, Rule("a positive number", lambda x: _is_finite(x) and x > 0)]
 type NonNegative = Annotated[float, Rule("a number from 0 up", lambda x: _is_finite(x) and x >= 0)]
 type Share = Annotated[float, Rule("a number between 0 and 1", lambda x: _is_finite(x) and 0 < x < 1)]
-type Seed = Whole | np.random.Generator | None
 
 PLAIN_RULES = {
     bool: Rule("True or False", lambda x: isinstance(x, bool | np.bool_)),

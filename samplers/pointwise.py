@@ -22,11 +22,12 @@ from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 from pytensor.tensor.type import TensorType
 
+from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.blueprint import Blueprint
 from bayesmodels.samplers.compiling import forgiving_cache
-from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.description import digest
 from bayesmodels.samplers.function import Function, derivatives
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.layout import Layout
 from bayesmodels.samplers.rewrites import stabilise
 from bayesmodels.samplers.structure import structure_of
 
@@ -57,9 +58,10 @@ _OUTPUT = """
 """
 
 
-def for_nutpie(density: Density, start: Callable[[int], Array]) -> CompiledPyMCModel:
+def for_nutpie(
+    layout: Layout, blueprint: Blueprint, data: list[Array], start: Callable[[int], Array]
+) -> CompiledPyMCModel:
     """A model for ``nutpie.sample`` whose one variable, ``x``, is the flat vector."""
-    blueprint = density.blueprint
     if "pointwise" not in blueprint.memo:
         structure = structure_of([*blueprint.values, *blueprint.slots], [blueprint.total(blueprint.names)])
         count = len(blueprint.values)
@@ -70,9 +72,9 @@ def for_nutpie(density: Density, start: Callable[[int], Array]) -> CompiledPyMCM
         blueprint.memo["pointwise"] = (*compiled[key], structure.numbers)
     logp, prepare, numbers = blueprint.memo["pointwise"]
 
-    prepared = prepare.bind(*density.numbers, *numbers)()
+    prepared = prepare.bind(*data, *numbers)()
     arrays = [np.array(x[0], dtype, order="C") for x, dtype in zip(prepared, logp.dtypes, strict=True)]
-    entries = [n for name in density.names for n in (density.slices[name].start, *density.shapes[name])]
+    entries = [n for name in layout.names for n in (layout.slices[name].start, *layout.shapes[name])]
     table = np.array(entries + [n for x in arrays for n in (x.ctypes.data, *x.shape)], np.int64)
     return CompiledPyMCModel(
         compiled_logp_func=logp,
@@ -81,13 +83,13 @@ def for_nutpie(density: Density, start: Callable[[int], Array]) -> CompiledPyMCM
         user_data=table,
         shared_data=dict(enumerate(arrays)),  # which keeps them alive
         shared_var_keys={},
-        n_expanded=density.size,
-        shape_info=(["x"], [slice(0, density.size)], [(density.size,)]),
+        n_expanded=layout.size,
+        shape_info=(["x"], [slice(0, layout.size)], [(layout.size,)]),
         logp_func=None,
         expand_func=None,
         dims={},
-        _n_dim=density.size,
-        _shapes={"x": (density.size,)},
+        _n_dim=layout.size,
+        _shapes={"x": (layout.size,)},
         _coords={},
     )
 

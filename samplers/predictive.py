@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pymc as pm
 from arviz_stats.base import array_stats
+from xarray import Dataset
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.exact import solve_exactly
-from bayesmodels.samplers.results import Array, Evidence, Fit, generator
-from bayesmodels.samplers.summaries import draws_of
+from bayesmodels.samplers.results import Evidence
+from bayesmodels.samplers.seeds import generator
 from bayesmodels.samplers.weights import effective_size, log_mean_exp
 
 
@@ -27,23 +29,25 @@ class Product:
         return old[0], old[1] + new[1], old[2] + new[2]
 
 
-def log_predictive(fit: Fit, model: pm.Model) -> Evidence:
+def log_predictive(
+    posterior: Dataset, model: pm.Model, conjugate: pm.Model | None, doubts: tuple[str, ...]
+) -> Evidence:
+    """In closed form if the fitted model was ``conjugate`` and is given, and otherwise from the draws."""
     new = Density(model)
     for name in new.names:
-        if name not in fit.idata.posterior:
+        if name not in posterior:
             raise ModelError(f"The new model has a free variable, {name!r}, that the fit lacks.")
     likelihood = new.only((), tuple(rv.name for rv in model.observed_RVs) or new.likelihood)
-    if fit.method == "exact" and fit.model is not None:
-        old, rng = Density(fit.model), generator(0)
+    if conjugate is not None:
+        old, rng = Density(conjugate), generator(0)
         # The user's own Python may since have been given other data, which no copy of the model can prevent.
         if old.labels == new.labels and not old.discrete and not old.runs_users_python:
             log_z = solve_exactly(old, Product(old, likelihood), rng)[1] - solve_exactly(old, old, rng)[1]
             return Evidence(log_z=log_z, mcse=0.0, method="predictive", kind="exact")
-    values = likelihood.log_joint(new.unconstrain({name: draws_of(fit, name) for name in new.names}))
+    values = likelihood.log_joint(new.unconstrain({name: np.concatenate(posterior[name].values) for name in new.names}))
     log_z = float(log_mean_exp(values))
-    ratios = np.exp(values - log_z).reshape(fit.idata.posterior.sizes["chain"], -1)
+    ratios = np.exp(values - log_z).reshape(posterior.sizes["chain"], -1)
     mcse = float(ratios.std() / np.sqrt(array_stats.ess(ratios, method="mean"))) if ratios.std() else 0.0
-    doubts = fit.warnings
     if not effective_size(values) > 50:
         doubts += ("Few draws predict the new data. Subtract the evidence of the old data from that of all the data.",)
     warn(doubts)

@@ -11,8 +11,9 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.math import Sum, neg
 from pytensor.tensor.shape import Shape, Shape_i
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.starts import near_initial_point
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Projected:
 
 def projected(density: Density, term: str, rng: np.random.Generator) -> Projected | None:
     """The term seen through the last linear step that lines up with its elements, if there is one."""
-    output, start = _unsummed(density.blueprint.terms[term]), density.near_initial_point(1, rng)
+    output, start = _unsummed(density.blueprint.terms[term]), near_initial_point(density, 1, rng)
     line = np.vstack([start + np.arange(3)[:, None] * rng.normal(size=density.size) * size for size in (1, 100)])
     gates = reversed(_gates(density.blueprint.values, output))
     return next(filter(None, (_through(gate, output, density, line, rng) for gate in gates)), None)

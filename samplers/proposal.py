@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.coupling import Coupling, fit_coupling
-from bayesmodels.samplers.free_energy import standard_normal_log_density
+from bayesmodels.samplers.gaussians import standard_normal_log_density
 from bayesmodels.samplers.integrand import GRADIENT, Integrand
 from bayesmodels.samplers.layers import (
     Layer,
@@ -26,7 +27,6 @@ from bayesmodels.samplers.layers import (
 )
 from bayesmodels.samplers.modes import separate
 from bayesmodels.samplers.noncentring import noncentrings
-from bayesmodels.samplers.results import Array
 from bayesmodels.samplers.weights import log_mean_exp
 
 FEWEST_FOR_SHAPE = 400  # draws, below which a mode gets a plain Gaussian

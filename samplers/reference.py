@@ -25,9 +25,9 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.variable import shared_rng
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.compiling import forgiving_cache
 from bayesmodels.samplers.errors import AmbiguousSum
-from bayesmodels.samplers.results import Array
 from bayesmodels.samplers.structure import detached
 
 

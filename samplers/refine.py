@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.bridge import GROUPS, Bridge, Solved
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.proposal import Warped, fit_proposal
-from bayesmodels.samplers.results import Array
 
 FEWEST_OVERLAPPING = 30
 MOST_NUMBERS = 2**24  # in the draws that a proposal is fitted to

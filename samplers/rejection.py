@@ -10,12 +10,13 @@ are judged again whenever it rises (Caffo, Booth and Davison, 2002).
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.budget import Budget
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.integrand import Integrand
 from bayesmodels.samplers.options import Count, Positive
-from bayesmodels.samplers.results import Array, Evidence, Solution
+from bayesmodels.samplers.results import Evidence, Solution
 from bayesmodels.samplers.weights import log_mean_exp, pooled
 
 

@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy  # which loads scipy.stats on first use
-from numpy.typing import NDArray
 
-from bayesmodels.samplers import summaries
-from bayesmodels.samplers.options import Seed, Share, checked
+from bayesmodels.samplers.arrays import Array
 
-if TYPE_CHECKING:
-    import pymc as pm
-    from xarray import DataTree
-
-type Array = NDArray[Any]
 type Kind = Literal["exact", "estimate", "lower bound", "approximation"]
-
-
-def generator(seed: Seed) -> np.random.Generator:
-    """A stream of our own. Data simulated with the same seed would otherwise reappear among the prior draws."""
-    if seed is None or isinstance(seed, np.random.Generator):
-        return np.random.default_rng(seed)
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(b"bayes")))
 
 
 def with_warnings(text: str, doubts: tuple[str, ...]) -> str:
@@ -134,48 +119,7 @@ def doubted(solution: Solution, doubts: tuple[str, ...]) -> Solution:
     return replace(solution, evidence=found, warnings=solution.warnings + doubts)
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Fit(Findings):
-    """A posterior, by one method.
+class Probability(float):
+    """A probability estimated from draws, with its Monte Carlo error in ``mcse``."""
 
-    Attributes
-    ----------
-    idata
-        Its draws, as a DataTree that ArviZ and PyMC take as it is.
-    evidence
-        The evidence or free energy, where the method gives one.
-    warnings
-        Why it should not be trusted. Empty when nothing was found.
-    """
-
-    method: str
-    idata: DataTree
-    seconds: float
-    refusal: str = ""
-    """Why the model has no evidence, where the method would have given one."""
-    model: pm.Model | None = field(default=None, compare=False, metadata={"saved": False})
-
-    @checked
-    def summary(self, level: Share = 0.95) -> pd.DataFrame:
-        """The mean, SD and central credible interval of each scalar in the posterior."""
-        return summaries.table(self, level)
-
-    def probability(self, statement: Callable[..., Any]) -> summaries.Probability:
-        """The posterior probability of a statement, such as ``lambda a, b: b - a > 3``.
-
-        Its arguments are named after the model's variables, and each is given one draw at a time.
-        The result is a float with its Monte Carlo error in ``.mcse``.
-        """
-        return summaries.probability(self, statement)
-
-    def log_predictive(self, model: pm.Model) -> Evidence:
-        """``log p(new data | data)``, where ``model`` has the same free variables and observes the new data.
-
-        It is in closed form after ``exact``, and otherwise an average over the draws.
-        """
-        from bayesmodels.samplers.predictive import log_predictive
-
-        return log_predictive(self, model)
-
-    def __repr__(self) -> str:
-        return with_warnings(summaries.describe(self), self.warnings)
+    mcse: float

@@ -25,8 +25,8 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 from scipy import sparse
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.description import Indescribable, describe, describe_as_it_stands, digest
-from bayesmodels.samplers.results import Array
 
 # Small integers and short axes stay in the structure: they count axes, arms or states, and the
 # rewrites that keep a density stable look for literals, as in `1 - p` and `x ** 2`.

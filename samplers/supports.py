@@ -27,6 +27,7 @@ from pytensor.xtensor.indexing import Index
 from pytensor.xtensor.reduction import XReduce
 from pytensor.xtensor.shape import Transpose
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.distributions import (
     definition,
@@ -36,7 +37,7 @@ from bayesmodels.samplers.distributions import (
     parameters,
     positional,
 )
-from bayesmodels.samplers.results import Array
+from bayesmodels.samplers.expressions import evaluate
 
 WIDEST_SUPPORT = 2**14
 SCANNING_WORK = 2e8  # operations, about a tenth of a second, spent on trying the values of a custom distribution
@@ -122,7 +123,7 @@ class _Ranges:
     def _value(self, variable: Variable) -> Array:
         if isinstance(variable, Constant):
             return np.asarray(variable.data)
-        return self.density.evaluate([variable], self.point)[0][0]
+        return evaluate(self.density, [variable], self.point)[0][0]
 
     def _union(self, variables: list[Variable]) -> Range:
         lows, highs = zip(*map(self.of, variables), strict=True)
@@ -205,5 +206,5 @@ class _Ranges:
         states = list(product(*[range(int(low), int(high) + 1) for low, high in ranges.values()]))
         points = np.tile(self.point, (len(states), 1))
         points[:, list(ranges)] = states
-        values = density.evaluate([variable], points)[0].astype(float)
+        values = evaluate(density, [variable], points)[0].astype(float)
         return np.nanmin(values), np.nanmax(values)

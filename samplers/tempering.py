@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.hamiltonian import CrossFitted, Kernel, Particles, move
 from bayesmodels.samplers.integrand import Target
-from bayesmodels.samplers.results import Array
 from bayesmodels.samplers.weights import largest_power, log_mean_exp, resample
 
 KEPT = 0.6  # the effective share of the particles that each stage keeps

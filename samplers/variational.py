@@ -13,12 +13,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.free_energy import free_energy, gaussian_draws
+from bayesmodels.samplers.free_energy import free_energy
+from bayesmodels.samplers.gaussians import gaussian_draws
 from bayesmodels.samplers.optimise import LARGEST_MATRIX
-from bayesmodels.samplers.results import Array, Evidence, Gaussian, Solution
-from bayesmodels.samplers.weights import REPLICATES, Sobol
+from bayesmodels.samplers.results import Evidence, Gaussian, Solution
+from bayesmodels.samplers.sobol import REPLICATES, Sobol
+from bayesmodels.samplers.starts import near_initial_point, scattered_points
 
 CLOSE_ENOUGH = 0.02  # nats that four times the draws may still gain; about a third of this then remains
 MOST_STEPS = 2000
@@ -142,20 +145,20 @@ def _balanced_draws(count: int, size: int, rng: np.random.Generator) -> Array:
 
 def _start(density: Density, z: Array, method: str, rng: np.random.Generator) -> State:
     """A narrow q near the middle of the prior, but not on it, where a symmetric model has a saddle."""
-    candidates = density.starts(64, rng)
+    candidates = scattered_points(density, 64, rng)
     low, middle, high = np.percentile(candidates, [25, 50, 75], axis=0)
     spread = np.clip(high - low, 1e-6, 1)
     for attempt in range(6):
         mean = (
             middle + 0.3 * spread * rng.normal(size=len(spread))
             if attempt < 2
-            else density.near_initial_point(1, rng)[0]
+            else near_initial_point(density, 1, rng)[0]
         )
         root = 0.3 * spread / 10.0**attempt
         state = _evaluate(density, mean, np.diag(root) if method == "full_rank" else root, z)
         if np.isfinite(state.free_energy):
             # The middle of a very vague prior, such as Gamma(0.01, 1), can lie dozens of powers of ten from the data.
-            usual = _evaluate(density, density.near_initial_point(1, rng.spawn(1)[0])[0], state.root, z)
+            usual = _evaluate(density, near_initial_point(density, 1, rng.spawn(1)[0])[0], state.root, z)
             return usual if usual.free_energy - state.free_energy > 10 * abs(usual.free_energy) else state
     raise _no_bound(density, state, z, method)
 

@@ -19,10 +19,12 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.gaussian_noise import NoisyPrediction
 from bayesmodels.samplers.options import Count
-from bayesmodels.samplers.results import Array, Evidence, Gaussian, Solution
+from bayesmodels.samplers.results import Evidence, Gaussian, Solution
+from bayesmodels.samplers.starts import nowhere_positive, scattered_points
 
 NUDGE = 1e-4  # of a posterior SD: the step of a finite difference
 TOLERANCE = 1e-5  # nats left to gain, which puts the mean within 0.005 SD of the peak
@@ -198,11 +200,11 @@ def best_climb(
     """The highest of ``starts`` climbs, from those of the points and then prior draws that have a density."""
     density = model.density
     if starts > 1 or not np.isfinite(density.log_joint(points)).all():
-        points = np.vstack([points, density.starts(16 * starts, rng)])
+        points = np.vstack([points, scattered_points(density, 16 * starts, rng)])
         points = points[np.isfinite(density.log_joint(points))][:starts]
     climbs = [ascend(model, point, iterations) for point in points]
     if not (climbs := [climb for climb in climbs if np.isfinite(climb[0].free_energy + climb[0].gain)]):
-        raise density.nowhere_positive()
+        raise nowhere_positive(density)
     return max(climbs, key=lambda climb: climb[0].free_energy)
 
 

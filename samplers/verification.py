@@ -15,9 +15,9 @@ import numpy as np
 from cachetools import LRUCache
 from pytensor.graph.basic import Variable
 
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.errors import AmbiguousSum, cannot_evaluate
 from bayesmodels.samplers.reference import AS_PYMC_RUNS_IT, AS_WRITTEN, STABILISED, Evaluator
-from bayesmodels.samplers.results import Array
 
 # Differences allowed, as a share of the sizes of what is added up. They are far above rounding, and far below an mcse.
 TOLERANCE = {"float64": 1e-7, "float32": 1e-4}

@@ -1,16 +1,9 @@
-"""Importance weights, and the evenly spread random numbers that they are computed on."""
-
-from functools import lru_cache
+"""Importance weights: their mean, their worth, and resampling by them."""
 
 import numpy as np
-from scipy import optimize
-from scipy.stats import qmc
+import scipy  # which loads its parts on first use
 
-from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.results import Array
-
-REPLICATES = 16  # independent copies of a quasi-random estimate, whose spread is its error
-BITS = 30
+from bayesmodels.samplers.arrays import Array
 
 
 def log_mean_exp(values: Array, axis: int = -1) -> Array:
@@ -48,7 +41,7 @@ def largest_power(log_weights: Array, effective: float, limit: float = 1.0) -> f
 
     if surplus(np.log(limit)) >= 0:
         return limit
-    return float(np.exp(optimize.brentq(surplus, np.log(0.01) - np.log(-finite.min()), np.log(limit), xtol=0.02)))
+    return float(np.exp(scipy.optimize.brentq(surplus, np.log(0.01) - np.log(-finite.min()), np.log(limit), xtol=0.02)))
 
 
 def resample(log_weights: Array, count: int, rng: np.random.Generator) -> Array:
@@ -70,33 +63,10 @@ def pareto_k(log_weights: Array) -> float:
         return float(np.nan_to_num(array_stats.psislw(-finite)[1], nan=np.inf))  # it takes minus the log weights
 
 
-class Sobol:
-    """``REPLICATES`` randomised copies of a Sobol sequence, which fills the unit cube more evenly than chance."""
-
-    def __init__(self, size: int, rng: np.random.Generator):
-        if size > qmc.Sobol.MAXDIM:
-            raise ModelError(
-                f"This method serves up to {qmc.Sobol.MAXDIM} parameters, and the model has {size}. Use 'nuts'."
-            )
-        self.size, self.used = size, 0
-        self._shifts = rng.integers(1 << BITS, size=(size, REPLICATES, 1), dtype=np.int32)
-
-    def take(self, count: int) -> Array:
-        """The next ``count`` points of every copy, copy by copy. None lies on the cube's surface."""
-        digits = _digits(self.size, self.used, count)[:, None] ^ self._shifts
-        self.used += count
-        return ((digits + 0.5) / (1 << BITS)).reshape(self.size, -1).T
+POOR_PARETO_K = 0.7  # above this, importance weights cannot repair an approximation (Yao et al., 2018)
+EVEN_WEIGHTS = 0.5  # the effective share of the draws
 
 
-@lru_cache(16)
-def _engine(size: int) -> qmc.Sobol:
-    return qmc.Sobol(size, bits=BITS, rng=0)
-
-
-@lru_cache(64)
-def _digits(size: int, start: int, count: int) -> Array:
-    engine = _engine(size)
-    if engine.num_generated != start:
-        engine.reset()
-        engine.fast_forward(start) if start else None
-    return np.ascontiguousarray((engine.random(count) * (1 << BITS)).T, np.int32)
+def misses_tails(diagnostics: dict[str, float]) -> bool:
+    """Whether an approximation's importance weights are heavy-tailed. Where they are nearly even, k means nothing."""
+    return diagnostics.get("pareto_k", 0) > POOR_PARETO_K and diagnostics.get("efficiency", 0) < EVEN_WEIGHTS

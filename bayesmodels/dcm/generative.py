@@ -14,9 +14,12 @@ from bayesmodels.dcm.integrator import Experiment, prediction, reflect, schedule
 from bayesmodels.dcm.matlab import SPM_ECHO_TIME
 from bayesmodels.dcm.specification import FIELDS, Specification
 from bayesmodels.dcm.spm_route import spm_route
+from bayesmodels.samplers.arrays import Array
 from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.options import checked
-from bayesmodels.samplers.results import Array, Findings, Fit, Seed, generator
+from bayesmodels.samplers.posterior import Fit
+from bayesmodels.samplers.results import Findings
+from bayesmodels.samplers.seeds import Seed, generator
 
 if TYPE_CHECKING:
     import pymc as pm

@@ -19,7 +19,8 @@ from bayesmodels.comparisons.peb import PEB
 from bayesmodels.comparisons.reduction import Reduction
 from bayesmodels.comparisons.reduction_plots import STRONG, WEAK, plain
 from bayesmodels.dcm.generative import predict
-from bayesmodels.samplers.results import Array, Fit
+from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.posterior import Fit
 
 if TYPE_CHECKING:
     import pymc as pm

@@ -11,7 +11,7 @@ from scipy import special
 
 from bayesmodels.models.bandit import Arms, read_bandit, rescaled
 from bayesmodels.samplers.options import Count, Finite, checked
-from bayesmodels.samplers.results import Seed, generator
+from bayesmodels.samplers.seeds import Seed, generator
 
 
 @checked

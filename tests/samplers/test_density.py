@@ -16,6 +16,8 @@ from scipy import sparse, stats
 import bayesmodels as bm
 from bayesmodels.samplers import function
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.fingerprint import fingerprint
+from bayesmodels.samplers.starts import near_initial_point, scattered_points
 from benchmarks.problems import learner
 
 RNG = np.random.default_rng(0)
@@ -138,7 +140,7 @@ def test_values_and_gradients_match_pymc(write):
     with pm.Model() as model:
         write()
     density = Density(model)
-    points = density.near_initial_point(5, np.random.default_rng(1))
+    points = near_initial_point(density, 5, np.random.default_rng(1))
     logp, dlogp = model.compile_logp(mode="FAST_COMPILE"), model.compile_dlogp(mode="FAST_COMPILE")
     log_prior, log_likelihood, gradient = density.gradient(points)
     np.testing.assert_allclose(density.log_joint(points), log_prior + log_likelihood)
@@ -180,7 +182,7 @@ def test_nutpie_sees_the_same_density(write):
 def test_subjects_and_trial_counts_share_one_compilation():
     def use(model):
         density = Density(model)
-        density.gradient(density.starts(4, np.random.default_rng(0)))
+        density.gradient(scattered_points(density, 4, np.random.default_rng(0)))
         return density
 
     first = use(learner(150, seed=1)[0])
@@ -188,7 +190,7 @@ def test_subjects_and_trial_counts_share_one_compilation():
     second = use(learner(190, seed=2)[0])
     assert second.blueprint is first.blueprint
     assert set(function._PROGRAMS) == compiled
-    assert first.fingerprint != second.fingerprint
+    assert fingerprint(first) != fingerprint(second)
 
 
 @pytest.mark.parametrize("size", [1, 2, 9, 40])

@@ -135,7 +135,11 @@ def test_the_compiled_engine(recipe):
 
 def compiled_at(density, point):
     """Call the machine code as nutpie does."""
-    compiled, value, gradient = for_nutpie(density, None), np.full(1, np.nan), np.full(len(point), np.nan)
+    compiled, value, gradient = (
+        for_nutpie(density, density.blueprint, density.numbers, None),
+        np.full(1, np.nan),
+        np.full(len(point), np.nan),
+    )
     arrays = [x.ctypes.data_as(ctypes.POINTER(ctypes.c_double)) for x in (point, gradient, value)]
     compiled.compiled_logp_func.ctypes(len(point), *arrays, compiled.user_data.ctypes.data)
     return value, gradient

@@ -16,6 +16,7 @@ import bayesmodels as bm
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.dependence import scopes
 from bayesmodels.samplers.observations import observed_by
+from bayesmodels.samplers.starts import scattered_points
 from bayesmodels.samplers.supports import support
 from tests import hazard_cases as cases
 from tests.hazard_cases import Y
@@ -58,7 +59,9 @@ SUPPORTS = {
 def test_a_support_holds_every_possible_value(name):
     write, low, high = SUPPORTS[name]
     density = Density(modelled(write))
-    assert support(density, "k", density.starts(16, np.random.default_rng(0))).tolist() == list(range(low, high + 1))
+    assert support(density, "k", scattered_points(density, 16, np.random.default_rng(0))).tolist() == list(
+        range(low, high + 1)
+    )
 
 
 @pytest.mark.parametrize("method", ["auto", "exact", "belief_propagation"])
@@ -135,9 +138,9 @@ def test_no_dependence_is_missed_in_a_random_graph(recipe):
         for i, output in enumerate(graph.outputs):
             pm.Potential(f"term{i}", graph_replace(output, free, strict=False).astype("float64"))
     density = Density(model)
-    start = density.starts(1, rng)[0]
+    start = scattered_points(density, 1, rng)[0]
     touches = scopes(density, density.names, start).toarray()
-    for point, column in itertools.product(density.starts(3, rng), rng.permutation(density.size)[:8]):
+    for point, column in itertools.product(scattered_points(density, 3, rng), rng.permutation(density.size)[:8]):
         points = np.tile(point, (7, 1))
         points[:, column] = range(-3, 4)
         terms = np.hstack([x.reshape(7, -1) for x in density.factors(points).values()])

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ import pytensor.tensor as pt
 import pytest
 
 import bayesmodels as bm
-from bayesmodels.samplers import normalisation, nuts
+from bayesmodels.samplers import normalisation, pointwise
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.fit import METHODS
 from bayesmodels.samplers.gaussian_prior import gaussian_prior
@@ -33,7 +32,7 @@ def normal_mean(y=Y):
 
 
 def options_of(method):
-    function = getattr(import_module(f"bayesmodels.samplers.{method}"), method)
+    function = METHODS[method]
     return function, [p.name for p in inspect.signature(function).parameters.values() if p.kind is p.KEYWORD_ONLY]
 
 
@@ -115,19 +114,21 @@ def test_nuts_says_when_its_paths_are_cut_short():
 
 @pytest.mark.filterwarnings("ignore::bayesmodels.TrustWarning")
 def test_no_two_chains_share_a_start(monkeypatch):
-    starts, for_nutpie = [], nuts.for_nutpie
+    starts, for_nutpie = [], pointwise.for_nutpie
 
-    def recording(density, start):
-        return for_nutpie(density, lambda seed: starts.append(start(seed)) or start(seed))
+    def recording(*arguments):
+        *model, start = arguments
+        return for_nutpie(*model, lambda seed: starts.append(start(seed)) or start(seed))
 
-    monkeypatch.setattr(nuts, "for_nutpie", recording)
+    monkeypatch.setattr(pointwise, "for_nutpie", recording)
     bm.fit(normal_mean(), chains=100, draws=1, tune=1, random_seed=1)
     assert len(np.unique(starts)) == len(starts) >= 100
 
 
 def test_nuts_refuses_machine_code_of_another_density(monkeypatch):
-    for_nutpie = nuts.for_nutpie
-    monkeypatch.setattr(nuts, "for_nutpie", lambda _, start: for_nutpie(Density(normal_mean(Y + 1)), start))
+    for_nutpie = pointwise.for_nutpie
+    other = Density(normal_mean(Y + 1))
+    monkeypatch.setattr(pointwise, "for_nutpie", lambda *given: for_nutpie(*given[:2], other.numbers, given[3]))
     with pytest.raises(bm.ModelError, match="not the one that PyMC gives"):
         bm.fit(normal_mean(), random_seed=1)
 

@@ -21,6 +21,8 @@ from scipy import special, stats
 import bayesmodels as bm
 from bayesmodels.samplers import batch_indexing, batch_rules, blueprint, description, function, structure, verification
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.expressions import simulate
+from bayesmodels.samplers.fingerprint import fingerprint
 from tests import hazard_cases as cases
 from tests.hazard_cases import Y
 from tests.samplers import test_engines
@@ -130,7 +132,7 @@ def test_a_custom_random_function_gets_the_variables_own_size():
 
     with pm.Model() as model:
         pm.CustomDist("y", pm.LogNormal("sd"), random=walk, logp=lambda y, sd: -(y**2), observed=np.zeros(9))
-    draws = Density(model).simulate({"sd": np.ones(2000)}, np.random.default_rng(1))["y"]
+    draws = simulate(Density(model), {"sd": np.ones(2000)}, np.random.default_rng(1))["y"]
     np.testing.assert_allclose(draws.var(0), np.arange(1, 10), rtol=4 * np.sqrt(2 / 2000))
 
 
@@ -315,7 +317,7 @@ def custom(cap):
 @pytest.mark.parametrize("build", [capped, decay, custom, lambda shift: black_box(HoldsItsData(np.r_[Y, shift]))])
 def test_a_fingerprint_follows_the_users_code_and_data(build):
     """An edit that shows only beyond 30 changes nothing that any draw would see."""
-    first, again, edited = (Density(build(setting)).fingerprint for setting in (30.0, 30.0, 31.0))
+    first, again, edited = (fingerprint(Density(build(setting))) for setting in (30.0, 30.0, 31.0))
     assert first == again != edited
 
 
@@ -323,7 +325,7 @@ def test_code_that_cannot_be_read_has_no_lasting_fingerprint():
     def build():
         return black_box(pytensor.wrap_py([pt.dscalar], [pt.dscalar])(lambda mean: np.array(eval("-(mean**2)"))))
 
-    assert Density(build()).fingerprint != Density(build()).fingerprint
+    assert fingerprint(Density(build())) != fingerprint(Density(build()))
 
 
 # Bugs put in on purpose

@@ -1,9 +1,10 @@
-"""A fit in numbers and words."""
+"""``Fit``: a labelled posterior, in numbers and words."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -11,17 +12,62 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.options import Share, checked
+from bayesmodels.samplers.results import Evidence, Findings, Probability, with_warnings
+from bayesmodels.samplers.weights import POOR_PARETO_K, misses_tails
+
 if TYPE_CHECKING:
-    from bayesmodels.samplers.results import Array, Fit
-
-POOR_PARETO_K = 0.7  # above this, importance weights cannot repair an approximation (Yao et al., 2018)
-EVEN_WEIGHTS = 0.5  # the effective share of the draws
+    import pymc as pm
+    from xarray import DataTree
 
 
-class Probability(float):
-    """A probability estimated from draws, with its Monte Carlo error in ``mcse``."""
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Fit(Findings):
+    """A posterior, by one method.
 
-    mcse: float
+    Attributes
+    ----------
+    idata
+        Its draws, as a DataTree that ArviZ and PyMC take as it is.
+    evidence
+        The evidence or free energy, where the method gives one.
+    warnings
+        Why it should not be trusted. Empty when nothing was found.
+    """
+
+    method: str
+    idata: DataTree
+    seconds: float
+    refusal: str = ""
+    """Why the model has no evidence, where the method would have given one."""
+    model: pm.Model | None = field(default=None, compare=False, metadata={"saved": False})
+
+    @checked
+    def summary(self, level: Share = 0.95) -> pd.DataFrame:
+        """The mean, SD and central credible interval of each scalar in the posterior."""
+        return table(self, level)
+
+    def probability(self, statement: Callable[..., Any]) -> Probability:
+        """The posterior probability of a statement, such as ``lambda a, b: b - a > 3``.
+
+        Its arguments are named after the model's variables, and each is given one draw at a time.
+        The result is a float with its Monte Carlo error in ``.mcse``.
+        """
+        return probability(self, statement)
+
+    def log_predictive(self, model: pm.Model) -> Evidence:
+        """``log p(new data | data)``, where ``model`` has the same free variables and observes the new data.
+
+        It is in closed form after ``exact``, and otherwise an average over the draws.
+        """
+        from bayesmodels.samplers.predictive import log_predictive  # a loaded fit need not wait for PyMC
+
+        closed_form = self.model if self.method == "exact" else None
+        return log_predictive(self.idata.children["posterior"].to_dataset(), model, closed_form, self.warnings)
+
+    def __repr__(self) -> str:
+        return with_warnings(describe(self), self.warnings)
 
 
 def scalars(fit: Fit, names: list[str] | None = None) -> dict[str, tuple[str, tuple[int, ...]]]:
@@ -75,11 +121,6 @@ def probability(fit: Fit, statement: Callable[..., Any]) -> Probability:
     effective = array_stats.ess(chains, method="mean") if holds.std() else holds.size
     result.mcse = float(np.sqrt(max(holds.var(), 1 / holds.size) / effective))
     return result
-
-
-def misses_tails(diagnostics: dict[str, float]) -> bool:
-    """Whether an approximation's importance weights are heavy-tailed. Where they are nearly even, k means nothing."""
-    return diagnostics.get("pareto_k", 0) > POOR_PARETO_K and diagnostics.get("efficiency", 0) < EVEN_WEIGHTS
 
 
 def describe(fit: Fit) -> str:

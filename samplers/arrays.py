@@ -1,0 +1,7 @@
+"""The type of our arrays."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+type Array = NDArray[Any]
