@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NOTEBOOKS := $(patsubst tutorials/%.py,docs/tutorials/%.md,$(wildcard tutorials/[0-9]*.py))
-SOURCE := $(wildcard bayesmodels/*.py bayesmodels/dcm/*.py bayesmodels/models/*.py samplers/*.py comparisons/*.py)
+SOURCE := $(shell find bayesmodels samplers comparisons -name "*.py")
 
 .PHONY: demo test lint tutorials docs
 

@@ -20,9 +20,9 @@ from .comparisons.study import Study as Study
 from .comparisons.study import study as study
 from .comparisons.tables import read_evidences as read_evidences
 from .comparisons.tables import read_trials as read_trials
+from .samplers.base.errors import ModelError as ModelError
+from .samplers.base.errors import TrustWarning as TrustWarning
 from .samplers.empirical_bayes import empirical_bayes as empirical_bayes
-from .samplers.errors import ModelError as ModelError
-from .samplers.errors import TrustWarning as TrustWarning
 from .samplers.evidence import evidence as evidence
 from .samplers.fit import fit as fit
 from .samplers.posterior import Fit as Fit

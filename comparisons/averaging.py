@@ -18,11 +18,11 @@ from bayesmodels.comparisons.study import Study
 from bayesmodels.comparisons.subject_fit import KEPT_DRAWS, SubjectFit
 from bayesmodels.comparisons.subjects import rows_of
 from bayesmodels.comparisons.tables import listed, printed
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.errors import warn
-from bayesmodels.samplers.options import Positive, checked
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.options import Positive, checked
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.results import with_warnings
-from bayesmodels.samplers.seeds import Seed, generator
 
 DRAWS = 2000
 SAME_EVIDENCE = 0.05  # nats; two runs of one study agree to well within this

@@ -11,8 +11,8 @@ import pandas as pd
 
 from bayesmodels.comparisons.fits import Fitted
 from bayesmodels.comparisons.tables import listed
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.results import Evidence, Gaussian
 
 type Patterns = str | Iterable[str]
@@ -86,7 +86,7 @@ def normal_prior(fit: Fitted, wanted: Iterable[str] = ()) -> Gaussian:
     """The Gaussian part of a fit's prior. Its model is asked if the fit does not hold all that is ``wanted``."""
     if fit.density is None or (fit.prior is not None and set(wanted) <= set(fit.prior.labels)):
         return fit.prior or NOTHING
-    from bayesmodels.samplers.gaussian_prior import gaussian_prior
+    from bayesmodels.samplers.recognition.gaussian_prior import gaussian_prior
 
     density = fit.density()
     unsure = [each.name for each in density.model.potentials if density.roles.get(each.name) != "likelihood"]

@@ -19,10 +19,10 @@ from bayesmodels.comparisons.group import KINDS, GroupSelection, Method, Prior, 
 from bayesmodels.comparisons.group_inputs import evidences_of, families_of, least_sure, remarks_on
 from bayesmodels.comparisons.subjects import Facts, for_subjects, has_no_names, is_numbered, require_complete, rows_of
 from bayesmodels.comparisons.tables import find_column, listed, printed
-from bayesmodels.samplers.errors import warn
-from bayesmodels.samplers.options import Positive, Whole, checked
+from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.options import Positive, Whole, checked
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.results import Kind, with_warnings
-from bayesmodels.samplers.seeds import Seed, generator
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

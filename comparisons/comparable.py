@@ -7,7 +7,7 @@ same values: they must give a density to as many of them, or the unit would choo
 from collections.abc import Mapping
 from typing import Any
 
-from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.results import Evidence, Observed
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage, stats
 
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.posterior import Fit, draws_of, scalars
 from bayesmodels.samplers.starts import scattered_points

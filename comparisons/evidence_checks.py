@@ -15,7 +15,7 @@ import pandas as pd
 
 from bayesmodels.comparisons.columns import plain, words
 from bayesmodels.comparisons.values import summary_label
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 
 type Holds = Literal["log_evidence", "bic", "aic", "deviance"]
 

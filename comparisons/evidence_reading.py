@@ -15,7 +15,7 @@ from bayesmodels.comparisons.columns import MODEL_NAMES, SUBJECT_NAMES, find_col
 from bayesmodels.comparisons.evidence_checks import Holds, check_rows, check_values, declared, is_declared
 from bayesmodels.comparisons.evidence_layouts import Layout, arrange
 from bayesmodels.comparisons.values import Column
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 
 CRITERION = -0.5  # BIC, AIC and deviance are on the scale of -2 log p
 

@@ -22,7 +22,7 @@ from bayesmodels.comparisons.evidence_reading import (
 )
 from bayesmodels.comparisons.evidence_reading import summarise_doubts as summarise_doubts
 from bayesmodels.comparisons.storage import load
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 
 MAX_MODELS, MAX_CELLS = 2_000, 20_000_000
 MAX_LEVELS = 20  # beyond this, a grouping is surely a measurement or a label

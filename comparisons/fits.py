@@ -16,7 +16,7 @@ from bayesmodels.comparisons.shapes import is_skewed
 from bayesmodels.comparisons.study import Study
 from bayesmodels.comparisons.subject_fit import LARGEST_COVARIANCE, SubjectFit
 from bayesmodels.comparisons.tables import listed
-from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.results import Evidence, Findings, Gaussian
 

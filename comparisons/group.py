@@ -27,11 +27,11 @@ from bayesmodels.comparisons.group_inputs import evidences_of, families_of, leas
 from bayesmodels.comparisons.group_vb import variational
 from bayesmodels.comparisons.subjects import require_numbered
 from bayesmodels.comparisons.tables import listed, printed
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.errors import warn
-from bayesmodels.samplers.options import Count, checked
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.options import Count, checked
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.results import Evidence, Kind, with_warnings
-from bayesmodels.samplers.seeds import Seed, generator
 
 if TYPE_CHECKING:
     import pymc as pm

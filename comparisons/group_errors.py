@@ -7,7 +7,7 @@ import numpy as np
 from bayesmodels.comparisons.dirichlet import DirichletMixture
 from bayesmodels.comparisons.evidences import Evidences
 from bayesmodels.comparisons.group_vb import variational
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 
 REPEATS = 32  # gives each standard error to about an eighth of itself
 WORK = 5e8  # cells of the table times draws

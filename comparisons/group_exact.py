@@ -11,7 +11,7 @@ from math import comb, isqrt
 import numpy as np
 
 from bayesmodels.comparisons.dirichlet import DirichletMixture, GroupSolution
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 
 MAX_STEPS = 7e8  # about half a minute
 MAX_CELLS = 1e8  # about 3 GB

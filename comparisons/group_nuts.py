@@ -15,15 +15,15 @@ from scipy.special import gammaln
 from bayesmodels.comparisons import group_exact
 from bayesmodels.comparisons.dirichlet import DirichletMixture, GroupSolution, blocks
 from bayesmodels.comparisons.group_vb import variational
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.bridge import solve_bridge
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.expressions import evaluate
+from bayesmodels.samplers.engine.expressions import evaluate
 from bayesmodels.samplers.fit import solve
-from bayesmodels.samplers.layers import fit_linear, fit_margins, fit_scales
-from bayesmodels.samplers.proposal import Flow
+from bayesmodels.samplers.flows.layers import fit_linear, fit_margins, fit_scales
+from bayesmodels.samplers.integration.bridge import solve_bridge
+from bayesmodels.samplers.integration.proposal import Flow
 from bayesmodels.samplers.results import Solution
-from bayesmodels.samplers.runtime import one_thread
 
 CHAINS = 4
 WORK = 2e8  # draws per chain times cells of the table, within the limits below

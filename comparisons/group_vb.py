@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import digamma
 
 from bayesmodels.comparisons.dirichlet import DirichletMixture, GroupSolution, log_beta
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 
 TOLERANCE = 1e-3  # on the change in the counts: SPM's, so that its numbers are reproduced
 MAX_ITERATIONS = 100_000

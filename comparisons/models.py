@@ -13,16 +13,16 @@ from scipy.special import logsumexp, softmax
 
 from bayesmodels.comparisons import plots
 from bayesmodels.comparisons.comparable import require_comparable
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.runtime import one_thread
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles
-from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.evidence import check_estimate, estimate, quiet_evidence
-from bayesmodels.samplers.observations import observed_by
-from bayesmodels.samplers.options import checked
 from bayesmodels.samplers.posterior import Fit
+from bayesmodels.samplers.recognition.observations import observed_by
 from bayesmodels.samplers.results import Evidence, with_warnings
-from bayesmodels.samplers.runtime import one_thread
-from bayesmodels.samplers.seeds import Seed, generator
 from bayesmodels.samplers.weights import POOR_PARETO_K
 
 # Kass and Raftery (1995), by the Bayes factor at which each grade begins.

@@ -29,10 +29,10 @@ from bayesmodels.comparisons.peb_fit import Variances, hierarchy, units_of, upda
 from bayesmodels.comparisons.reduction import Reduction, Templates, score, search_among, template_priors
 from bayesmodels.comparisons.subjects import Facts
 from bayesmodels.comparisons.tables import listed
-from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.options import Positive, checked
+from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.options import Positive, checked
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.results import Evidence, Findings, Gaussian, with_warnings
-from bayesmodels.samplers.seeds import Seed, generator
 
 if TYPE_CHECKING:
     import pymc as pm

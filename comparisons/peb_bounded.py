@@ -25,11 +25,11 @@ from bayesmodels.comparisons.fits import Fitted
 from bayesmodels.comparisons.peb_priors import FirstPrior
 from bayesmodels.comparisons.peb_tilted import draw, redraw
 from bayesmodels.comparisons.tables import listed
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.normalisation import prior_mass
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.runtime import one_thread
+from bayesmodels.samplers.integration.prior_mass import prior_mass
 from bayesmodels.samplers.results import Evidence, Gaussian
-from bayesmodels.samplers.runtime import one_thread
 from bayesmodels.samplers.weights import log_mean_exp
 
 DRAWS_PER_PARAMETER = 5  # effective ones; with fewer, a covariance is mostly noise and may be singular

@@ -18,7 +18,7 @@ import pandas as pd
 from scipy.optimize import minimize
 
 from bayesmodels.comparisons.beliefs import part
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.results import Gaussian
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from scipy import special
 
 from bayesmodels.comparisons.beliefs import log_normal, part
 from bayesmodels.comparisons.fits import Fitted
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.errors import ModelError
 from bayesmodels.samplers.results import Gaussian
 
 PRIOR_DRAWS = 20_000  # which give its median and width to 1% of that width

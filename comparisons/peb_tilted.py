@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from bayesmodels.comparisons.beliefs import log_normal, part
 from bayesmodels.comparisons.peb_priors import FirstPrior
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.results import Gaussian
 from bayesmodels.samplers.weights import effective_size, normalised
 

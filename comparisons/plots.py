@@ -15,12 +15,12 @@ from scipy import ndimage
 from bayesmodels.comparisons.curves import bayes_rule_curves, marginal, one_scalar, span
 from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.drawing import COLOURS, GREY, literal
+from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.expressions import simulate
-from bayesmodels.samplers.options import checked
+from bayesmodels.samplers.engine.expressions import simulate
 from bayesmodels.samplers.posterior import Fit, draws_of, scalars
 from bayesmodels.samplers.results import Evidence
-from bayesmodels.samplers.seeds import Seed, generator
 
 type Fits = Fit | Sequence[Fit] | Mapping[str, Fit]
 

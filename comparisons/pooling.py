@@ -19,8 +19,8 @@ from bayesmodels.comparisons.fits import ManyFits, fits_of
 from bayesmodels.comparisons.study import Study
 from bayesmodels.comparisons.subject_fit import flatten
 from bayesmodels.comparisons.tables import listed, printed
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.errors import ModelError, warn
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.results import Gaussian, with_warnings
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def _add_precisions(posteriors: list[Gaussian], priors: list[Gaussian]) -> Gauss
 
 
 def _multiply_likelihoods(densities: list[Density], means: Array) -> Gaussian:
-    from bayesmodels.samplers.optimise import peaks
+    from bayesmodels.samplers.numerics.optimise import peaks
 
     densities[0].require_continuous("Averaging parameters")
     candidates = np.vstack([means.mean(axis=0), means[:: len(means) // 16 + 1]])

@@ -11,15 +11,15 @@ from matplotlib.figure import Figure
 
 from bayesmodels.comparisons import plots
 from bayesmodels.comparisons.doubted_figures import with_doubts
+from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles
-from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.evidence import quiet_evidence
 from bayesmodels.samplers.fit import checked_method, quiet_fit
-from bayesmodels.samplers.options import checked
 from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.posterior import table as summary
 from bayesmodels.samplers.results import Evidence, with_warnings
-from bayesmodels.samplers.seeds import Seed, generator
 
 REFERENCES = ("exact", "grid", "rejection", "nuts", "gibbs", "smc", "metropolis")  # best first
 

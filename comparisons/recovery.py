@@ -14,13 +14,13 @@ from bayesmodels.comparisons.study import Study, check_study, study
 from bayesmodels.comparisons.subject_fit import Builder, build, flatten
 from bayesmodels.comparisons.tables import printed
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.expressions import simulate
-from bayesmodels.samplers.options import Count, checked
-from bayesmodels.samplers.progress import progress
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.options import Count, checked
+from bayesmodels.samplers.base.progress import progress
+from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.engine.expressions import simulate
 from bayesmodels.samplers.results import with_warnings
-from bayesmodels.samplers.seeds import Seed, generator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -97,7 +97,7 @@ def recover(
     ModelError
         If a model cannot simulate its own data. The message says why.
     """
-    from bayesmodels.samplers.description import digest
+    from bayesmodels.samplers.engine.description import digest
 
     check_study(options)
     if respond is not None and not callable(respond):

@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
 from bayesmodels.comparisons.beliefs import part
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.results import Gaussian
 
 BLOCK = 2**21  # array elements at a time

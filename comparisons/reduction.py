@@ -16,11 +16,11 @@ from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.fits import OneFit, as_fitted
 from bayesmodels.comparisons.reduced_priors import Reducer, sample_patterns
 from bayesmodels.comparisons.tables import listed
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.options import checked
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.results import Gaussian, with_warnings
-from bayesmodels.samplers.seeds import Seed, generator
 
 if TYPE_CHECKING:
     import pymc as pm

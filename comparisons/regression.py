@@ -13,11 +13,11 @@ from bayesmodels.comparisons.evidences import MAX_LEVELS, Evidences, as_evidence
 from bayesmodels.comparisons.group import Prior, prior_counts
 from bayesmodels.comparisons.subjects import Facts, for_subjects, require_complete
 from bayesmodels.comparisons.tables import printed
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.errors import warn
-from bayesmodels.samplers.options import Positive, checked
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.options import Positive, checked
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.results import with_warnings
-from bayesmodels.samplers.seeds import Seed, generator
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -65,9 +65,9 @@ def model_regression(
     effect_sd
         The prior SD of the change in the log odds between two models, for one SD of a covariate.
     """
+    from bayesmodels.samplers.base.runtime import one_thread
     from bayesmodels.samplers.density import Density
     from bayesmodels.samplers.evidence import estimate
-    from bayesmodels.samplers.runtime import one_thread
 
     data, rng = as_evidences(evidences), generator(random_seed)
     models = data.log_z.columns

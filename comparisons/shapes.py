@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 
 MAX_SKEW, MAX_KURTOSIS = 0.5, 0.8  # beyond these, the density two SDs out is wrong by about half a nat
 BATCHES = 10  # their spread gives a standard error that allows for autocorrelation

@@ -22,7 +22,7 @@ import pandas as pd
 from bayesmodels.comparisons.outline import decode as decode
 from bayesmodels.comparisons.outline import encode as encode
 from bayesmodels.comparisons.writing import require_free, write_whole
-from bayesmodels.samplers.options import checked
+from bayesmodels.samplers.base.options import checked
 
 FORMAT_VERSION = 2
 NETCDF = {".nc", ".nc4", ".cdf", ".h5", ".hdf5"}

@@ -24,11 +24,11 @@ from bayesmodels.comparisons.subject_fit import Builder, Outcome, Plan, SubjectF
 from bayesmodels.comparisons.tables import listed
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
 from bayesmodels.comparisons.workers import check_scheduler, run
-from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.options import Count, check_options, checked
-from bayesmodels.samplers.progress import progress
+from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.options import Count, check_options, checked
+from bayesmodels.samplers.base.progress import progress
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.results import with_warnings
-from bayesmodels.samplers.seeds import Seed, generator
 
 if TYPE_CHECKING:
     import pymc as pm

@@ -18,8 +18,8 @@ import numpy as np
 from cachetools import LRUCache
 
 from bayesmodels.comparisons.shapes import is_skewed
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.errors import ModelError
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.results import Evidence, Gaussian, Solution
 
 if TYPE_CHECKING:
@@ -99,12 +99,12 @@ class Outcome:
 
 def fit_subject(plan: Plan, task: Task) -> Outcome:
     """Build the subject's model and estimate its evidence, unless that very fit has been saved."""
+    from bayesmodels.samplers.base.runtime import one_thread, short_lived_graphs
     from bayesmodels.samplers.density import Density
-    from bayesmodels.samplers.description import digest
+    from bayesmodels.samplers.engine.description import digest
+    from bayesmodels.samplers.engine.structure import structure_of
     from bayesmodels.samplers.evidence import estimate
-    from bayesmodels.samplers.fingerprint import fingerprint
-    from bayesmodels.samplers.runtime import one_thread, short_lived_graphs
-    from bayesmodels.samplers.structure import structure_of
+    from bayesmodels.samplers.recognition.fingerprint import fingerprint
 
     options: dict[str, Any] = {"quick": True, **plan.options}
     try:
@@ -129,7 +129,7 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
 
 def build(function: Builder, data: Any) -> pm.Model:
     """Call a model function on a copy of the data, so that it cannot change what the others see."""
-    from bayesmodels.samplers.snapshot import as_pymc
+    from bayesmodels.samplers.engine.snapshot import as_pymc
 
     return as_pymc(function(copy.copy(data)), "the function returned {}, not a pm.Model")
 
@@ -139,7 +139,7 @@ def rebuild(
 ) -> Density:
     """The density of a finished fit, whose observations had the digest ``observed``."""
     from bayesmodels.samplers.density import Density
-    from bayesmodels.samplers.observations import observed_by
+    from bayesmodels.samplers.recognition.observations import observed_by
 
     model = build(function, data[subject])
     if not isinstance(potentials, str):  # the fit took those that were not declared for the likelihood
@@ -169,7 +169,7 @@ def flatten(values: Mapping[str, Array], model: pm.Model) -> tuple[tuple[str, ..
 
 
 def _summarise(solution: Solution, density: Density, derived: list[Any], rng: np.random.Generator) -> SubjectFit:
-    from bayesmodels.samplers.expressions import deterministics
+    from bayesmodels.samplers.engine.expressions import deterministics
 
     evidence = solution.evidence
     if evidence is None or not evidence.log_z < np.inf:
@@ -207,7 +207,7 @@ def _summarise(solution: Solution, density: Density, derived: list[Any], rng: np
 
 def _normal_prior(density: Density) -> Gaussian | None:
     """Most subjects share a prior, and a prior is known by its values at a few arbitrary points."""
-    from bayesmodels.samplers.gaussian_prior import gaussian_prior
+    from bayesmodels.samplers.recognition.gaussian_prior import gaussian_prior
 
     probes = np.sin(np.arange(1, 2 * density.size + 1)).reshape(2, -1)
     heights = density.only(density.prior).log_joint(probes)

@@ -16,7 +16,7 @@ import pandas as pd
 from bayesmodels.comparisons.columns import plain
 from bayesmodels.comparisons.tables import SUBJECT_NAMES, find_column, listed
 from bayesmodels.comparisons.values import refuse_mixed
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 
 type Facts = str | Sequence[Any] | Array | Mapping[Any, Any] | pd.Series | pd.DataFrame
 

@@ -20,7 +20,7 @@ from bayesmodels.comparisons.columns import require_column as require_column
 from bayesmodels.comparisons.evidence_checks import Holds
 from bayesmodels.comparisons.evidence_reading import read_log_evidences
 from bayesmodels.comparisons.values import FORMULA, NUMBER, Column, mixed_problem
-from bayesmodels.samplers.options import Rule, checked
+from bayesmodels.samplers.base.options import Rule, checked
 
 type File = str | os.PathLike[str]
 type Name = Annotated[str, Rule("a name", lambda value: isinstance(value, str))]

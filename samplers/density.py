@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.blueprint import Blueprint, Names, blueprint_of, own_blueprint
-from bayesmodels.samplers.distributions import positional
-from bayesmodels.samplers.errors import ModelError
-from bayesmodels.samplers.expressions import initial_point
-from bayesmodels.samplers.function import BoundFunction, Cost
-from bayesmodels.samplers.layout import Layout
-from bayesmodels.samplers.snapshot import as_pymc
-from bayesmodels.samplers.verification import agrees_with_pytensor, is_the_slope, next_use
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.engine.blueprint import Blueprint, Names, blueprint_of, own_blueprint
+from bayesmodels.samplers.engine.distributions import positional
+from bayesmodels.samplers.engine.expressions import initial_point
+from bayesmodels.samplers.engine.function import BoundFunction, Cost
+from bayesmodels.samplers.engine.layout import Layout
+from bayesmodels.samplers.engine.snapshot import as_pymc
+from bayesmodels.samplers.engine.verification import agrees_with_pytensor, is_the_slope, next_use
 
 type Roles = str | Mapping[str, str] | None
 

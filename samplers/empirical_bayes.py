@@ -17,19 +17,19 @@ import pandas as pd
 import pymc as pm
 from scipy import optimize
 
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.budget import Budget
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.runtime import one_thread
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles
-from bayesmodels.samplers.errors import ModelError, warn
+from bayesmodels.samplers.engine.snapshot import as_pymc, snapshot
 from bayesmodels.samplers.evidence import quiet_evidence
-from bayesmodels.samplers.integrand import Integrand
-from bayesmodels.samplers.integrate import integrate
-from bayesmodels.samplers.optimise import climb
-from bayesmodels.samplers.options import checked
+from bayesmodels.samplers.integration.budget import Budget
+from bayesmodels.samplers.integration.integrand import Integrand
+from bayesmodels.samplers.integration.integrate import integrate
+from bayesmodels.samplers.numerics.optimise import climb
 from bayesmodels.samplers.results import Evidence, with_warnings
-from bayesmodels.samplers.runtime import one_thread
-from bayesmodels.samplers.seeds import Seed, generator
-from bayesmodels.samplers.snapshot import as_pymc, snapshot
 from bayesmodels.samplers.weights import log_mean_exp, normalised
 
 PENALTY = 0.1  # nats for each factor of e lost in effective sample size; 0.5 would make this the EM algorithm

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from bayesmodels.samplers.budget import Budget
-from bayesmodels.samplers.criteria import criterion
+from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.options import Count, Positive, check_options, checked
+from bayesmodels.samplers.base.runtime import one_thread
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles, check_roles
-from bayesmodels.samplers.errors import ModelError, warn
 from bayesmodels.samplers.fit import METHODS, checked_method, solve
-from bayesmodels.samplers.given_draws import given_draws
-from bayesmodels.samplers.integrand import Integrand, require_integrable
-from bayesmodels.samplers.integrate import Start, held_to, integrate
-from bayesmodels.samplers.normalisation import normalise, prior_mass
-from bayesmodels.samplers.options import Count, Positive, check_options, checked
+from bayesmodels.samplers.integration.budget import Budget
+from bayesmodels.samplers.integration.given_draws import given_draws
+from bayesmodels.samplers.integration.integrand import Integrand, require_integrable
+from bayesmodels.samplers.integration.integrate import Start, held_to, integrate
+from bayesmodels.samplers.integration.prior_mass import normalise, prior_mass
+from bayesmodels.samplers.methods.criteria import criterion
 from bayesmodels.samplers.results import Evidence, Solution, doubted
-from bayesmodels.samplers.runtime import one_thread
-from bayesmodels.samplers.seeds import Seed, generator
 
 ESTIMATORS = ("auto", "importance", "bridge", "smc")
 CRITERIA = ("bic", "aic")

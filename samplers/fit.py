@@ -11,33 +11,33 @@ from arviz_base import dict_to_dataset
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants
 from xarray import DataTree
 
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.belief_propagation import belief_propagation
-from bayesmodels.samplers.coordinate_ascent import coordinate_ascent
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.options import check_options, checked
+from bayesmodels.samplers.base.runtime import one_thread
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles
-from bayesmodels.samplers.em import em
-from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.exact import exact
-from bayesmodels.samplers.expectation_propagation import expectation_propagation
-from bayesmodels.samplers.expressions import deterministics
-from bayesmodels.samplers.full_rank import full_rank
-from bayesmodels.samplers.gibbs import gibbs
-from bayesmodels.samplers.grid import grid
-from bayesmodels.samplers.laplace import laplace
-from bayesmodels.samplers.map import posterior_mode
-from bayesmodels.samplers.mean_field import mean_field
-from bayesmodels.samplers.metropolis import metropolis
-from bayesmodels.samplers.normalisation import normalise, prior_mass
-from bayesmodels.samplers.nuts import nuts
-from bayesmodels.samplers.options import check_options, checked
+from bayesmodels.samplers.engine.expressions import deterministics
+from bayesmodels.samplers.engine.snapshot import as_pymc, snapshot
+from bayesmodels.samplers.integration.prior_mass import normalise, prior_mass
+from bayesmodels.samplers.methods.belief_propagation import belief_propagation
+from bayesmodels.samplers.methods.coordinate_ascent import coordinate_ascent
+from bayesmodels.samplers.methods.em import em
+from bayesmodels.samplers.methods.exact import exact
+from bayesmodels.samplers.methods.expectation_propagation import expectation_propagation
+from bayesmodels.samplers.methods.full_rank import full_rank
+from bayesmodels.samplers.methods.gibbs import gibbs
+from bayesmodels.samplers.methods.grid import grid
+from bayesmodels.samplers.methods.laplace import laplace
+from bayesmodels.samplers.methods.mean_field import mean_field
+from bayesmodels.samplers.methods.metropolis import metropolis
+from bayesmodels.samplers.methods.nuts import nuts
+from bayesmodels.samplers.methods.posterior_mode import posterior_mode
+from bayesmodels.samplers.methods.rejection import rejection
+from bayesmodels.samplers.methods.smc import smc
+from bayesmodels.samplers.methods.variational_laplace import variational_laplace
 from bayesmodels.samplers.posterior import Fit
-from bayesmodels.samplers.rejection import rejection
 from bayesmodels.samplers.results import Findings, Solution, doubted
-from bayesmodels.samplers.runtime import one_thread
-from bayesmodels.samplers.seeds import Seed, generator
-from bayesmodels.samplers.smc import smc
-from bayesmodels.samplers.snapshot import as_pymc, snapshot
-from bayesmodels.samplers.variational_laplace import variational_laplace
 
 METHODS: dict[str, Callable[..., Solution]] = {
     "nuts": nuts,

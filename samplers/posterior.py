@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.options import Share, checked
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.options import Share, checked
 from bayesmodels.samplers.results import Evidence, Findings, Probability, with_warnings
 from bayesmodels.samplers.weights import POOR_PARETO_K, misses_tails
 

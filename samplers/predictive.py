@@ -7,12 +7,12 @@ import pymc as pm
 from arviz_stats.base import array_stats
 from xarray import Dataset
 
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.seeds import generator
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.exact import solve_exactly
+from bayesmodels.samplers.methods.exact import solve_exactly
 from bayesmodels.samplers.results import Evidence
-from bayesmodels.samplers.seeds import generator
 from bayesmodels.samplers.weights import effective_size, log_mean_exp
 
 

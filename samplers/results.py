@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy  # which loads scipy.stats on first use
 
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 
 type Kind = Literal["exact", "estimate", "lower bound", "approximation"]
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.errors import ModelError
 
 
 def scattered_points(density: Density, count: int, rng: np.random.Generator) -> Array:

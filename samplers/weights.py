@@ -3,7 +3,7 @@
 import numpy as np
 import scipy  # which loads its parts on first use
 
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 
 
 def log_mean_exp(values: Array, axis: int = -1) -> Array:

@@ -13,8 +13,8 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("docs/benchmarks/*.md"))]
 EXAMPLES = [
     "bayesmodels." + ".".join(path.relative_to(ROOT).with_suffix("").parts).removeprefix("bayesmodels.")
-    for room in ("samplers", "comparisons", "bayesmodels/dcm", "bayesmodels/models")
-    for path in sorted((ROOT / room).glob("*.py"))
+    for folder in ("samplers", "comparisons", "bayesmodels/dcm", "bayesmodels/models")
+    for path in sorted((ROOT / folder).rglob("*.py"))
     if ">>> " in path.read_text(encoding="utf-8")
 ]
 

@@ -14,12 +14,12 @@ from bayesmodels.dcm.integrator import Experiment, prediction, reflect, schedule
 from bayesmodels.dcm.matlab import SPM_ECHO_TIME
 from bayesmodels.dcm.specification import FIELDS, Specification
 from bayesmodels.dcm.spm_route import spm_route
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.errors import ModelError, warn
-from bayesmodels.samplers.options import checked
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.results import Findings
-from bayesmodels.samplers.seeds import Seed, generator
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -110,7 +110,7 @@ def model(spec: Specification, like: Like = None) -> pm.Model:
     import pytensor.tensor as pt
 
     from bayesmodels.dcm.op import Bold
-    from bayesmodels.samplers.variational_laplace import Route
+    from bayesmodels.samplers.methods.variational_laplace import Route
 
     if not isinstance(spec, Specification):
         raise TypeError("model takes one Specification. From a GCM, choose one: specs[subject][model].")

@@ -23,8 +23,8 @@ from bayesmodels.dcm.generative import Like, model, predict
 from bayesmodels.dcm.matlab import read
 from bayesmodels.dcm.plots import plot_bold, plot_network
 from bayesmodels.dcm.specification import Specification
-from bayesmodels.samplers.errors import TrustWarning
-from bayesmodels.samplers.progress import progress
+from bayesmodels.samplers.base.errors import TrustWarning
+from bayesmodels.samplers.base.progress import progress
 from bayesmodels.samplers.results import Evidence, Findings
 
 quietly = partial(warnings.catch_warnings, action="ignore", category=TrustWarning)  # the report gathers them

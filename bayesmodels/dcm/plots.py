@@ -19,7 +19,7 @@ from bayesmodels.comparisons.peb import PEB
 from bayesmodels.comparisons.reduction import Reduction
 from bayesmodels.comparisons.reduction_plots import STRONG, WEAK, plain
 from bayesmodels.dcm.generative import predict
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.posterior import Fit
 
 if TYPE_CHECKING:

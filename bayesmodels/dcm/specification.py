@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 from bayesmodels.comparisons.tables import read_table
 from bayesmodels.comparisons.values import refuse_mixed
 from bayesmodels.dcm.events import sample_events, tidy_events
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.options import Count, Positive, checked
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.options import Count, Positive, checked
 
 FIELDS = ("A", "B", "C", "D", "transit", "decay", "epsilon")
 ABSENT = -32.0  # the log strength of a missing connection in a two-state model

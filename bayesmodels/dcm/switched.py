@@ -18,8 +18,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.compiling import forgiving_cache
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.engine.compiling import forgiving_cache
 
 # Sums may be reordered, but infinities and NaN keep their meaning: they are how divergence is noticed.
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesmodels.comparisons.columns import listed, plain
 from bayesmodels.models.inputs import codes, numbers
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 
 type Arms = int | Sequence[Any] | None
 

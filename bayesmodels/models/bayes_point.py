@@ -14,12 +14,12 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from bayesmodels.models.inputs import codes, require_length, require_positive, spread, table
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.errors import warn
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.seeds import generator
 from bayesmodels.samplers.fit import quiet_fit
-from bayesmodels.samplers.options import checked
 from bayesmodels.samplers.results import with_warnings
-from bayesmodels.samplers.seeds import generator
 
 type Kernel = Literal["linear", "rbf"]
 type Prior = Literal["gaussian", "heavy_tailed"]

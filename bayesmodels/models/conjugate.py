@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesmodels.models.inputs import codes, numbers, require_finite, require_length, require_positive, whole_numbers
-from bayesmodels.samplers.options import NonNegative, checked
+from bayesmodels.samplers.base.options import NonNegative, checked
 
 
 def beta_binomial(successes: Any, trials: Any = 1, *, alpha: float = 1, beta: float = 1) -> pm.Model:

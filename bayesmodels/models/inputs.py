@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.values import refuse_mixed
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 
 
 def numbers(values: Any, name: str, ndim: int = 1) -> Array:

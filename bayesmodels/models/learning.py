@@ -10,8 +10,8 @@ import pytensor.tensor as pt
 from scipy import special
 
 from bayesmodels.models.bandit import Arms, read_bandit, rescaled
-from bayesmodels.samplers.options import Count, Finite, checked
-from bayesmodels.samplers.seeds import Seed, generator
+from bayesmodels.samplers.base.options import Count, Finite, checked
+from bayesmodels.samplers.base.seeds import Seed, generator
 
 
 @checked

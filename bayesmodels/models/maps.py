@@ -17,11 +17,11 @@ from bayesmodels.comparisons.writing import drafting, require_free
 from bayesmodels.models.inputs import numbers, require_one_of, table
 from bayesmodels.models.regression import autoregressive_glm, require_order
 from bayesmodels.models.voxels import MOST_SWEEPS, Priors, fit_voxels, gather
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.errors import warn
-from bayesmodels.samplers.options import Finite, Share, Whole, checked
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.options import Finite, Share, Whole, checked
+from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.results import with_warnings
-from bayesmodels.samplers.runtime import one_thread
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

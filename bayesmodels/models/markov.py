@@ -11,8 +11,8 @@ import pytensor.tensor as pt
 
 from bayesmodels.models.inputs import numbers, require_length, require_one_of, require_positive, table
 from bayesmodels.models.mixture import class_means, class_precisions, require_classes
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.options import checked
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.options import checked
 
 
 @checked

@@ -9,14 +9,14 @@ import pymc as pm
 from scipy import special
 
 from bayesmodels.models.inputs import numbers, scale
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.runtime import one_thread
+from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.errors import warn
 from bayesmodels.samplers.fit import solve
-from bayesmodels.samplers.options import checked
 from bayesmodels.samplers.results import with_warnings
-from bayesmodels.samplers.runtime import one_thread
-from bayesmodels.samplers.seeds import Seed, generator
 
 QUANTILES = 2000
 MOST_CLASSES = 32

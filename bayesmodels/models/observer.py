@@ -15,10 +15,10 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayesmodels.models.inputs import numbers, require_one_of, scale
-from bayesmodels.samplers.arrays import Array
-from bayesmodels.samplers.function import Function
-from bayesmodels.samplers.options import Count, Finite, Positive, checked
-from bayesmodels.samplers.seeds import Seed, generator
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.options import Count, Finite, Positive, checked
+from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.engine.function import Function
 
 UNLIKE = 10  # a ratio of scales at which the default noise was surely not meant for these stimuli
 

@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesmodels.models.inputs import numbers, require_length, require_positive, scale, spread, table
-from bayesmodels.samplers.options import Whole, checked
+from bayesmodels.samplers.base.options import Whole, checked
 
 
 @checked

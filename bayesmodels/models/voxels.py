@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bayesmodels.samplers.arrays import Array
+from bayesmodels.samplers.base.arrays import Array
 
 SETTLED = 1e-4  # the largest change in any weight, in its posterior SDs
 MOST_SWEEPS = 200

@@ -10,7 +10,7 @@ import pytest
 from scipy import special, stats
 
 import bayesmodels as bm
-from bayesmodels.samplers.progress import progress
+from bayesmodels.samplers.base.progress import progress
 
 
 def null(rows):

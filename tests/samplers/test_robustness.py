@@ -14,15 +14,16 @@ import pytensor.tensor as pt
 import pytest
 
 import bayesmodels as bm
-from bayesmodels.samplers import normalisation, pointwise
+from bayesmodels.samplers.base.options import rules_of
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.engine import numba_density
 from bayesmodels.samplers.fit import METHODS
-from bayesmodels.samplers.gaussian_prior import gaussian_prior
-from bayesmodels.samplers.options import rules_of
+from bayesmodels.samplers.integration import prior_mass
+from bayesmodels.samplers.recognition.gaussian_prior import gaussian_prior
 from benchmarks import problems
 from tests import hazard_cases as cases
 from tests.hazard_cases import Y
-from tests.samplers.test_dims import modelled
+from tests.samplers.recognition.test_dims import modelled
 
 ROOT = Path(__file__).parents[2]
 
@@ -69,7 +70,7 @@ def test_smc_says_when_it_misses_its_tolerance():
 
 
 def test_an_oversized_model_is_refused_before_its_prior_is_measured(monkeypatch):
-    monkeypatch.setattr(normalisation, "refuse_hazards", None)
+    monkeypatch.setattr(prior_mass, "refuse_hazards", None)
     model = modelled(lambda: pm.Normal("y", pm.Normal("x", pm.Normal("mean"), shape=300_000).sum(), observed=0.0))
     for call in (bm.evidence, lambda model: bm.fit(model, "smc", draws=100)):
         with pytest.raises(bm.ModelError, match="300,001 parameters, and the limit is 20,000"):
@@ -89,7 +90,7 @@ def test_an_oversized_model_is_refused_before_its_prior_is_measured(monkeypatch)
     ],
 )
 def test_an_improper_potential_is_refused_without_trying_to_integrate_it(prior, log_density, monkeypatch):
-    monkeypatch.setattr(normalisation, "integrate", None)
+    monkeypatch.setattr(prior_mass, "integrate", None)
     with pm.Model() as model:
         pm.Potential("jeffreys", log_density(x := prior("x")))
         pm.Normal("y", x, observed=Y)
@@ -114,21 +115,21 @@ def test_nuts_says_when_its_paths_are_cut_short():
 
 @pytest.mark.filterwarnings("ignore::bayesmodels.TrustWarning")
 def test_no_two_chains_share_a_start(monkeypatch):
-    starts, for_nutpie = [], pointwise.for_nutpie
+    starts, for_nutpie = [], numba_density.for_nutpie
 
     def recording(*arguments):
         *model, start = arguments
         return for_nutpie(*model, lambda seed: starts.append(start(seed)) or start(seed))
 
-    monkeypatch.setattr(pointwise, "for_nutpie", recording)
+    monkeypatch.setattr(numba_density, "for_nutpie", recording)
     bm.fit(normal_mean(), chains=100, draws=1, tune=1, random_seed=1)
     assert len(np.unique(starts)) == len(starts) >= 100
 
 
 def test_nuts_refuses_machine_code_of_another_density(monkeypatch):
-    for_nutpie = pointwise.for_nutpie
+    for_nutpie = numba_density.for_nutpie
     other = Density(normal_mean(Y + 1))
-    monkeypatch.setattr(pointwise, "for_nutpie", lambda *given: for_nutpie(*given[:2], other.numbers, given[3]))
+    monkeypatch.setattr(numba_density, "for_nutpie", lambda *given: for_nutpie(*given[:2], other.numbers, given[3]))
     with pytest.raises(bm.ModelError, match="not the one that PyMC gives"):
         bm.fit(normal_mean(), random_seed=1)
 
@@ -182,8 +183,8 @@ def test_a_clone_without_symlinks_imports(tmp_path):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("samplers", "comparisons"))
     for name in ("samplers", "comparisons"):
         (tmp_path / "bayesmodels" / name).write_text(f"../{name}")  # as git leaves a link
-    found = run("import bayesmodels.samplers.errors as module; print(module.__file__)", tmp_path)
-    assert Path(found.strip()) == tmp_path / "samplers/errors.py"
+    found = run("import bayesmodels.samplers.base.errors as module; print(module.__file__)", tmp_path)
+    assert Path(found.strip()) == tmp_path / "samplers/base/errors.py"
 
 
 def test_full_rank_is_doubted_where_it_is_much_too_narrow():

@@ -1,0 +1,216 @@
+"""The graphs that all models of one structure share: log density, transforms and prior draws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+from cachetools import LRUCache
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.utils import replace_rvs_by_values
+from pymc.pytensorf import replace_vars_in_graphs, resolve_shapes
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.engine.description import Indescribable, describe, digest
+from bayesmodels.samplers.engine.distributions import aligned_parameters, is_random, positional
+from bayesmodels.samplers.engine.function import Function
+from bayesmodels.samplers.engine.structure import structure_of
+
+type Names = tuple[str, ...]
+
+_BLUEPRINTS: LRUCache[Any, "Blueprint"] = LRUCache(128)
+
+
+@dataclass
+class Blueprint:
+    """A model whose numbers are the ``slots``. Each function is made when it is first needed."""
+
+    free: list[Variable]
+    observed: list[Variable]
+    potentials: list[Variable]
+    values: list[Variable]
+    """The free variables on the unconstrained scale."""
+    observations: list[Variable]
+    transforms: dict[Variable, Any]
+    slots: list[Variable]
+    names: Names
+    key: str = ""
+    """What the models that share it have in common. It is empty if it serves one model alone."""
+    is_sure: bool = False
+    """Whether its functions are left to PyTensor, because ours did not agree with it."""
+    memo: dict[Any, Any] = field(default_factory=dict)
+    """For whatever else depends on the structure alone."""
+
+    @cached_property
+    def rvs_to_values(self) -> dict[Variable, Variable]:
+        return dict(zip(self.free + self.observed, self.values + self.observations, strict=True))
+
+    def at_values(self, graphs: Sequence[Variable]) -> list[Variable]:
+        return replace_rvs_by_values(graphs, rvs_to_values=self.rvs_to_values, rvs_to_transforms=self.transforms)
+
+    @cached_property
+    def terms(self) -> dict[str, Variable]:
+        """Each variable's elementwise log density, Jacobian included, and each potential."""
+        return self._derive(jacobian=True)
+
+    def _derive(self, jacobian: bool) -> dict[str, Variable]:
+        try:
+            terms = transformed_conditional_logp(
+                self.free + self.observed,
+                rvs_to_values=self.rvs_to_values,
+                rvs_to_transforms=self.transforms,
+                jacobian=jacobian,
+            )
+        except (ValueError, NotImplementedError) as error:
+            cure = "If it has a scan, give the step each variable that it uses in non_sequences."
+            raise ModelError(f"PyMC cannot derive this model's density. {error} {cure}") from error
+        terms = [*terms, *(self.at_values(self.potentials) if self.potentials else [])]
+        for name, term in zip(self.names, terms, strict=True):
+            if is_random([term]):
+                raise ModelError(
+                    f"The log density of {name!r} is random, as with a Minibatch, a Simulator or a .dist() inside a "
+                    "Potential. Give it all the data and an explicit likelihood."
+                )
+        return dict(zip(self.names, map(positional, terms), strict=True))
+
+    @cached_property
+    def parents(self) -> dict[str, set[str]]:
+        """The free variables that each term depends on."""
+        names = dict(zip(self.values, self.names, strict=False))
+        return {name: {names[v] for v in ancestors([term]) if v in names} for name, term in self.terms.items()}
+
+    @cached_property
+    def continuous(self) -> list[Variable]:
+        return [value for value in self.values if value.dtype.startswith("float")]
+
+    @cached_property
+    def arguments(self) -> list[Variable]:
+        """The order in which functions take the values: those with derivatives first."""
+        return self.continuous + [value for value in self.values if value not in self.continuous]
+
+    def total(self, names: Names, jacobian: bool = True) -> Variable:
+        terms = self.terms if jacobian else self._derive(jacobian=False)
+        return sum((terms[name].sum() for name in names), pt.zeros((), "float64"))
+
+    def function(self, name: str, *options: Any) -> Function:
+        if (name, *options) not in self.memo:
+            self.memo[name, *options] = getattr(self, f"_{name}")(*options)
+        return self.memo[name, *options]
+
+    def make(self, inputs: Sequence[Variable], outputs: Sequence[Variable], **options: Any) -> Function:
+        """A function of some of the blueprint's variables, which is bound to a model's numbers."""
+        return Function(inputs, outputs, self.slots, sure=self.is_sure, **options)
+
+    def _terms(self, prior: Names, likelihood: Names, jacobian: bool) -> Function:
+        return self.make(self.arguments, [self.total(prior, jacobian), self.total(likelihood)])
+
+    def _gradient(self, prior: Names, likelihood: Names, jacobian: bool) -> Function:
+        beta, terms = pt.dscalar(), [self.total(prior, jacobian), self.total(likelihood)]
+        outputs = [*terms, terms[0] + beta * terms[1]]
+        return self.make([*self.arguments, beta], outputs, gradient=len(self.continuous))
+
+    def _factors(self, names: Names) -> Function:
+        return self.make(self.arguments, [self.terms[name] for name in names])
+
+    def _weighted_gradient(self, names: Names) -> Function:
+        return self._pullback([self.terms[name] for name in names])
+
+    def _pullback(self, outputs: list[Variable]) -> Function:
+        """The gradient of a weighted sum of outputs. It takes the weights after the values."""
+        weights = [pt.tensor(dtype="float64", shape=output.type.shape) for output in outputs]
+        total = sum((weight * output).sum() for weight, output in zip(weights, outputs, strict=True))
+        return self.make([*self.arguments, *weights], [total], gradient=len(self.continuous))
+
+    def _location_and_log_scale(self, name: str) -> list[Variable]:
+        rv, value = self.free[self.names.index(name)], self.values[self.names.index(name)]
+        location, scale = self.at_values(aligned_parameters(rv)[-2:])
+        return [pt.broadcast_to(x.astype("float64"), positional(value).shape) for x in (location, pt.log(scale))]
+
+    def _placement(self, name: str) -> Function:
+        return self.make(self.arguments, self._location_and_log_scale(name))
+
+    def _placement_gradient(self, name: str) -> Function:
+        return self._pullback(self._location_and_log_scale(name))
+
+    def _constrain(self) -> Function:
+        return self.make(self.arguments, self.at_values(self.free))
+
+    def _unconstrain(self) -> Function:
+        given = {rv: rv.type() for rv in self.free}
+        return self.make(list(given.values()), self._forward(given), random=True)
+
+    def _prior_draws(self) -> Function:
+        return self.make([], self._forward({}), random=True)
+
+    def _shapes(self) -> Function:
+        return self.make(
+            [],
+            resolve_shapes([positional(x).shape for x in self._forward({})]),
+            random=True,
+        )
+
+    def _observations(self) -> Function:
+        return self.make([], self.observations, random=True)
+
+    def _forward(self, given: dict[Variable, Variable]) -> list[Variable]:
+        """The free variables on the unconstrained scale. Those below an observed one see its data."""
+        graphs = [
+            rv if self.transforms[rv] is None else self.transforms[rv].forward(rv, *rv.owner.inputs) for rv in self.free
+        ]
+        data = {rv: rv.type.filter_variable(x) for rv, x in zip(self.observed, self.observations, strict=True)}
+        return replace_vars_in_graphs(graphs, given | data)
+
+
+def blueprint_of(model: pm.Model) -> tuple[Blueprint, list[Array]]:
+    """A model's blueprint, shared if all that it rests on can be described, and the numbers that fill its slots."""
+    own = own_blueprint(model)
+    graphs = own.free + own.observed + own.potentials + own.observations
+    structure = structure_of(own.values, graphs, data=own.observations)
+    try:
+        transforms = describe(list(own.transforms.values()))
+    except Indescribable:
+        return own, []
+    if structure.opaque:
+        return own, []
+    key = digest([structure.digest, own.names, len(own.free), len(own.observed), transforms])
+    if key not in _BLUEPRINTS:
+        values, slots, copies = structure.rebuild()
+        general = dict(zip(graphs, copies, strict=True))
+        shared = Blueprint(
+            free=[general[rv] for rv in own.free],
+            observed=[general[rv] for rv in own.observed],
+            potentials=[general[potential] for potential in own.potentials],
+            values=values,
+            observations=[general[data] for data in own.observations],
+            transforms={general[rv]: transform for rv, transform in own.transforms.items()},
+            slots=slots,
+            names=own.names,
+            key=key,
+        )
+        try:
+            shared.terms  # noqa: B018
+        except Exception:  # some densities insist on a constant; a fault of the model itself is raised again later
+            return own, []
+        _BLUEPRINTS[key] = shared
+    return _BLUEPRINTS[key], structure.numbers
+
+
+def own_blueprint(model: pm.Model, *, is_sure: bool = False) -> Blueprint:
+    """A blueprint on the model's own graph."""
+    rvs = model.free_RVs + model.observed_RVs
+    return Blueprint(
+        free=list(model.free_RVs),
+        observed=list(model.observed_RVs),
+        potentials=list(model.potentials),
+        values=[model.rvs_to_values[rv] for rv in model.free_RVs],
+        observations=[model.rvs_to_values[rv] for rv in model.observed_RVs],
+        transforms={rv: model.rvs_to_transforms[rv] for rv in rvs},
+        slots=[],
+        names=tuple(variable.name for variable in rvs + model.potentials),
+        is_sure=is_sure,
+    )

@@ -1,0 +1,219 @@
+"""Turn a PyTensor graph into a function of many points, doing the work once per structure."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from cachetools import LRUCache
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph.basic import Variable
+from pytensor.scan.op import Scan
+from pytensor.tensor.math import Dot
+
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError, cannot_evaluate
+from bayesmodels.samplers.batching import Ragged, Stream, for_all_points, widest
+from bayesmodels.samplers.engine import (
+    rules,  # noqa: F401  (the rules)
+    rules_indexing,  # noqa: F401  (the rules)
+    rules_linalg,  # noqa: F401  (the rules)
+    rules_random,  # noqa: F401  (the rules)
+)
+from bayesmodels.samplers.engine.distributions import positional
+from bayesmodels.samplers.engine.interpreter import Program, Step
+from bayesmodels.samplers.engine.reference import by_pytensor
+from bayesmodels.samplers.engine.rewrites import lowered, stabilise
+from bayesmodels.samplers.engine.structure import Structure, description_of, structure_of
+
+CALL = 2_000  # a NumPy call's overhead, in operations on one element
+LARGEST_ARRAY = 2**19  # elements
+
+# glibc hands large blocks back to the system at once, and each temporary array then pays for fresh
+# pages. Freeing one block of this size raises that threshold, which makes long batches 3 times faster.
+np.empty(31 << 20, np.uint8)
+
+_PROGRAMS: LRUCache[Any, tuple[Program, dict[Any, "Cost"]]] = LRUCache(512)
+
+
+class NoGradient(ModelError):
+    """Part of the model, such as a Python function, has no derivative."""
+
+
+def derivatives(scalar: Variable, variables: Sequence[Variable]) -> list[Variable]:
+    try:
+        slopes = pt.grad(scalar, list(variables), disconnected_inputs="ignore", return_disconnected="none")
+    except (NotImplementedError, NullTypeGradError) as error:
+        raise NoGradient(f"This method needs the model's gradient, and there is none: {error}. Use 'smc'.") from error
+    return [
+        pt.zeros_like(positional(x)) if slope is None else slope for x, slope in zip(variables, slopes, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a function takes, counted from its arrays so that it is the same on every run."""
+
+    work: float
+    """Operations on single elements for one point. Each takes under a nanosecond."""
+    overhead: float
+    """What a call costs however few points it holds, in the same unit."""
+    batch: int
+    """How many points to take at once: enough to repay the overhead, few enough to stay in the cache."""
+
+
+class Function:
+    """A graph that is ready to be given its data.
+
+    ``inputs`` vary from point to point and ``fixed`` do not. With ``gradient=k``, the last output is
+    replaced by its derivatives with respect to the first ``k`` inputs. A ``random`` graph is run as written.
+    A ``sure`` one is left to PyTensor, point by point, and shares nothing.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        fixed: Sequence[Variable] = (),
+        *,
+        gradient: int | None = None,
+        random: bool = False,
+        sure: bool = False,
+    ):
+        self.dtypes = [widest(variable.dtype) for variable in inputs]
+        self.costs: dict[Any, Cost] = {}
+        structure = structure_of([*inputs, *fixed], outputs)
+        self.digest, self.is_opaque = structure.digest, bool(structure.opaque)
+        if sure:
+            results = [*map(positional, outputs)]
+            if gradient is not None:
+                results = [*results[:-1], *derivatives(lowered(results)[-1], inputs[:gradient])]
+            self.program, self.numbers = Program(inputs, fixed, by_pytensor([*inputs, *fixed], results)), []
+            return
+        key = (structure.digest, len(inputs), gradient, random)
+        if structure.opaque:
+            self.program = _program(structure, len(inputs), gradient, random)
+        else:
+            if key not in _PROGRAMS:
+                _PROGRAMS[key] = _program(structure, len(inputs), gradient, random), {}
+            self.program, self.costs = _PROGRAMS[key]
+        self.numbers = structure.numbers
+
+    def bind(self, *fixed: Array) -> "BoundFunction":
+        return BoundFunction(self, [*fixed, *self.numbers])
+
+
+def _program(structure: Structure, varying: int, gradient: int | None, random: bool) -> Program:
+    sources, slots, results = structure.rebuild()
+    results = [*map(positional, results)]
+    results = lowered(results) if random else stabilise(results)
+    if gradient is not None:
+        results = stabilise([*results[:-1], *derivatives(results[-1], sources[:gradient])])
+    return Program(sources[:varying], [*sources[varying:], *slots], results)
+
+
+class BoundFunction:
+    """A function with its data. Its inputs and outputs have one row per point."""
+
+    def __init__(self, function: Function, numbers: list[Array]):
+        self._function, self._program, self._numbers = function, function.program, numbers
+        self.outputs = function.program.outputs
+
+    @cached_property
+    def _bound(self) -> list[Any]:
+        return self._program.bind([for_all_points(number) for number in self._numbers])
+
+    def __call__(self, *inputs: Array, count: int = 1, rng: np.random.Generator | None = None) -> list[Array]:
+        """Evaluate at each row of the inputs, or ``count`` times if there are none."""
+        count = len(inputs[0]) if inputs else count
+        batch = self.cost(*inputs).batch if count > 2 and rng is None else max(count, 1)
+        with self._evaluating():
+            try:
+                return self._in_batches(inputs, count, batch, rng)
+            except Ragged:
+                return self._in_batches(inputs, count, 1, rng)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        try:
+            with np.errstate(all="ignore"):  # a point with no density is ordinary, and shows in the result
+                yield
+        except (ValueError, IndexError, AssertionError) as error:
+            if self._function.is_opaque:  # the user's own traceback says more
+                raise
+            raise cannot_evaluate(error) from error
+
+    def trace(self, *inputs: Array) -> list[tuple[Step, list[Any], list[Any]]]:
+        """Each step at the first point, with its inputs and outputs."""
+        with self._evaluating():
+            return list(self._program.trace(self._bound, [*self._columns([x[:1] for x in inputs]), _stream(None, 1)]))
+
+    def overflows(self, *inputs: Array) -> bool:
+        """Whether the arithmetic leaves the range of a double at any of these points."""
+        try:
+            with np.errstate(all="ignore", over="raise", divide="raise"):
+                self._in_batches(inputs, len(inputs[0]), 1, None)
+        except FloatingPointError:
+            return True
+        return False
+
+    def cost(self, *inputs: Array) -> Cost:
+        shapes = (*[x.shape[1:] for x in inputs], *[number.shape for number in self._numbers])
+        if shapes not in self._function.costs:
+            self._function.costs[shapes] = _measure(self.trace(*inputs))
+        return self._function.costs[shapes]
+
+    def _columns(self, inputs: Sequence[Array]) -> list[Array]:
+        pairs = zip(inputs, self._function.dtypes, strict=True)
+        return [np.ascontiguousarray(x.transpose(*range(1, x.ndim), 0), dtype) for x, dtype in pairs]
+
+    def _in_batches(
+        self, inputs: Sequence[Array], count: int, batch: int, rng: np.random.Generator | None
+    ) -> list[Array]:
+        results: list[Array] = []
+        batch = -(-count // max(round(count / batch), 1)) if batch > 1 else 1  # equal parts, no small remainder
+        for start in range(0, count, batch):
+            rows = slice(start, min(start + batch, count))
+            columns = self._columns([x[rows] for x in inputs])
+            outputs = self._program.run(self._bound, [*columns, _stream(rng, rows.stop - start)])
+            results = results or [np.empty((count, *y.shape[:-1]), y.dtype) for y in outputs]
+            for result, y in zip(results, outputs, strict=True):
+                result[rows] = y.transpose(-1, *range(y.ndim - 1))
+        return results
+
+
+def _measure(trace: list[tuple[Step, list[Any], list[Any]]]) -> Cost:
+    work, calls, largest = 1.0, 1, 1
+    for step, inputs, outputs in trace:
+        op, size = step.node.op, max((y.size for y in outputs if isinstance(y, np.ndarray)), default=0)
+        repeats = step.kernel.calls(*inputs) if hasattr(step.kernel, "calls") else 1
+        calls, largest = calls + repeats, max(largest, size)
+        if hasattr(op, "work"):
+            work += op.work(*inputs)
+        elif description_of(op) is None and not isinstance(op, Scan):
+            work += 100 * CALL  # the user's Python goes one point at a time, and seldom briefly
+        elif isinstance(op, Dot):
+            work += size * (1 + inputs[0].shape[1] / 16)
+        elif "linalg" in type(getattr(op, "core_op", op)).__module__:
+            work += 500 + max(x.size for x in inputs) * (4 + size**0.5 / 8)
+        else:
+            work += max(size, repeats * size / max(len(outputs[0]), 1)) if repeats > 1 else size * _price(op)
+    batch = min(16 * CALL * calls / work, LARGEST_ARRAY / largest)
+    return Cost(work, CALL * calls, max(int(batch), min(32, 8 * LARGEST_ARRAY // largest), 1))
+
+
+def _price(op: Any) -> int:
+    """Operations per element. Special functions are computed one element at a time."""
+    scalar_op = getattr(op, "scalar_op", None)
+    name = (getattr(scalar_op, "nfunc_spec", None) or [""])[0]
+    return 25 if (name.startswith("scipy") and name != "scipy.special.expit") or name in ("sin", "cos", "tan") else 1
+
+
+_FOR_SHAPES = np.random.default_rng(0)  # a graph that is not random may still ask a draw for its shape
+
+
+def _stream(rng: np.random.Generator | None, count: int) -> Stream:
+    return Stream(_FOR_SHAPES, 1) if rng is None else Stream(rng, count)

@@ -1,0 +1,1 @@
+"""Invertible layers that carry a standard normal towards a posterior. They see arrays, and no model."""

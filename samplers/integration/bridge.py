@@ -1,0 +1,125 @@
+"""Bridge sampling (Meng and Wong, 1996).
+
+Let w = p(y, x) / q(x), for a proposal q. Its mean under q is the evidence, but a q that misses part
+of the posterior gives a wrong answer with no sign of it. The bridge also looks from the other side:
+for any c,
+
+    E_q[w / (w + c)] = Z E_posterior[1 / (w + c)],
+
+and neither term can blow up. Whatever q misses shows as posterior draws with a huge w, and is counted.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.integration.hamiltonian import Kernel, Particles, move
+from bayesmodels.samplers.integration.proposal import Warped
+from bayesmodels.samplers.numerics.sobol import REPLICATES, Sobol
+from bayesmodels.samplers.weights import log_mean_exp
+
+GROUPS = 32  # of neighbouring chains, whose spread measures the error of an average over the posterior
+SATURATED = 300  # a log ratio beyond which nothing changes but the risk of overflow
+WARM_UP = 3
+CAUTION = 16
+
+
+@dataclass(frozen=True)
+class Solved:
+    log_z: float
+    proposal_variance: float
+    posterior_variance: float
+    overlap: float
+    """How many draws could have come from either side. Under about 30, the error means little."""
+
+    @property
+    def mcse(self) -> float:
+        return float(np.sqrt(self.proposal_variance + self.posterior_variance))
+
+
+def solve_bridge(at_posterior: Array, at_proposal: Array, odds: float | None = None) -> Solved:
+    """Estimate the log evidence from log w at draws of both, each with one row per independent replicate.
+
+    The bridge has ``c = odds * Z``. The best odds are those of the two effective sample sizes. The default is
+    higher, and so leans on the proposal's draws, which are exact where a chain may be slow to arrive.
+    """
+    if not (np.isfinite(at_posterior).any() and np.isfinite(at_proposal).any()):
+        raise ModelError("The posterior runs past the range of a double, or is improper. Narrow the priors.")
+    middle = np.clip(log_mean_exp(at_proposal.ravel()), at_posterior.min() - SATURATED, None)
+    posterior, proposal = (np.exp(np.clip(x - middle, -SATURATED, SATURATED)) for x in (at_posterior, at_proposal))
+    effective = posterior.size / _correlation_time(1 / (1 + posterior))
+    odds = CAUTION * proposal.size / effective if odds is None else odds
+
+    def sides(log_z: float) -> tuple[Array, Array]:
+        c = odds * np.exp(log_z)
+        return (proposal / (proposal + c)).mean(1), (c / (posterior + c)).mean(1)
+
+    def imbalance(log_z: float) -> float:  # it falls steadily, so a bracketed search cannot fail
+        forward, backward = sides(log_z)
+        return np.log(odds * forward.mean() + 1e-300) - np.log(backward.mean() + 1e-300)
+
+    reach = next((x for x in (1, 10) if imbalance(-x) > 0 > imbalance(x)), SATURATED + 40)
+    log_z = optimize.brentq(imbalance, -reach, reach, xtol=1e-7)
+    forward, backward = sides(log_z)
+    variances = [side.var(ddof=1) / len(side) / side.mean() ** 2 for side in (forward, backward)]
+    overlap = effective * sides(log_z - np.log(CAUTION))[1].mean()
+    # Chains enter the regions of highest w too rarely to measure them. The mass at their edge shows what is at stake.
+    c = odds * np.exp(log_z)
+    edge = proposal[proposal > max(c / 100, 20 * np.exp(log_z))]
+    unsure = odds * (edge / (edge + c)).sum() / proposal.size
+    unsure += 2 * odds * proposal.max() / (proposal.max() + c) / proposal.size  # and tails that no draw has reached
+    return Solved(float(log_z + middle), variances[0] + unsure**2, variances[1], float(overlap))
+
+
+def _correlation_time(values: Array) -> float:
+    return max(1.0, values.shape[1] * values.mean(1).var(ddof=1) / (values.var() + 1e-300))
+
+
+class Bridge:
+    """Both samples of a bridge, which grow on request. The posterior's are new, so never those that q was fitted to."""
+
+    def __init__(self, warped: Warped, starts: Array, rng: np.random.Generator):
+        self.warped, self._rng = warped, rng
+        self._sobol, self._kernel = Sobol(warped.size + 1, rng), Kernel.round(warped.size)
+        self.chains = Particles.at(warped, warped.from_model(starts, rng), 1.0)
+        self.at_posterior, self.at_proposal = np.empty((len(starts), 0)), np.empty((REPLICATES, 0))
+        self._visited: list[Array] = []
+        for _ in range(WARM_UP):
+            self._advance()
+
+    def _advance(self) -> None:
+        """A Hamiltonian move, then a leap to a fresh draw of q, which crosses between modes and into funnels."""
+        chains, self._kernel, _ = move(self.warped, self.chains, 1.0, self._kernel, self._rng)
+        offered = Particles.at(self.warped, self.warped.draw(len(chains.points), self._rng), 1.0)
+        accepted = offered.log_ratio - chains.log_ratio > -self._rng.exponential(size=len(chains.points))
+        self.chains = chains.replaced(accepted, offered)
+
+    def draw_posterior(self, steps: int, keep: int) -> None:
+        """Advance every chain, and keep the last ``keep`` points of each."""
+        columns = []
+        for _ in range(steps):
+            self._advance()
+            columns.append(self.chains.log_ratio)
+            self._visited = [*self._visited, self.chains.points][-keep:]
+        self.at_posterior = np.column_stack([self.at_posterior, *columns])
+
+    def draw_proposal(self, count: int) -> None:
+        """Add ``count`` draws, a power of two, to each replicate."""
+        block = min(count, 2 ** int(np.log2(max(2**14 // self.warped.size, 8))))
+        ratios = [
+            self.warped.terms(self.warped.from_uniform(self._sobol.take(block)))[1] for _ in range(count // block)
+        ]
+        self.at_proposal = np.hstack([self.at_proposal, *[x.reshape(REPLICATES, -1) for x in ratios]])
+
+    def forget_first_half(self) -> None:
+        self.at_posterior = self.at_posterior[:, self.at_posterior.shape[1] // 2 :]
+
+    def solve(self, odds: float | None = None) -> Solved:
+        return solve_bridge(self.at_posterior.reshape(GROUPS, -1), self.at_proposal, odds)
+
+    def draws(self) -> Array:
+        """The kept points on the model's scale, chain by chain."""
+        return np.stack([self.warped.to_model(points) for points in self._visited], axis=1)

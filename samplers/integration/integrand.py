@@ -1,0 +1,139 @@
+"""What the evidence is the integral of: a density on continuous coordinates, one period of each angle."""
+
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.engine.blueprint import Names
+from bayesmodels.samplers.engine.function import Cost
+from bayesmodels.samplers.integration.budget import Budget
+from bayesmodels.samplers.recognition.hazards import angles, has_own_term, suspects
+from bayesmodels.samplers.recognition.summing_out import SummedOut
+from bayesmodels.samplers.starts import scattered_points
+
+WINDOW_EDGE = 0.4  # radians
+BOOKKEEPING = 30  # operations that a sampler spends on each coordinate of each point
+GRADIENT = 2.5  # times the cost of a value
+MOST_PARAMETERS = 20_000
+
+
+def require_integrable(density: Density) -> None:
+    """Refuse an oversized model, before anything is drawn from it."""
+    if (count := density.is_continuous.sum()) > MOST_PARAMETERS:
+        raise ModelError(
+            f"The model has {count:,} parameters, and the limit is {MOST_PARAMETERS:,}. Integrate some out."
+        )
+
+
+class Target(Protocol):
+    """A path from a distribution that can be drawn from, ``beta = 0``, to the posterior, ``beta = 1``."""
+
+    size: int
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array: ...
+
+    def terms(self, points: Array) -> tuple[Array, Array]:
+        """The log density of the start, and the log ratio of the end to it."""
+
+    def gradient(self, points: Array, beta: float) -> tuple[Array, Array, Array]: ...
+
+    def force(self, points: Array, beta: float) -> Array:
+        """The gradient, or something close to it that is cheaper."""
+
+    def to_model(self, points: Array) -> Array: ...
+
+
+class Integrand:
+    """The ``Target`` that starts from the prior. With ``given``, only the variables ``names`` move from that point."""
+
+    def __init__(self, density: Density, budget: Budget, names: Names = (), given: Array | None = None):
+        self.density, self.budget = density, budget
+        self._whole = given is None
+        self._source = SummedOut(density) if density.discrete and self._whole else density
+        coordinates = np.arange(density.size)
+        chosen = [i for name in names for i in coordinates[density.slices[name]]]
+        self.moving = coordinates[density.is_continuous] if self._whole else np.array(chosen, int)
+        self.size = len(self.moving)
+        self._given = np.zeros(density.size) if given is None else given
+        wrapped = [i for angle in angles(density) for i in coordinates[density.slices[angle]]]
+        self._angles = np.flatnonzero(np.isin(self.moving, wrapped)) if wrapped else np.empty(0, int)
+        self._cost: Cost | None = None
+
+    def starts(self, count: int, rng: np.random.Generator) -> Array:
+        return scattered_points(self.density, count, rng)[:, self.moving]
+
+    def prior_draws(self, count: int, rng: np.random.Generator) -> Array | None:
+        """Draws that are known to follow the prior's density, or None if PyMC's cannot be relied on."""
+        density = self.density
+        if (
+            not self._whole
+            or suspects(density)
+            or len(self._angles)
+            or density.prior != density.names
+            or not has_own_term(density)
+        ):
+            return None
+        points = density.prior_draws(count, rng)
+        return points[:, self.moving] if len(points) and np.isfinite(points).all() else None
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        points = self.prior_draws(count, rng)
+        return self.starts(count, rng) if points is None else points  # a stray underflow, in one draw of many
+
+    def terms(self, points: Array) -> tuple[Array, Array]:
+        log_prior, log_likelihood = self._source.terms(self._embed(points, 1))
+        return log_prior + self._window(points)[0], log_likelihood
+
+    def gradient(self, points: Array, beta: float) -> tuple[Array, Array, Array]:
+        log_prior, log_likelihood, gradient = self._source.gradient(self._embed(points, GRADIENT), beta)
+        gradient = gradient if self.size == self.density.size else gradient[:, self.moving]
+        log_window, slope = self._window(points)
+        gradient[:, self._angles] += slope
+        return log_prior + log_window, log_likelihood, gradient
+
+    def force(self, points: Array, beta: float) -> Array:
+        return self.gradient(points, beta)[2]
+
+    def to_model(self, points: Array) -> Array:
+        return points
+
+    def complete(self, points: Array, rng: np.random.Generator) -> Array:
+        """Whole points of the density, with the discrete variables drawn given the rest."""
+        whole = self._embed(points, 0)
+        return self._source.complete(whole, rng) if isinstance(self._source, SummedOut) else whole
+
+    @property
+    def work(self) -> float:
+        """Operations for each point."""
+        self._cost = self._cost or self._source.cost(scattered_points(self.density, 1, np.random.default_rng(0))[0])
+        return self._cost.work + BOOKKEEPING * self.size
+
+    @cached_property
+    def is_global(self) -> Array:
+        """Coordinates of small variables, which tend to govern the large ones."""
+        sizes = [part.stop - part.start for part in self.density.slices.values()]
+        return np.repeat(np.less_equal(sizes, 3), sizes)[self.moving]
+
+    def _embed(self, points: Array, price: float) -> Array:
+        if self.size != self.density.size:
+            points, moving = np.tile(self._given, (len(points), 1)), points
+            points[:, self.moving] = moving
+        self._cost = self._cost or self._source.cost(points[0])
+        self.budget.charge(price * (len(points) * self.work + self._cost.overhead + 50_000))
+        return points
+
+    def _window(self, points: Array) -> tuple[Array | float, Array | float]:
+        """Keep one period of an angle's repeating density, by a smooth window whose shifted copies sum to 1."""
+        if not len(self._angles):
+            return 0.0, 0.0
+        rise, fall = (
+            (np.pi + points[:, self._angles]) / WINDOW_EDGE,
+            (np.pi - points[:, self._angles]) / WINDOW_EDGE,
+        )
+        log_window = log_expit(rise) + log_expit(fall) + np.log1p(-np.exp(-2 * np.pi / WINDOW_EDGE))
+        return log_window.sum(1), (expit(-rise) - expit(-fall)) / WINDOW_EDGE

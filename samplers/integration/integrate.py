@@ -1,0 +1,190 @@
+"""Choose a route to an integral, look for what it may have missed, and say how far it can be trusted.
+
+With few parameters, importance sampling comes first. Otherwise, or if it cannot vouch for itself:
+
+1. SMC from the prior explores. It finds the modes, and gives a rough estimate that owes nothing to a fit.
+2. A proposal is fitted to the draws, and a bridge between the two is refined.
+3. If there are several modes, fresh runs of SMC search until one finds nothing that the proposal lacks.
+4. If no proposal comes close, SMC from the best one closes the gap.
+"""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION
+from bayesmodels.samplers.integration.exploration import ISLANDS, Explorer
+from bayesmodels.samplers.integration.hamiltonian import Particles, move
+from bayesmodels.samplers.integration.importance import MOST_PARAMETERS, importance
+from bayesmodels.samplers.integration.integrand import Integrand, Target
+from bayesmodels.samplers.integration.necks import mass_beyond_the_draws
+from bayesmodels.samplers.integration.refiner import FEWEST_OVERLAPPING, Refiner
+from bayesmodels.samplers.integration.tempering import Run, temper
+from bayesmodels.samplers.numerics.sobol import REPLICATES
+from bayesmodels.samplers.results import Evidence, Solution, doubted
+from bayesmodels.samplers.starts import nowhere_positive
+from bayesmodels.samplers.weights import effective_size, pooled, resample
+
+CLEAR = 4  # standard errors at which two estimates disagree
+QUICK_SWEEP = 384  # draws of the prior with which a study's fit is first tried
+IMPRECISE = 0.1  # an error that is reported even if no tolerance was asked for
+
+type Start = Literal["prior", "reference"]
+
+
+def integrate(
+    integrand: Integrand,
+    rng: np.random.Generator,
+    method: str,
+    tolerance: float,
+    *,
+    given: Array | None = None,
+    start: Start = "reference",
+    draws: int = 1000,
+    quick: bool = False,
+) -> Solution:
+    """The log integral and posterior points. ``given`` holds the user's draws, by chain, draw and coordinate."""
+    with np.errstate(all="ignore"):  # far out in a proposal's tails, overflow is ordinary and means zero weight
+        if not integrand.size:
+            log_z = float(np.add(*integrand.terms(np.empty((1, 0))))[0])
+            if log_z == -np.inf:
+                raise nowhere_positive(integrand.density)
+            evidence = Evidence(log_z=log_z, mcse=0.0, method="enumeration", kind="exact")
+            solution = Solution(points=np.empty((1, draws, 0)), evidence=evidence)
+        else:
+            found: Solution | str = f"it serves up to {MOST_PARAMETERS} parameters"
+            if method in ("auto", "importance") and given is None and integrand.size <= MOST_PARAMETERS:
+                found = importance(integrand, rng, tolerance, QUICK_SWEEP, draws) if quick else found
+                if isinstance(found, str):
+                    sweep = int(np.clip(1e8 / integrand.work, 1024, 2**15))
+                    found = importance(integrand, rng, tolerance, sweep, draws)
+            if isinstance(found, str) and method == "importance":
+                raise ModelError(f"Importance sampling cannot vouch for its answer: {found}. Use 'auto'.")
+            solution = (
+                _by_bridge(integrand, rng, method, tolerance, given, start, draws, quick)
+                if isinstance(found, str)
+                else found
+            )
+        return replace(solution, points=integrand.complete(solution.points[0], rng)[None])
+
+
+def held_to(tolerance: float | None, solution: Solution) -> Solution:
+    """Doubt an estimate that missed the tolerance asked for, or that is imprecise by any standard."""
+    found, limit = solution.evidence, tolerance or IMPRECISE
+    if found is None or found.warnings or found.mcse <= limit:
+        return solution
+    doubt = f"The budget ran out at an error of {found.mcse:.2g}, above {limit:g}. Give a larger budget=."
+    return doubted(solution, (doubt,))
+
+
+def _by_bridge(
+    integrand: Integrand,
+    rng: np.random.Generator,
+    method: str,
+    tolerance: float,
+    given: Array | None,
+    start: str,
+    draws: int,
+    quick: bool,
+) -> Solution:
+    budget, explorer = integrand.budget, Explorer(integrand, rng, careful=start == "prior", quick=quick)
+    refiner = Refiner(integrand, explorer.chains() if given is None else given, rng)
+    budget.spent = min(budget.spent, budget.seconds / 3)  # however long that took, the estimate gets its share
+    refiner.reach(max(10 * tolerance, 0.02), reserve=budget.left / 2)
+    missing = explorer.complete(refiner, has_seen_search=given is None)
+
+    is_out_of_reach = method == "auto" and refiner.cost_to_reach(tolerance) > 100 * max(budget.left, 1)
+    refiner.reach(tolerance, reserve=0.7 * budget.left if method == "smc" or is_out_of_reach else 0)
+    evidence, points = _bridge_evidence(refiner), refiner.bridge.draws().reshape(-1, integrand.size)
+    pilot = explorer.runs[-1]
+    if method == "smc" or (method == "auto" and (evidence.warnings or (is_out_of_reach and evidence.mcse > tolerance))):
+        target = explorer.origin if start == "prior" else refiner.bridge.warped
+        pilot = pilot if start == "prior" else temper(target, ISLANDS, explorer.each, rng, fit_metric=False)
+        other, particles = _anneal(target, pilot, integrand, tolerance, draws, rng)
+        if method == "smc" or evidence.warnings or (not other.warnings and other.mcse < evidence.mcse):
+            evidence, other, points = other, evidence, particles
+        evidence = _cross_checked(evidence, other)
+
+    from_prior, error = explorer.estimate
+    if missing:
+        doubt = "The posterior may have more modes than were found. Raise the budget, or order exchangeable parameters."
+        evidence = _doubted(evidence, doubt, max(3 * missing, from_prior - evidence.log_z))
+    elif explorer.excess(evidence.log_z, evidence.mcse) > 1:
+        doubt = (
+            f"SMC from the prior gave {from_prior:.2f} ± {error:.2g}, so part of the posterior may be missing. "
+            "Raise the budget."
+        )
+        evidence = _doubted(evidence, doubt, from_prior - evidence.log_z)
+    share, scale = mass_beyond_the_draws(integrand, points[:: -(-len(points) // 2000)], evidence.log_z)
+    if share:
+        doubt = f"The draws stop short in a funnel along {scale}. Write its terms as mean + scale * z, or bound it."
+        evidence = _doubted(evidence, doubt, np.log1p(share))
+    found = {
+        "modes": refiner.bridge.warped.proposal.modes,
+        "from_prior": from_prior,
+        "from_prior_mcse": error,
+    }
+    rows = rng.permutation(max(len(points), draws))[:draws] % len(points)
+    return Solution(
+        points=points[rows][None],
+        evidence=replace(evidence, diagnostics=evidence.diagnostics | found),
+        path=pd.DataFrame([(stage.beta, len(stage.kernels)) for stage in pilot.schedule], columns=["beta", "moves"]),
+        warnings=evidence.warnings,
+    )
+
+
+def _bridge_evidence(refiner: Refiner) -> Evidence:
+    solved = refiner.solved
+    diagnostics = {"overlap": solved.overlap}
+    evidence = Evidence(log_z=solved.log_z, mcse=solved.mcse, method="bridge", kind="estimate", diagnostics=diagnostics)
+    if solved.overlap < FEWEST_OVERLAPPING:
+        doubt = "No proposal came close enough to the posterior for a bridge. Raise the budget, or reparameterise."
+        return _doubted(evidence, doubt, refiner.bridge.at_posterior.mean() - solved.log_z)
+    if refiner.discord:
+        return _doubted(evidence, "The chains had not settled on the posterior. Raise the budget.", refiner.discord)
+    return evidence
+
+
+def _anneal(
+    target: Target, pilot: Run, integrand: Integrand, tolerance: float, draws: int, rng: np.random.Generator
+) -> tuple[Evidence, Array]:
+    """Repeat a pilot's schedule, on equal islands, until their mean is precise enough."""
+    budget, schedule = integrand.budget, pilot.schedule
+    leaps = sum(2 + kernel.duration / kernel.step for stage in schedule[:-1] for kernel in stage.kernels)
+    affordable = max(budget.left, 0) / 4 / ((1 + 4 * leaps) * 2 * integrand.work * SECONDS_PER_OPERATION)
+    each = int(np.clip(min(affordable, 2**20 / target.size) / REPLICATES, 16, 1024))
+    quick = (*schedule[:-1], replace(schedule[-1], kernels=()))  # the last moves do nothing for the estimate
+    log_z = np.empty(0)
+    while not log_z.size or (budget.left > 0 and pooled(log_z)[1] > tolerance):
+        last = temper(target, REPLICATES, each, rng, schedule=quick)
+        log_z = np.append(log_z, last.log_z)
+        budget.activity = f"SMC, error {pooled(log_z)[1]:.2g}"
+
+    particles = Particles.at(target, last.points[resample(last.log_z.repeat(each), draws, rng)], 1.0)
+    for kernel in schedule[-1].kernels * 2:
+        particles = move(target, particles, 1.0, kernel, rng)[0]
+    value, error = pooled(log_z)
+    evidence = Evidence(log_z=value, mcse=error, method="smc", kind="estimate", diagnostics={"stages": len(schedule)})
+    if effective_size(log_z) < 6:
+        doubt = "Independent runs of SMC disagree widely. Raise the budget, or reparameterise."
+        evidence = _doubted(evidence, doubt, max(log_z[np.isfinite(log_z)].var() / 2, 1))
+    return evidence, target.to_model(particles.points)
+
+
+def _cross_checked(evidence: Evidence, other: Evidence) -> Evidence:
+    gap = abs(evidence.log_z - other.log_z)
+    if gap > CLEAR * np.hypot(evidence.mcse, other.mcse) + 1e-3:
+        doubt = (
+            f"{evidence.method} and {other.method} ({other.log_z:.3f} ± {other.mcse:.2g}) disagree. Raise the budget."
+        )
+        return _doubted(evidence, doubt, gap)
+    return replace(evidence, diagnostics=evidence.diagnostics | {other.method: other.log_z})
+
+
+def _doubted(evidence: Evidence, doubt: str, error: float) -> Evidence:
+    """Widen the error bar to what the doubt allows, so that nobody is misled by the number alone."""
+    return replace(evidence, mcse=float(max(evidence.mcse, error)), warnings=(*evidence.warnings, doubt))

@@ -1,0 +1,64 @@
+"""Follow a funnel's neck beyond the draws, to see how much mass it holds.
+
+As a scale goes to zero, what it governs is pinned ever more tightly and the density rises. Samplers turn back long
+before the neck ends, and all at the same place, so they agree. Laplace's approximation does not mind how narrow it
+is: holding the scale at one value after another, it integrates the rest. If that never fades, as when a normal
+model can fit its data exactly, the evidence is infinite.
+"""
+
+import numpy as np
+
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.integration.integrand import Integrand
+from bayesmodels.samplers.numerics.optimise import climb
+
+MOST_PARAMETERS = 60  # beyond which the curvatures would cost more than the evidence
+OUTERMOST = 0.02  # the share of the draws that shows whether the density rises towards one end
+FADED = 1e-4  # a share of the evidence
+NOTABLE = 0.02  # a share of the evidence, of which a thousand draws would have had twenty
+MOST_STEPS = 40
+
+
+def mass_beyond_the_draws(integrand: Integrand, draws: Array, log_z: float) -> tuple[float, str]:
+    """The largest notable mass in any neck, as a share of ``log_z``, with the label of its scale. Or else zero."""
+    found = (0.0, "")
+    if not 1 < integrand.size <= MOST_PARAMETERS:
+        return found
+    heights, count = np.add(*integrand.terms(draws)), max(int(OUTERMOST * len(draws)), 5)
+    for axis in range(integrand.size):
+        for sign in (-1, 1):
+            outermost = np.argsort(-sign * draws[:, axis])[:count]
+            if np.median(heights[outermost]) > np.quantile(heights, 0.9):
+                label = integrand.density.labels[integrand.moving[axis]]
+                share = _follow(integrand, draws[outermost[0]], axis, sign * draws[:, axis].std() / 2, log_z, label)
+                found = max(found, (share, label)) if share > NOTABLE else found
+    return found
+
+
+def _follow(integrand: Integrand, start: Array, axis: int, step: float, log_z: float, label: str) -> float:
+    point, others, share = start.copy(), np.arange(integrand.size) != axis, 0.0
+
+    def surface(rest: Array) -> tuple[Array, Array]:
+        points = np.tile(point, (len(rest), 1))
+        points[:, others] = rest
+        log_prior, log_likelihood, gradient = integrand.gradient(points, 1.0)
+        return log_prior + log_likelihood, gradient[:, others]
+
+    for _ in range(MOST_STEPS):
+        point[axis] += step / 2
+        peak = climb(surface, point[others], approach=False)
+        if not peak.converged:
+            break
+        slice_share = np.exp(peak.log_mass - log_z) * abs(step)
+        share += slice_share
+        if slice_share < FADED:
+            return share
+        point[others] = peak.point
+        point[axis] += step / 2
+    if share > NOTABLE and slice_share > NOTABLE:
+        raise ModelError(
+            f"The posterior does not fade as {label} goes to {'-' if step < 0 else '+'}infinity, so the evidence is "
+            "infinite or beyond a double's reach. The model may fit the data exactly: give its noise a floor."
+        )
+    return share

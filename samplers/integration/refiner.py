@@ -1,0 +1,111 @@
+"""Improve a bridge until it is precise enough: refit its proposal while that pays, then draw more."""
+
+import numpy as np
+
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.integration.bridge import GROUPS, Bridge, Solved
+from bayesmodels.samplers.integration.integrand import Integrand
+from bayesmodels.samplers.integration.proposal import Warped, fit_proposal
+
+FEWEST_OVERLAPPING = 30
+MOST_NUMBERS = 2**24  # in the draws that a proposal is fitted to
+MOST_PROPOSALS = 2**24
+
+
+class Refiner:
+    """A bridge, with what is known about whether another fit would pay."""
+
+    bridge: Bridge
+    solved: Solved
+
+    def __init__(self, integrand: Integrand, draws: Array, rng: np.random.Generator):
+        self.integrand, self.budget, self._rng = integrand, integrand.budget, rng
+        self._wanted, self._failures, self._divergence = fitting_draws(integrand), 0, np.inf
+        self._fits = 0
+        self.refit(draws)
+
+    def refit(self, draws: Array) -> None:
+        """Start a new bridge from draws shaped ``(chain, draw, coordinate)``."""
+        self.budget.activity = "Fitting a proposal"
+        before, x = self.budget.spent, draws.reshape(-1, self.integrand.size)
+        proposal = fit_proposal(x, self.integrand.gradient(x, 1.0)[2], self.integrand)
+        chains = min(len(draws), 1024) // GROUPS * GROUPS or GROUPS
+        if len(draws) >= GROUPS:
+            starts = draws[np.sort(self._rng.permutation(len(draws))[:chains]), -1]
+        else:
+            starts = x[np.linspace(0, len(x) - 1, 8 * GROUPS).astype(int)]
+        self.bridge = Bridge(Warped(self.integrand, proposal), starts, self._rng)
+        self._fit_cost, self._costs = self.budget.spent - before, {"posterior": 0.0, "proposal": 0.0}
+        self._draw("posterior", max(-(-min(self._wanted, 4096) // len(starts)), 4))
+        self._draw("proposal", 2 ** int(np.log2(self.bridge.at_posterior.size / 2)))
+
+        # KL(posterior || q) says whether this fit was any better than the last.
+        divergence = max(self.bridge.at_posterior.mean() - self.solved.log_z, 0)
+        self._fits += 1
+        self._failures += divergence > 0.8 * self._divergence
+        self._divergence = min(divergence, self._divergence)
+
+    def _draw(self, side: str, count: int) -> None:
+        before, bridge = self.budget.spent, self.bridge
+        if side == "posterior":
+            bridge.draw_posterior(count, keep=MOST_NUMBERS // bridge.chains.points.size + 4)
+        else:
+            bridge.draw_proposal(count)
+        self._costs[side] += self.budget.spent - before
+        if bridge.at_proposal.size:
+            self.solved = bridge.solve()
+            self.budget.activity = f"Bridge sampling, error {self.solved.mcse:.2g}"
+
+    @property
+    def discord(self) -> float:
+        """How far two different bridges disagree beyond chance. Chains at the posterior would agree."""
+        even = self.bridge.solve(odds=1.0)
+        gap = abs(even.log_z - self.solved.log_z)
+        return gap if gap > 4.5 * np.hypot(even.mcse, self.solved.mcse) + 1e-3 else 0.0
+
+    def cost_to_reach(self, tolerance: float) -> float:
+        if self.solved.overlap < FEWEST_OVERLAPPING:
+            return np.inf
+        variances = self.solved.proposal_variance, self.solved.posterior_variance
+        costs = self._costs["proposal"], self._costs["posterior"]
+        return float(np.sqrt(np.multiply(variances, costs)).sum() ** 2 / tolerance**2)
+
+    def reach(self, tolerance: float, reserve: float = 0.0) -> None:
+        """Work until the error is within the tolerance, or only ``reserve`` is left of the budget."""
+        while (left := self.budget.left - reserve) > 0:
+            bridge, solved, costs = self.bridge, self.solved, self._costs
+            is_sound = solved.overlap > FEWEST_OVERLAPPING and not self.discord
+            steps = bridge.at_posterior.shape[1]
+            round_cost = 2 * self._fit_cost + costs["posterior"] / bridge.at_posterior.size * 2 * self._wanted
+            # The first draws come from plain chains, slow to reach the tails, so a rough first fit gets a second.
+            is_rough = self._fits == 1 and bridge.at_proposal.max() > solved.log_z + 2 and left > 5 * round_cost
+            if is_sound and solved.mcse <= tolerance and not is_rough:
+                return
+            would_pay = is_rough or self.cost_to_reach(tolerance) > sum(costs.values()) + 2 * round_cost or not is_sound
+            # Draws that q has missed are reason to refit even when refitting has not paid before.
+            has_missed = solved.posterior_variance > 3 * solved.proposal_variance
+            if would_pay and self._failures < (5 if has_missed or not is_sound else 2) and left > 2 * round_cost:
+                self._wanted = min(int(1.5 * self._wanted), MOST_NUMBERS // self.integrand.size, 2**15)
+                chains = len(bridge.at_posterior)
+                self._draw("posterior", max(-(-self._wanted // chains) - steps, 1))
+                self.refit(bridge.draws()[:, -max(self._wanted // chains, 4) :])
+            elif (
+                not is_sound
+                or solved.posterior_variance / costs["posterior"] > solved.proposal_variance / costs["proposal"]
+            ):
+                if costs["posterior"] > 1.5 * left or solved.overlap < 3:
+                    return
+                self._draw("posterior", steps)
+                if not is_sound:
+                    bridge.forget_first_half()
+                    self.solved = bridge.solve()
+            elif costs["proposal"] > 1.5 * left or bridge.at_proposal.size >= MOST_PROPOSALS:
+                return
+            else:
+                self._draw("proposal", bridge.at_proposal.shape[1])
+
+
+def fitting_draws(integrand: Integrand) -> int:
+    """How many draws the first proposal is fitted to: fewer where they are dear."""
+    affordable = np.clip(2e8 / integrand.work, 1024, 6144)
+    return int(min(max(affordable, 4 * integrand.size), MOST_NUMBERS // integrand.size))

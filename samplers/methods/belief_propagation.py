@@ -1,0 +1,74 @@
+"""Belief propagation on a discrete network: the sum-product algorithm (Pearl, 1988).
+
+Each factor tells each of its variables what it would believe, given what the factor's other variables
+have heard from elsewhere. A variable's belief is the product of all it hears. On a chain or a tree that
+is exact, and on a chain it is the forward-backward algorithm. Round a loop a variable hears its own
+echo, so the beliefs are approximate, and so is the Bethe free energy that stands for the evidence
+(Yedidia, Freeman and Weiss, 2005).
+"""
+
+from collections import defaultdict, deque
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.recognition.conjugacy import category_probabilities
+from bayesmodels.samplers.recognition.factor_graph import FactorGraph
+from bayesmodels.samplers.recognition.sum_product import Beliefs, propagate
+from bayesmodels.samplers.results import Evidence, Kind, Solution
+from bayesmodels.samplers.starts import nowhere_positive
+
+
+def belief_propagation(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
+    """Each variable's marginal, joint draws, and the evidence."""
+    for name in density.names:
+        if name not in density.discrete:
+            raise ModelError(
+                f"belief_propagation needs discrete variables, but {name!r} is continuous. Use 'gibbs' or 'smc'."
+            )
+    graph = FactorGraph(density, "belief_propagation")
+    beliefs = propagate(graph, graph.starts[0])
+    if beliefs.log_z == -np.inf:
+        raise nowhere_positive(density)
+    doubts = () if beliefs.changes[-1] < 1e-6 else ("The messages did not settle round the loops. Use 'gibbs'.",)
+    points = _draw(beliefs, draws, rng)
+    for colour in graph.colours:
+        points[:, colour.columns] += colour.values[0]
+    marginals = [beliefs.of_variables[colour.columns, : len(colour.values)] for colour in graph.colours]
+    kind: Kind = "exact" if beliefs.is_tree else "approximation"
+    return Solution(
+        points=points[None],
+        closed_forms=category_probabilities(density, graph.colours, marginals),
+        evidence=Evidence(log_z=beliefs.log_z, mcse=0.0, method="belief_propagation", kind=kind, warnings=doubts),
+        path=pd.DataFrame({"change": beliefs.changes}),
+        warnings=doubts,
+    )
+
+
+def _draw(beliefs: Beliefs, count: int, rng: np.random.Generator) -> Array:
+    """Value indices. Spreading out from a root, each factor draws its new variables given those already drawn."""
+    size, touching = len(beliefs.of_variables), defaultdict(list)
+    for scope in beliefs.of_factors:
+        for i in scope:
+            touching[i].append(scope)
+    drawn = np.full((size, count), -1)
+    for root in range(size):
+        if drawn[root, 0] >= 0:
+            continue
+        drawn[root] = (beliefs.of_variables[root] + rng.gumbel(size=(count, beliefs.of_variables.shape[1]))).argmax(1)
+        pending = deque(touching[root])
+        while pending:
+            scope = pending.popleft()
+            known = [axis for axis, i in enumerate(scope) if drawn[i, 0] >= 0]
+            if new := [i for i in scope if drawn[i, 0] < 0]:
+                table = np.moveaxis(beliefs.of_factors[scope], known, range(len(known)))[
+                    tuple(drawn[scope[a]] for a in known)
+                ]
+                chosen = (table + rng.gumbel(size=table.shape)).reshape(count, -1).argmax(1)
+                drawn[new] = np.unravel_index(chosen, table.shape[1:])
+                pending.extend(other for i in new for other in touching[i])
+    return drawn.T.astype(float)

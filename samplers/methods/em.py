@@ -1,0 +1,46 @@
+"""Expectation maximisation (Dempster, Laird and Rubin, 1977).
+
+The E step finds the distribution of the latent variables given the parameters, and the M step moves
+the parameters to the peak of the log joint averaged over it. That is coordinate ascent on a free energy
+with the parameters held to a point (Neal and Hinton, 1998), so it shares that method's loop.
+
+The free energy climbs to log p(y, parameters), with the latent variables summed out. If these depend on
+one another given the parameters, as in a Markov chain, the E step is mean field and it stays below.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.methods.coordinate_ascent import ascend
+from bayesmodels.samplers.recognition.conjugacy import conjugate_blocks
+from bayesmodels.samplers.results import Solution
+
+
+def em(
+    density: Density,
+    rng: np.random.Generator,
+    *,
+    latent: str | Sequence[str] | None = None,
+    draws: Count | None = None,
+    starts: Count | None = None,
+) -> Solution:
+    """Point estimates of the parameters, with draws of the ``latent`` variables given them.
+
+    Discrete variables are always latent. Without any, the default is those whose prior depends on another variable.
+    """
+    if latent is None:
+        latent = [name for name in density.names if len(density.blueprint.parents[name]) > 1 and not density.discrete]
+    names = [latent] if isinstance(latent, str) else latent
+    for name in names:
+        if name not in density.names:
+            raise ModelError(
+                f"latent names {name!r}, which is not one of the free variables, {', '.join(density.names)}."
+            )
+    blocks = conjugate_blocks(density, "em", rng)
+    solution = ascend(density, blocks, [block for block in blocks if block.name in names], "em", draws, starts, rng)
+    return replace(solution, diagnostics={"log_joint": solution.diagnostics["free_energy"]})  # no bound on the evidence

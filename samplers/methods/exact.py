@@ -1,0 +1,199 @@
+"""The posterior in closed form, for conjugate models.
+
+All normal variables together are one multivariate normal, given the rest. Once they are integrated
+out, each remaining variable must have a family of its own, independent of the others. A Gamma variable
+may scale the precision of normal ones, which makes the normal-gamma family and Student t marginals.
+
+Since p(y, x) = Z p(x | y) at every x, any one point then gives the evidence. That the ratio is the
+same at every point tried is the proof that the closed form is right.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import numpy as np
+from scipy import special
+
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.numerics.exponential_families import Categorical, Continuous, Gamma, Normal
+from bayesmodels.samplers.recognition.conjugacy import (
+    Block,
+    Joint,
+    categorical_given,
+    category_probabilities,
+    closed_form,
+    conjugate_blocks,
+    far_and_near,
+    matches,
+    normal_readers,
+    scale_of,
+)
+from bayesmodels.samplers.recognition.factor_graph import Colour, FactorGraph
+from bayesmodels.samplers.results import ClosedForm, Evidence, Gaussian, Solution
+from bayesmodels.samplers.starts import near_initial_point, nowhere_positive
+
+MOST_STATES = 2**16  # of a discrete network that is enumerated
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Independent families, and a normal whose i-th SD goes as exp(-power_i (u[governor_i] - at[governor_i]) / 2)."""
+
+    families: dict[Block, Continuous]
+    labels: dict[Colour, Categorical]
+    columns: Array
+    normal: Normal
+    governor: Array
+    power: Array
+    at: Array
+
+    def _log_stretch(self, points: Array) -> Array:
+        return -self.power * (points - self.at)[:, self.governor] / 2
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        points = np.zeros((count, len(self.at)))
+        for block, family in self.families.items():
+            points[:, block.columns] = family.draw(count, rng)
+        for colour, categorical in self.labels.items():
+            points[:, colour.columns] = categorical.draw(count, rng)
+        offsets = self.normal.draw(count, rng) - self.normal.mean
+        points[:, self.columns] = self.normal.mean + offsets * np.exp(self._log_stretch(points))
+        return points
+
+    def log_density(self, points: Array) -> Array:
+        stretch, mean = self._log_stretch(points), self.normal.mean
+        total = self.normal.log_density(mean + (points[:, self.columns] - mean) * np.exp(-stretch)) - stretch.sum(1)
+        for block, family in self.families.items():
+            total += family.log_density(points[:, block.columns])
+        for colour, categorical in self.labels.items():
+            chosen = (points[:, colour.columns] - colour.values[0]).astype(int)
+            total += categorical.log_p[0, np.arange(len(colour.columns)), chosen].sum(1)
+        return total
+
+
+def exact(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
+    """Independent draws, each variable's marginal by name, and the evidence."""
+    if not density.is_continuous.any():
+        graph = FactorGraph(density, "exact")
+        if sum(len(colour.columns) * np.log2(len(colour.values)) for colour in graph.colours) <= np.log2(MOST_STATES):
+            return _enumerated(graph, draws, rng)
+    posterior, log_z = solve_exactly(density, density, rng)
+    points, gaussian = posterior.draw(draws, rng), None
+    forms = _normal_marginals(density, posterior, points[0])
+    for block, family in posterior.families.items():
+        forms |= closed_form(density, block.name, family, points[0])
+    forms |= category_probabilities(density, list(posterior.labels), [x.log_p[0] for x in posterior.labels.values()])
+    if len(posterior.columns) == density.size <= 3000:
+        gaussian = Gaussian(
+            mean=posterior.normal.mean[0], covariance=posterior.normal.covariance(), labels=density.labels
+        )
+    evidence = Evidence(log_z=log_z, mcse=0.0, method="exact", kind="exact")
+    return Solution(points=points[None], closed_forms=forms, gaussian=gaussian, evidence=evidence)
+
+
+def _enumerated(graph: FactorGraph, draws: int, rng: np.random.Generator) -> Solution:
+    """Visit every joint state of a small discrete network, loops and all."""
+    density, values = graph.density, {k: colour.values for colour in graph.colours for k in colour.columns}
+    states = np.array(list(product(*[values[k] for k in range(density.size)])), float)
+    log_joint = density.log_joint(states)
+    if not np.isfinite(log_z := float(special.logsumexp(log_joint))):
+        raise nowhere_positive(density)
+    weights = np.exp(log_joint - log_z)
+    with np.errstate(divide="ignore"):
+        log_ps = [np.log(np.tensordot(weights, states[:, c.columns, None] == c.values, 1)) for c in graph.colours]
+    return Solution(
+        points=rng.choice(states, draws, p=weights / weights.sum())[None],
+        closed_forms=category_probabilities(density, graph.colours, log_ps),
+        evidence=Evidence(log_z=log_z, mcse=0.0, method="exact", kind="exact"),
+    )
+
+
+def solve_exactly(density: Density, joint: Joint, rng: np.random.Generator) -> tuple[Posterior, float]:
+    """The posterior and log integral of ``joint``, which has the variables and families of ``density``."""
+    blocks, point = conjugate_blocks(density, "exact", rng), near_initial_point(density, 1, rng)
+    colours = FactorGraph(density, "exact").colours if density.discrete else []
+    normals = [block for block in blocks if isinstance(block.given(density, point), Normal)]
+    columns = np.concatenate([np.empty(0, int), *[block.columns for block in normals]])
+    is_normal = np.isin(np.arange(density.size), columns)
+    are_linked = np.max(sum(colour.touches.sum(1) for colour in colours)) > 1  # some factor sees two labels
+    for read in [] if are_linked else normal_readers(len(columns)):
+        try:
+            with np.errstate(all="ignore"):
+                together, rest = Block("", columns, read), [block for block in blocks if block not in normals]
+                labels = {colour: categorical_given(density, colour, point) for colour in colours}
+                posterior = _posterior(joint, together, rest, labels, point.copy())
+                if not np.isfinite(posterior.log_density(posterior.at[None])).all():
+                    continue
+                # A second pass reads the parameters at the posterior itself, where rounding matters least.
+                posterior = _posterior(joint, together, rest, labels, posterior.draw(1, rng))
+                drawn = posterior.draw(64, rng)
+                probes = far_and_near(drawn, is_normal)
+                probes[:, ~density.is_continuous] = np.tile(drawn, (2, 1))[:, ~density.is_continuous]
+                for colour, found in labels.items():  # a label's tails are its rare values, which draws would miss
+                    evenly = Categorical(np.where(np.isfinite(found.log_p), 0, -np.inf), found.values)
+                    probes[64:, colour.columns] = evenly.draw(64, rng)
+                log_joint = joint.log_joint(probes)
+        except np.linalg.LinAlgError:
+            continue
+        if matches(log_joint, posterior.log_density, probes, is_normal):
+            return posterior, float(np.median(log_joint[:64] - posterior.log_density(probes[:64])))
+    cure = "'gibbs' or 'coordinate_ascent'" if blocks else "'belief_propagation'"
+    raise ModelError(
+        f"Each of {', '.join(map(repr, density.names[:8]))} is conjugate given the others, but together they have no "
+        f"proper closed form. Use {cure}."
+    )
+
+
+def _posterior(
+    joint: Joint, together: Block, rest: list[Block], labels: dict[Colour, Categorical], at: Array
+) -> Posterior:
+    def normal_at(point: Array) -> Normal:
+        found = together.given(joint, point) if len(together.columns) else Normal(np.empty((1, 0)), np.empty((1, 0)))
+        assert isinstance(found, Normal)
+        return found
+
+    def integrated_slopes(block: Block, probes: Array) -> Array:
+        """With the normal variables integrated out, the gradient is its own average over them."""
+        points = block.placed(at, probes)[:, None]
+        each = [joint.gradient(together.placed(point, normal_at(point).nodes()[:, None]))[2] for point in points]
+        return np.mean(each, axis=1)[:, None, block.columns]
+
+    at[:, together.columns] = normal_at(at).mean
+    families = {block: block.read(partial(integrated_slopes, block), at[:, block.columns]) for block in rest}
+
+    # Nudge every Gamma variable by a different amount, and see which nudge each normal variance follows.
+    powers = np.zeros(at.shape[1])
+    for block, family in families.items():
+        powers[block.columns] = family.power if isinstance(family, Gamma) else 0
+    nudges = np.where(powers != 0, np.linspace(1, 2, len(powers)), 0)
+    normal, nudged = normal_at(at), normal_at(at + nudges / np.where(powers != 0, powers, 1))
+    change = np.log(normal.variance() / nudged.variance())
+    governor = np.clip(np.nan_to_num(np.round((change - 1) * (len(powers) - 1))), 0, len(powers) - 1).astype(int)
+    return Posterior(families, labels, together.columns, normal, governor, powers[governor] * (change > 0.5), at[0])
+
+
+def _normal_marginals(density: Density, posterior: Posterior, point: Array) -> dict[str, ClosedForm]:
+    mean, variance, freedom = np.zeros((3, density.size))
+    mean[posterior.columns], variance[posterior.columns] = posterior.normal.mean[0], posterior.normal.variance()
+    freedom[posterior.columns] = np.inf
+    for block, family in posterior.families.items():
+        governed = np.flatnonzero(np.isin(posterior.governor, block.columns) & (posterior.power != 0))
+        if isinstance(family, Gamma):
+            own, columns = posterior.governor[governed] - block.columns[0], posterior.columns[governed]
+            shape, rate = family.shape[0, own], family.rate[0, own]
+            variance[columns] *= np.exp(family.power * posterior.at[posterior.governor[governed]]) * rate / shape
+            freedom[columns] = 2 * shape
+    forms: dict[str, ClosedForm] = {}
+    for name, own in density.slices.items():
+        if np.isinf(freedom[own]).all():
+            forms |= closed_form(density, name, Normal(mean[None, own], variance[None, own] ** -0.5), point)
+        elif freedom[own].all() and scale_of(density, name, point) == "same":
+            parameters = {"df": freedom[own], "loc": mean[own], "scale": np.sqrt(variance[own])}
+            forms[name] = ClosedForm(
+                family="t", parameters={k: x.reshape(density.shapes[name]) for k, x in parameters.items()}
+            )
+    return forms

@@ -1,0 +1,71 @@
+"""Bayes' rule by brute force: evaluate prior times likelihood on a grid, and add it up.
+
+For a smooth density the sum converges faster than any power of the spacing, so with up to three
+parameters this is as good as a closed form. The cost multiplies with each further one. The grid
+is laid along the posterior's own axes, and stretches towards its edges to take in heavy tails.
+"""
+
+import numpy as np
+
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.integration.budget import Budget
+from bayesmodels.samplers.integration.integrand import Integrand
+from bayesmodels.samplers.integration.integrate import integrate
+from bayesmodels.samplers.results import Evidence, Solution
+from bayesmodels.samplers.weights import log_mean_exp, resample
+
+MOST_PARAMETERS = 3
+MOST_POINTS = 2**21 + 2**17
+REACH = 5  # the grid ends at 2 sinh(5) = 148 standard deviations
+CONVERGED = 1e-4
+
+
+def grid(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
+    """Halve the spacing until the evidence stops changing."""
+    integrand = Integrand(density, Budget(10))
+    size = integrand.size
+    if not 0 < size <= MOST_PARAMETERS:
+        raise ModelError(
+            f"grid serves 1 to {MOST_PARAMETERS} continuous parameters, and {', '.join(map(repr, density.names))} "
+            f"have {size}. Use 'smc'."
+        )
+    scout = integrate(integrand, rng, "auto", tolerance=0.02)
+    assert scout.evidence is not None
+    x = scout.points[0][:, integrand.moving]
+    x = x[(np.abs(x - np.median(x, 0)) <= 10 * np.ptp(np.percentile(x, [5, 95], axis=0), axis=0)).all(1)]
+    centre, root = x.mean(0), np.linalg.cholesky(np.atleast_2d(np.cov(x.T)))
+
+    def log_joint(u: Array) -> Array:
+        parts = np.array_split(u, -(-len(u) // 2**16))
+        heights = np.concatenate([np.add(*integrand.terms(centre + 2 * np.sinh(part) @ root.T)) for part in parts])
+        return heights + np.log(2 * np.cosh(u) * root.diagonal()).sum(1)
+
+    count, log_z = {1: 512, 2: 64, 3: 32}[size], np.inf
+    while True:
+        step = 2 * REACH / count
+        axis = step * (np.arange(count) + 0.5) - REACH
+        nodes = np.stack(np.meshgrid(*[axis] * size), -1).reshape(-1, size)
+        heights = log_joint(nodes)
+        previous, log_z = log_z, float(log_mean_exp(heights) + size * np.log(2 * REACH))
+        error, count = abs(log_z - previous), 2 * count
+        if error < CONVERGED or count**size > MOST_POINTS:
+            break
+
+    chosen = nodes[rng.permutation(resample(heights, draws, rng))]
+    spread = chosen + step * rng.uniform(-0.5, 0.5, chosen.shape)
+    chosen = np.where(np.isfinite(log_joint(spread))[:, None], spread, chosen)
+    gap = abs(log_z - scout.evidence.log_z)
+    error = max(error, gap if gap > 5 * scout.evidence.mcse + 1e-3 else 0)
+    doubts = scout.warnings + (("The grid is too coarse for this posterior. Use 'smc'.",) if error > 0.01 else ())
+    evidence = Evidence(
+        log_z=log_z,
+        mcse=error,
+        method="grid",
+        kind="exact" if error < CONVERGED else "estimate",
+        warnings=doubts,
+    )
+    points = integrand.complete(centre + 2 * np.sinh(chosen) @ root.T, rng)
+    return Solution(points=points[None], evidence=evidence, diagnostics={"points": len(nodes)}, warnings=doubts)

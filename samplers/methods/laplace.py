@@ -1,0 +1,49 @@
+"""The Laplace approximation: a Gaussian at the posterior's peak, with the curvature found there.
+
+It is made on the unconstrained scale, Jacobian included, where posteriors are closer to Gaussian.
+The Gaussian's integral approximates the evidence:
+
+    log Z ≈ log p(y, peak) + d/2 log 2π - 1/2 log det(precision)
+"""
+
+import numpy as np
+
+from bayesmodels.samplers.approximation.free_energy import free_energy
+from bayesmodels.samplers.approximation.peaks import posterior_peaks
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.numerics.gaussians import gaussian_draws
+from bayesmodels.samplers.numerics.optimise import Peak
+from bayesmodels.samplers.results import Evidence, Gaussian, Solution
+
+
+def laplace(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
+    """Fit the Gaussian at the highest peak found from several starts."""
+    best, *others = posterior_peaks(density, rng, "laplace")
+    root = _root(best)
+    log_z, doubts = best.log_mass, []
+    for other in others:
+        distance = (other.point - best.point) @ best.precision @ (other.point - best.point)
+        if other.converged and distance > 1 and other.log_mass > log_z - 3:
+            doubts = ["The posterior has several peaks, and the Laplace approximation covers one. Use 'smc'."]
+    diagnostics = free_energy(density, best.point, root, rng)
+    # For a Gaussian posterior these two are equal, so a wide gap means that the peak misleads.
+    if not abs(log_z - diagnostics["free_energy"]) < 2 + 0.05 * density.size:
+        doubts.append("The posterior is far from Gaussian, so its peak says little about it. Use 'nuts' or 'smc'.")
+    points, _ = gaussian_draws(best.point, root)(rng.normal(size=(draws, density.size)))
+    return Solution(
+        points=points[None],
+        gaussian=Gaussian(mean=best.point, covariance=root @ root.T, labels=density.labels),
+        evidence=Evidence(log_z=log_z, mcse=0.0, method="laplace", kind="approximation", warnings=tuple(doubts)),
+        path=best.path,
+        diagnostics=diagnostics,
+        warnings=tuple(doubts),
+    )
+
+
+def _root(peak: Peak) -> Array:
+    """A square root of the covariance. Scaling first keeps it accurate whatever the parameters' units."""
+    scale = peak.precision.diagonal() ** -0.5
+    values, vectors = np.linalg.eigh(peak.precision * np.outer(scale, scale))
+    return scale[:, None] * vectors / np.sqrt(values)

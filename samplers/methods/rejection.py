@@ -1,0 +1,54 @@
+"""Rejection sampling: draw from the prior, and keep each draw with a chance in proportion to its likelihood.
+
+The draws that remain are independent and follow the posterior, and the mean likelihood of all of them
+is the evidence. The share kept is the evidence over the largest likelihood. It falls exponentially
+with the number of parameters, which is why the other samplers exist.
+
+The largest likelihood is not known in advance. The largest so far stands in for it, and earlier draws
+are judged again whenever it rises (Caffo, Booth and Davison, 2002).
+"""
+
+import numpy as np
+
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.options import Count, Positive
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.integration.budget import Budget
+from bayesmodels.samplers.integration.integrand import Integrand
+from bayesmodels.samplers.results import Evidence, Solution
+from bayesmodels.samplers.weights import log_mean_exp, pooled
+
+
+def rejection(density: Density, rng: np.random.Generator, *, draws: Count = 4000, budget: Positive = 20) -> Solution:
+    """Propose until ``draws`` are kept. Refuse if that would take more than about ``budget`` CPU seconds."""
+    integrand = Integrand(density, Budget(budget))
+    names = ", ".join(map(repr, density.names))
+    batch = int(np.clip(2**18 // density.size, 64, max(draws, 256)))
+    kept, scores, highest, log_means = np.empty((0, integrand.size)), np.empty(0), -np.inf, list[Array]()
+    while len(kept) < draws or len(log_means) < 32:
+        proposed = integrand.prior_draws(batch, rng)
+        if proposed is None:
+            raise ModelError(f"rejection needs exact draws from the prior of {names}, and PyMC has none. Use 'smc'.")
+        log_likelihood = integrand.terms(proposed)[1]
+        log_means.append(log_mean_exp(log_likelihood))
+        highest = max(highest, log_likelihood.max())
+        # A draw is kept if u < likelihood / highest, for a uniform u; and -log u is exponential.
+        kept, scores = (
+            np.vstack([kept, proposed]),
+            np.r_[scores, log_likelihood + rng.exponential(size=batch)],
+        )
+        kept, scores = kept[scores > highest], scores[scores > highest]
+        if integrand.budget.spent * draws > budget * (2 * len(kept) + 10) or (
+            integrand.budget.left < 0 and len(kept) < draws
+        ):
+            raise ModelError(
+                f"rejection kept {len(kept)} of {batch * len(log_means):,} draws: the posterior of {names} is too "
+                "small a part of the prior. Use 'nuts' or 'smc'."
+            )
+    log_z, mcse = pooled(np.array(log_means))
+    return Solution(
+        points=integrand.complete(kept[:draws], rng)[None],
+        evidence=Evidence(log_z=log_z, mcse=mcse, method="rejection", kind="estimate"),
+        diagnostics={"acceptance": len(kept) / (batch * len(log_means))},
+    )

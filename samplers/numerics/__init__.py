@@ -1,0 +1,1 @@
+"""Numerical tools on bare arrays, which know nothing of models."""

@@ -1,0 +1,97 @@
+"""Find the peak of a log density, and its curvature there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+
+type Surface = Callable[[Array], tuple[Array, Array]]
+"""Heights and gradients at a batch of points."""
+
+LARGEST_MATRIX = 5000  # rows of a Hessian or covariance
+STEPS = 0.5 ** np.arange(-2, 30)  # a line search tries them all in one batch
+
+
+@dataclass(frozen=True)
+class Peak:
+    point: Array
+    height: float
+    precision: Array
+    """Minus the Hessian."""
+    converged: bool
+    path: pd.DataFrame
+
+    @property
+    def log_mass(self) -> float:
+        """The log integral of the Gaussian that matches the peak."""
+        return float(self.height + (len(self.point) * np.log(2 * np.pi) - np.linalg.slogdet(self.precision)[1]) / 2)
+
+
+def require_small(size: int, method: str) -> None:
+    if size > LARGEST_MATRIX:
+        raise ModelError(f"{method} serves up to {LARGEST_MATRIX} parameters, and this model has {size}. Use 'nuts'.")
+
+
+def climb(surface: Surface, start: Array, approach: bool = True) -> Peak:
+    """Approach by L-BFGS, then finish by Newton's method, which is indifferent to the parameters' units."""
+    heights: list[float] = []
+
+    def loss(point: Array) -> tuple[float, Array]:
+        (height,), (slope,) = surface(point[None])
+        return (-height, -slope) if np.isfinite(height) and np.isfinite(slope).all() else (1e300, np.zeros_like(point))
+
+    def record(intermediate_result: optimize.OptimizeResult) -> None:
+        heights.append(-intermediate_result.fun)
+
+    options = {"maxiter": 20 + 2 * len(start)}
+    point = start
+    if approach:
+        point = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", callback=record, options=options).x
+    scale, converged = np.ones_like(point), False
+    for _ in range(100):
+        (height,), (slope,) = surface(point[None])
+        heights.append(height)
+        precision, scale = curvature(surface, point, scale)
+        if not (np.isfinite(precision).all() and np.isfinite(slope).all()):
+            break
+        # Away from a peak some curvatures have the wrong sign. Their sizes still give a step uphill.
+        values, vectors = np.linalg.eigh(precision * np.outer(scale, scale))
+        step = scale * (vectors @ (vectors.T @ (scale * slope) / np.maximum(np.abs(values), 1e-12)))
+        gain = step @ slope / 2
+        tried = surface(point + STEPS[:, None] * step)[0]
+        if gain < 1e-12 or not tried.max() > height:
+            converged = bool(gain < 1e-4 and values.min() > 1e-12)
+            break
+        point = point + STEPS[tried.argmax()] * step
+    return Peak(point, float(height), precision, converged, pd.DataFrame({"log_joint": heights}))
+
+
+def curvature(surface: Surface, point: Array, scale: Array) -> tuple[Array, Array]:
+    """Minus the Hessian, by central differences of the exact gradient, and each coordinate's width.
+
+    The step is 1e-4 of the width, which leaves about eight good digits.
+    """
+    for _ in range(6):
+        steps = np.diag(1e-4 * scale)
+        below, above = np.split(surface(np.vstack([point - steps, point + steps]))[1], 2)
+        with np.errstate(all="ignore"):
+            precision = (below - above) / (2 * steps.diagonal()[:, None])
+            width = np.abs(precision.diagonal()) ** -0.5
+        width = np.clip(np.where(np.isnan(width), scale / 100, width), scale / 1e3, scale * 1e3)
+        is_settled, scale = np.abs(np.log(width / scale)).max() < 2, np.minimum(width, 1e30)
+        if is_settled:
+            break
+    return (precision + precision.T) / 2, scale
+
+
+def peaks(surface: Surface, candidates: Array, count: int = 4) -> list[Peak]:
+    """Climb from the first candidate and from the best of the rest. Proper peaks come first, highest first."""
+    heights = surface(candidates)[0]
+    chosen = [i for i in [0, *(1 + np.argsort(-heights[1:]))] if np.isfinite(heights[i])][:count]
+    found = [climb(surface, candidates[i]) for i in chosen]
+    return sorted(found, key=lambda peak: (not peak.converged, -peak.height))

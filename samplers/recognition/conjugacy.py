@@ -1,0 +1,210 @@
+"""Find each variable's conjugate family, from the density alone.
+
+A variable is conjugate when, given all the others, the log joint is linear in some family's sufficient
+statistics. Each family is tried in turn: its parameters are read off a few gradients, and the result
+must then reproduce the log joint to rounding error, near the peak and far into the tails. So spelling
+does not matter, and a model that is only nearly conjugate is refused.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+from scipy import special
+
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.numerics.exponential_families import Categorical, Continuous, Dirichlet, Gamma, Normal, Slopes
+from bayesmodels.samplers.recognition.factor_graph import Colour, flat_factors
+from bayesmodels.samplers.results import ClosedForm
+from bayesmodels.samplers.starts import near_initial_point, scattered_points, where_positive
+
+ROUNDING = 1e-9
+TINY = np.log(np.finfo(float).tiny)
+LARGEST_JOINT = 3000  # elements of a multivariate normal
+LOGIT = np.array([[1.0, 0.0]])
+
+
+class Joint(Protocol):
+    def log_joint(self, points: Array) -> Array: ...
+
+    def gradient(self, points: Array) -> tuple[Array, Array, Array]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Coordinates that are updated together, and how to read their family's parameters."""
+
+    name: str
+    columns: Array
+    read: Callable[[Slopes, Array], Continuous]
+
+    def placed(self, points: Array, probes: Array) -> Array:
+        """Each probe in each of the points, as one batch."""
+        batch = np.tile(points, (len(probes), 1, 1))
+        batch[..., self.columns] = probes
+        return batch.reshape(-1, points.shape[1])
+
+    def given(self, joint: Joint, points: Array) -> Continuous:
+        """The distribution of these coordinates given the others, for each point."""
+
+        def slopes(probes: Array) -> Array:
+            return joint.gradient(self.placed(points, probes))[2][:, self.columns].reshape(probes.shape)
+
+        return self.read(slopes, points[:, self.columns])
+
+    def holds(self, joint: Joint, points: Array, rng: np.random.Generator) -> bool:
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            found = self.given(joint, points)
+            if not np.isfinite(found.log_density(points[:, self.columns])).all():
+                return False
+            if isinstance(found, Normal):  # read again at the peak, where rounding matters least
+                found = self.given(joint, self.placed(points, found.mean[None]))
+            draws = np.array([found.draw(len(points), rng) for _ in range(16)])
+            probes = far_and_near(draws, is_normal := isinstance(found, Normal))
+            log_joint = joint.log_joint(self.placed(points, probes)).reshape(len(probes), -1)
+            return matches(log_joint, found.log_density, probes, is_normal)
+        return False
+
+
+def far_and_near(draws: Array, is_normal: Array | bool) -> Array:
+    """Draws, and the same flung up to 1000 times as far. On a log or logit scale, a double reaches only so far."""
+    centre = np.median(draws, axis=0)
+    flung = (draws - centre) * np.geomspace(2, 1000, len(draws)).reshape(-1, *[1] * centre.ndim)
+    reach = np.where(is_normal, np.inf, 8)
+    return np.clip(centre, -10 * reach, 10 * reach) + np.clip(np.concatenate([draws - centre, flung]), -reach, reach)
+
+
+def matches(log_joint: Array, log_density: Callable[[Array], Array], probes: Array, is_normal: Array | bool) -> bool:
+    """Whether two log densities differ by a constant along the first axis of the probes, but for rounding."""
+    with np.errstate(all="ignore"):
+        claimed = log_density(probes)
+        # A mean of many digits, such as a date, is known only to its last few bits.
+        grain = np.abs(log_density(probes * (1 + 1e-15 * is_normal)) - claimed)
+        slack = ROUNDING * (50 + np.abs(log_joint)) + grain
+        gaps = log_joint - claimed
+        # Some of PyMC's tails, such as a censored Exponential's, underflow where a double could not hold them.
+        underflows = np.isneginf(log_joint).any(0) & ~np.all(is_normal)
+        is_lost = underflows & (np.maximum(log_joint - log_joint[0], claimed - claimed[0]) < TINY)
+        return bool(((np.abs(gaps - gaps[0]) < slack + slack[0]) | is_lost).all())
+
+
+def conjugate_blocks(density: Density, method: str, rng: np.random.Generator) -> list[Block]:
+    """A block for each continuous variable, or a ``ModelError`` naming the first that has no family."""
+    points = near_initial_point(density, 3, rng)
+    if density.discrete:
+        points[1:, ~density.is_continuous] = scattered_points(density, 2, rng)[:, ~density.is_continuous]
+        points = where_positive(density, points)
+    blocks = []
+    for name in density.names:
+        if name not in density.discrete:
+            columns = np.arange(density.size)[density.slices[name]]
+            candidates = (Block(name, columns, read) for read in _readers(density.shapes[name]))
+            blocks.append(
+                next((block for block in candidates if block.holds(density, points, rng)), None)
+                or _refuse(density, name, method)
+            )
+    return blocks
+
+
+def confirm(density: Density, blocks: Sequence[Block], points: Array, method: str, rng: np.random.Generator) -> None:
+    """Test again where the posterior turned out to be."""
+    for block in blocks:
+        if not block.holds(density, points, rng):
+            _refuse(density, block.name, method)
+
+
+def normal_readers(size: int) -> list[Callable[[Slopes, Array], Continuous]]:
+    return [partial(Normal.read, joint=joint) for joint in (False, True) if not joint or 1 < size <= LARGEST_JOINT]
+
+
+def _readers(shape: tuple[int, ...]) -> list[Callable[[Slopes, Array], Continuous]]:
+    independent, *joint = normal_readers(int(np.prod(shape)))
+    readers: list[Callable[[Slopes, Array], Continuous]] = [
+        independent,
+        *[partial(Gamma.read, power=power) for power in (1, -1, -2, 2)],
+        partial(Dirichlet.read, link=LOGIT),
+    ]
+    if shape and shape[-1] <= LARGEST_JOINT:  # PyMC's simplex has logits that sum to zero
+        readers.append(partial(Dirichlet.read, link=np.hstack([np.eye(shape[-1]), -np.ones((shape[-1], 1))])))
+    return readers + joint
+
+
+def _refuse(density: Density, name: str, method: str) -> Block:
+    others = "'smc'" if density.discrete else "'nuts', 'laplace' or 'mean_field'"
+    raise ModelError(
+        f"{method} needs conjugate variables, but given the others {name!r} is not a proper Normal, Gamma, "
+        f"inverse Gamma, Beta or Dirichlet. Use {others}."
+    )
+
+
+def categorical_given(density: Density, colour: Colour, points: Array) -> Categorical:
+    """The distribution of a colour's elements given everything else, for each point."""
+    batch = np.tile(points, (len(colour.values), 1, 1))
+    batch[..., colour.columns] = colour.values[:, None, None]
+    log_p = flat_factors(density, batch.reshape(-1, density.size)) @ colour.touches
+    return Categorical(
+        special.log_softmax(log_p.reshape(len(colour.values), len(points), -1), axis=0).transpose(1, 2, 0),
+        colour.values,
+    )
+
+
+def scale_of(density: Density, name: str, point: Array) -> str:
+    """How a variable follows from its coordinates: ``"same"``, ``"exp"``, ``"expit"``, ``"simplex"`` or ``""``."""
+    u, x = point[density.slices[name]], density.constrain(point[None])[name].ravel()
+    if len(x) > len(u):
+        return "simplex" if np.allclose(x.sum(), len(x) - len(u)) and (x >= 0).all() else ""
+    with np.errstate(over="ignore"):
+        scales = {"same": u, "exp": np.exp(u), "expit": special.expit(u)}
+    return next((scale for scale, mapped in scales.items() if np.allclose(x, mapped, rtol=1e-9, atol=0)), "")
+
+
+def closed_form(density: Density, name: str, found: Continuous, point: Array) -> dict[str, ClosedForm]:
+    """A variable's marginals under SciPy's names, if it has one for them on the variable's own scale."""
+    scale, parameters = scale_of(density, name, point), dict[str, Array]()
+    match found, scale:
+        case Normal(mean), "same":
+            family, parameters = "norm", {"loc": mean, "scale": np.sqrt(found.variance())}
+        case Normal(mean), "exp":
+            family, parameters = "lognorm", {"s": np.sqrt(found.variance()), "scale": np.exp(mean)}
+        case Gamma(shape, rate, power), "exp":
+            family = {1: "gamma", -1: "invgamma"}.get(power, "gengamma")
+            parameters = {"a": shape, "scale": rate ** (-1 / power)} | (
+                {"c": power + 0 * shape} if abs(power) > 1 else {}
+            )
+        case Dirichlet(counts), "expit":
+            family, parameters = "beta", {"a": counts[..., 0], "b": counts[..., 1]}
+        case Dirichlet(counts), "simplex":
+            alpha = counts.reshape(*density.shapes[name][:-1], -1)
+            if alpha.ndim == 1:
+                return {name: ClosedForm(family="dirichlet", parameters={"alpha": alpha})}
+            # SciPy's Dirichlet has one row, so a table of them is given entry by entry.
+            rest = alpha.sum(-1, keepdims=True) - alpha
+            return {name: ClosedForm(family="beta", parameters={"a": alpha, "b": rest})}
+        case _:
+            return {}
+    return {
+        name: ClosedForm(
+            family=family, parameters={key: x.reshape(density.shapes[name]) for key, x in parameters.items()}
+        )
+    }
+
+
+def category_probabilities(
+    density: Density, colours: Sequence[Colour], log_ps: Sequence[Array]
+) -> dict[str, ClosedForm]:
+    """Each discrete variable's marginals: the probabilities of its values, from the least upwards, on a last axis."""
+    tables = {
+        colour.name: np.empty((np.prod(density.shapes[colour.name], dtype=int), len(colour.values)))
+        for colour in colours
+    }
+    for colour, log_p in zip(colours, log_ps, strict=True):
+        tables[colour.name][colour.columns - density.slices[colour.name].start] = np.exp(log_p)
+    return {
+        name: ClosedForm(family="multinomial", parameters={"n": np.array(1), "p": p.reshape(*density.shapes[name], -1)})
+        for name, p in tables.items()
+    }

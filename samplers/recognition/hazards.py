@@ -1,0 +1,162 @@
+"""Models on which the integral of exp(logp) is not the evidence, as far as their graphs show it.
+
+One rule decides most cases. A PyMC distribution under its own transform integrates to 1. Any other
+prior is a *suspect*: ``prior_mass.py`` measures its mass. What no constant can repair is refused here.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+from pymc.distributions import transforms
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.multivariate import CARRV, ICARRV
+from pymc.distributions.truncated import TruncatedRV
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import toposort
+from pytensor.xtensor.type import XTensorType
+
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.engine.blueprint import Names
+from bayesmodels.samplers.engine.distributions import ATOMS, ingredients, is_custom, truncates_a_count
+from bayesmodels.samplers.engine.expressions import evaluate
+from bayesmodels.samplers.recognition.observations import Score, score_of
+from bayesmodels.samplers.recognition.transforms import default_transform, is_default, plain
+from bayesmodels.samplers.starts import scattered_points
+
+IMPROPER = (FlatRV, HalfFlatRV)
+NO_CONSTANT = (CARRV, ICARRV)
+
+
+def refuse_hazards(density: Density) -> None:
+    """Raise a ``ModelError`` if the model has no evidence, or does not determine it."""
+    memo, key = density.blueprint.memo, ("is safe", density.prior, tuple(density.roles))
+    if key not in memo:
+        if refusal := next(chain(_of_priors(density), _of_potentials(density), _of_likelihoods(density)), None):
+            raise ModelError(refusal)
+        memo[key] = True
+    if refusal := next(_of_numbers(density), None):  # which differ between the models of one structure
+        raise ModelError(refusal)
+
+
+def suspects(density: Density) -> Names:
+    """The free variables whose prior may not integrate to 1."""
+    memo, unusual = density.blueprint.memo, (*IMPROPER, *ATOMS, *NO_CONSTANT)
+
+    def is_suspect(rv: Variable) -> bool:
+        # A transform of pymc.dims holds its own bounds, so whether they are the variable's depends on the numbers.
+        if ("is suspect", rv.name) not in memo or isinstance(rv.type, XTensorType):
+            is_unusual = any(isinstance(op, unusual) or is_custom(op) for op in _ingredients(density, rv))
+            memo["is suspect", rv.name] = is_unusual or not is_default(density.model.rvs_to_transforms[rv], rv)
+        return memo["is suspect", rv.name]
+
+    return tuple(rv.name for rv in density.model.free_RVs if is_suspect(rv))
+
+
+def has_own_term(density: Density) -> bool:
+    """False if the prior of some missing data is scored with the observed part, and so counts as likelihood."""
+    return not any(_has(density, rv, PartialObservedRV) for rv in density.model.free_RVs)
+
+
+def angles(density: Density) -> Names:
+    used = density.model.rvs_to_transforms
+    return tuple(rv.name for rv in density.model.free_RVs if isinstance(plain(used[rv]), transforms.CircularTransform))
+
+
+def _ingredients(density: Density, rv: Variable) -> list[Op]:
+    memo = density.blueprint.memo
+    if ("ingredients", rv.name) not in memo:
+        memo["ingredients", rv.name] = ingredients(rv, density.model.basic_RVs)
+    return memo["ingredients", rv.name]
+
+
+def _has(density: Density, rv: Variable, kinds: type | tuple[type, ...]) -> bool:
+    return any(isinstance(op, kinds) for op in _ingredients(density, rv))
+
+
+def _of_numbers(density: Density) -> Iterator[str]:
+    model = density.model
+    for rv in (rv for rv in model.basic_RVs if _has(density, rv, TruncatedRV)):
+        for node in toposort([rv], blockers=[other for other in model.basic_RVs if other is not rv]):
+            if truncates_a_count(node.op):
+                bounds = evaluate(density, node.inputs[-2:], scattered_points(density, 4, np.random.default_rng(0)))
+                if any((bound != np.round(bound)).any() for bound in bounds):
+                    yield (
+                        f"{rv.name!r} is a count truncated between two whole numbers, "
+                        "which PyMC normalises wrongly. Round the bound."
+                    )
+    for rv in (rv for rv in model.observed_RVs if _has(density, rv, ATOMS)):
+        if (score_of(density, rv) == Score.PROBABILITY | Score.DENSITY).any():
+            yield (
+                f"A value of {rv.name!r} lies on a point mass of one component, and PyMC adds to that probability the "
+                "density of another. Model which values are on the point with a Bernoulli, and the others apart."
+            )
+
+
+def _of_potentials(density: Density) -> Iterator[str]:
+    model = density.model
+    if not density.likelihood:
+        yield "The model has no observed variable and no Potential for a likelihood. Give its data with observed=."
+    for name in (potential.name for potential in model.potentials if potential.name not in density.roles):
+        if "marginalapprox_loglik" in name:
+            yield (
+                f"{name!r} approximates a Gaussian process's likelihood. Use gp.Marginal, "
+                "or accept it with potentials='likelihood'."
+            )
+        if model.observed_RVs:
+            yield (
+                f"The Potential {name!r} could be part of the prior or of the likelihood, and the evidence differs. "
+                f"Say which, with potentials={{{name!r}: 'prior'}} or 'likelihood'."
+            )
+
+
+def _of_priors(density: Density) -> Iterator[str]:
+    shaping = [density.blueprint.parents[name] for name, role in density.roles.items() if role == "prior"]
+    for rv in density.model.free_RVs:
+        used = density.model.rvs_to_transforms[rv]
+        if _has(density, rv, IMPROPER) and not any(rv.name in parents for parents in shaping):
+            yield (
+                f"{rv.name!r} has an improper (flat) prior, under which the evidence is undefined. "
+                "Give it a proper prior"
+                + (", or declare a Potential that does with potentials=." if density.model.potentials else ".")
+            )
+        if _has(density, rv, ATOMS) and rv.name not in density.discrete:
+            yield atom_refusal(rv.name)
+        if rv.name not in density.discrete and any(map(truncates_a_count, _ingredients(density, rv))):
+            yield f"PyMC takes the truncated count {rv.name!r} for a continuous variable. Write it as a Categorical."
+        added = used.transform_list[1:] if isinstance(used, transforms.ChainedTransform) else []
+        if any(not isinstance(extra, transforms.Ordered) or extra.positive for extra in added):
+            yield (
+                f"transform= on {rv.name!r} acts after its default transform, and the two cut off part of its prior. "
+                "Remove it, or pass it as default_transform=."
+            )
+        own = default_transform(rv)
+        if used is None and own is not None and own.ndim_supp:
+            yield (
+                f"Without its default transform, {rv.name!r} can leave the surface that its prior lies on. "
+                "Keep the transform."
+            )
+
+
+def _of_likelihoods(density: Density) -> Iterator[str]:
+    for rv in density.model.observed_RVs:
+        if _has(density, rv, MinibatchRandomVariable):
+            yield f"total_size rescales the likelihood of {rv.name!r}, which is then not that of any data. Remove it."
+        if density.model.rvs_to_transforms[rv] is not None:
+            yield f"A transform on the observed {rv.name!r} makes PyMC score other data than you gave. Remove it."
+        if _has(density, rv, IMPROPER + NO_CONSTANT):
+            yield (
+                f"PyMC's density of {rv.name!r} is not normalised (Flat, CAR or ICAR). Use a proper one, "
+                "such as MvNormal."
+            )
+
+
+def atom_refusal(name: str) -> str:
+    return (
+        f"The prior of {name!r} puts mass on single points, which an integral misses. "
+        "Write it as a Bernoulli indicator times a continuous variable, or leave out missing censored data."
+    )
