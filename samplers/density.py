@@ -6,6 +6,7 @@ per point and one column per coordinate.
 
 import copy
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -24,7 +25,7 @@ from bayesmodels.samplers.engine.verification import agrees_with_pytensor, is_th
 
 type Roles = str | Mapping[str, str] | None
 
-TRIAL_DRAWS = 24
+TRIAL_DRAWS, TRIAL_POINTS = 24, 5
 
 
 class Density(Layout):
@@ -73,17 +74,17 @@ class Density(Layout):
         )
 
     def _trial_points(self) -> Array:
-        """Where to compare: two draws of the prior as they come, and the likeliest of many."""
+        """Where to compare: the likeliest of many draws of the prior, and others spread over its range."""
         rng = np.random.default_rng(0)
         points = self.prior_draws(TRIAL_DRAWS, rng)
         points = points[np.isfinite(points).all(1)]
-        if len(points) < 3:
+        if len(points) < TRIAL_POINTS:
             jitter = rng.uniform(-1, 1, (TRIAL_DRAWS, self.size)) * np.linspace(0, 1, TRIAL_DRAWS)[:, None]
             points = self.initial_point + jitter * self.is_continuous
-        try:
-            return points[[0, -1, int(self.log_joint(points).argmax())]]
-        except Exception:  # the model's fault or ours, as the comparison will show
-            return points[:3]
+        spread = points.sum(1).argsort()[np.linspace(0, len(points) - 1, TRIAL_POINTS + 2).astype(int)[1:-1]]
+        with suppress(ModelError):  # the model's fault or ours, as the comparison will show
+            spread[TRIAL_POINTS // 2] = self.log_joint(points).argmax()
+        return points[spread]
 
     @cached_property
     def initial_point(self) -> Array:
