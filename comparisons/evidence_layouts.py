@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -21,6 +22,8 @@ from bayesmodels.comparisons.evidence_checks import Holds, check_name
 from bayesmodels.comparisons.values import Column, place, unescaped
 
 EVIDENCE_NAMES = ("log_z", "log_evidence", "log_model_evidence", "log_marginal_likelihood", "lme", "free_energy", "f")
+# A negative or decimal number, before any other digit and not inside a word. Dates and codes such as s-01 are neither.
+MARKED_NUMBER = re.compile(r"\D*?(?<![A-Za-z])(?:[-−]\d|\d+[.,]\d+(?![.,]?\d))")
 VAGUE_NAMES = ("evidence", "value")  # these point to the column, but do not say what is in it
 
 
@@ -92,7 +95,7 @@ def _wide(
     else:
         index = pd.Index(columns[key].labels(of_subjects=of_subjects))
         _refuse_repeats(columns[key].cells.to_frame(), first.source)
-    names = chosen or [name for name, column in columns.items() if name != key and not column.is_note]
+    names = chosen or [name for name, column in columns.items() if name != key and not _is_text(column)]
     if not names:
         raise ValueError(f"{first.source} has no column of log evidences. Its columns are: {listed(columns, 20)}.")
     for name in names:
@@ -102,6 +105,16 @@ def _wide(
     if all(map(UNNAMED.fullmatch, names)):
         names = [f"m{k + 1}" for k in range(len(names))]
     return pd.DataFrame(values, index, [unescaped(name) for name in names]).rename_axis("subject")
+
+
+def _is_text(column: Column) -> bool:
+    """Whether a column may be passed over. Numbers with a star, a bracket or an error attached are not text."""
+    return column.is_note and not _is_marked(column.distinct)
+
+
+def _is_marked(cells: pd.Series) -> bool:
+    filled = [cell for cell in cells if cell]
+    return 2 * sum(bool(MARKED_NUMBER.match(cell)) for cell in filled) > len(filled)
 
 
 def _long(cells: pd.DataFrame, columns: dict[str, Column], subject: str, model: str, holds: Holds | None) -> Layout:

@@ -202,7 +202,7 @@ class Column:
             cell = self.distinct[is_gap.idxmax()]
             if cell == UNCALCULATED:
                 self._refuse_number(is_gap)
-            raise ValueError(f"{self.place_of(cell)}: no label.")
+            raise ValueError(f"{self.place_of(cell)}: no label. If cells are merged, repeat it in each row.")
         if self.distinct.str.fullmatch("0|[1-9][0-9]{0,17}").all():
             return self._spread(self.distinct.astype("int64"))
         if of_subjects and (label := summary_label(self.distinct, alone=True)) is not None:

@@ -319,3 +319,14 @@ def test_a_code_for_a_failed_fit_is_no_evidence(file):
 def test_two_spellings_of_a_group_are_not_two_groups(other):
     with pytest.raises(ValueError, match=f"both 'pat' and '{other}'"):
         bm.between_groups(-np.arange(12.0).reshape(6, 2), ["ctl"] * 3 + ["pat", "pat", other])
+
+
+@pytest.mark.parametrize("mark", ["{}*", "**{}**", "{} ± 0.1", "{} (0.1)", "[{}]", "{} nats", "F = {}", "${}$"])
+def test_a_model_whose_numbers_are_all_marked_is_not_dropped(file, mark):
+    rows = "".join(f"{k},-40.{k},{mark.format(-34.25 - k)},-45.{k},2024-01-0{k},0{k}.02.2024,s-0{k}\n" for k in (1, 2))
+    path = file("subject,a,b,c,date,day,code\n" + rows)
+    with pytest.raises(ValueError, match="column 'b'"):
+        bm.read_evidences(path)
+    assert bm.read_evidences(
+        file(path.read_text().replace(mark.format(-35.25), "-1").replace(mark.format(-36.25), "-2"))
+    ).shape == (2, 3)
