@@ -11,6 +11,7 @@ import pandas as pd
 import scipy  # which loads scipy.stats on first use
 
 from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.result import Result
 
 type Kind = Literal["exact", "estimate", "lower bound", "approximation"]
 
@@ -28,7 +29,7 @@ class Observed(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Evidence:
+class Evidence(Result):
     """A log evidence, ``log p(data | model)``, in nats.
 
     Attributes
@@ -53,10 +54,14 @@ class Evidence:
     scored: tuple[int, int] | None = None
     """How many observations are given a probability and how many a density, where the model shows it."""
 
-    def __repr__(self) -> str:
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row, with the value, its error, its kind and its method."""
+        return pd.DataFrame([{"log_z": self.log_z, "mcse": self.mcse, "kind": self.kind, "method": self.method}])
+
+    def _parts(self) -> list[str]:
         error = f" ± {self.mcse:.2g}" if self.mcse else ""
-        source = ", ".join(dict.fromkeys((self.kind, self.method)))
-        return with_warnings(f"log evidence {self.log_z:.4f}{error} ({source})", self.warnings)
+        return [f"log evidence {self.log_z:.4f}{error} ({', '.join(dict.fromkeys((self.kind, self.method)))})"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, product
+from itertools import accumulate
 from math import prod
 
 import numpy as np
@@ -11,6 +11,7 @@ from pytensor.graph.basic import Variable
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.text import element_labels
 from bayesmodels.samplers.engine.blueprint import Names
 
 MOST_ELEMENTS = 10_000_000  # beyond which a handful of points fill the memory
@@ -62,7 +63,7 @@ class Layout:
             named = [model.coords.get(dim) for dim in model.named_vars_to_dims.get(name, ())] or [None] * len(shape)
             axes = [ticks if ticks and len(ticks) == n else range(n) for ticks, n in zip(named, shape, strict=False)]
             stem = model.rvs_to_values[model[name]].name
-            labels += [f"{stem}[{', '.join(map(str, index))}]" if index else stem for index in product(*axes)]
+            labels += element_labels(stem, axes)
         return tuple(labels)
 
     def require_continuous(self, method: str, names: Sequence[str] | None = None) -> None:

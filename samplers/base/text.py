@@ -1,0 +1,9 @@
+"""Labels and lists, as messages and tables show them."""
+
+from collections.abc import Iterable, Sequence
+from itertools import product
+
+
+def element_labels(name: str, axes: Sequence[Iterable[object]]) -> list[str]:
+    """A label for each element of a variable, such as ``effect[north, 2]``, given the labels along each axis."""
+    return [f"{name}[{', '.join(map(str, index))}]" if index else name for index in product(*axes)]
