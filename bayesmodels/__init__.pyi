@@ -11,7 +11,7 @@ from .comparisons.peb import peb as peb
 from .comparisons.pooling import average_parameters as average_parameters
 from .comparisons.posteriors import compare_posteriors as compare_posteriors
 from .comparisons.recovery import recover as recover
-from .comparisons.reduction import reduce as reduce
+from .comparisons.reduce import reduce as reduce
 from .comparisons.regression import model_regression as model_regression
 from .comparisons.sensitivity import prior_sensitivity as prior_sensitivity
 from .comparisons.storage import load as load

@@ -179,7 +179,8 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
     import pandas as pd
 
     import bayesmodels as bm
-    from bayesmodels.comparisons.evidences import describe_failures, membership
+    from bayesmodels.comparisons.evidences import membership
+    from bayesmodels.comparisons.failures import describe_failures
     from bayesmodels.comparisons.group_report import study_sections
     from bayesmodels.comparisons.report import Section, write_report
 

@@ -10,18 +10,19 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax, logsumexp, softmax
 
-from bayesmodels.comparisons.evidences import as_evidences, with_subjects
+from bayesmodels.comparisons.evidences import as_evidences
 from bayesmodels.comparisons.fits import study_fits
 from bayesmodels.comparisons.fixed_effects import FixedEffects
 from bayesmodels.comparisons.group import GroupSelection
 from bayesmodels.comparisons.study import Study
 from bayesmodels.comparisons.subject_fit import KEPT_DRAWS, SubjectFit
-from bayesmodels.comparisons.subjects import rows_of
-from bayesmodels.comparisons.tables import listed, printed
+from bayesmodels.comparisons.subjects import rows_of, with_subjects
+from bayesmodels.comparisons.tables import printed
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import Positive, checked
 from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.results import with_warnings
 
 DRAWS = 2000

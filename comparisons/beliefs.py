@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.fits import Fitted
-from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.results import Evidence, Gaussian
 
 type Patterns = str | Iterable[str]

@@ -14,14 +14,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from bayesmodels.comparisons.columns import find_column
 from bayesmodels.comparisons.evidences import MAX_LEVELS, MAX_MODELS, Evidences, Families
 from bayesmodels.comparisons.group import KINDS, GroupSelection, Method, Prior, select
 from bayesmodels.comparisons.group_inputs import evidences_of, families_of, least_sure, remarks_on
 from bayesmodels.comparisons.subjects import Facts, for_subjects, has_no_names, is_numbered, require_complete, rows_of
-from bayesmodels.comparisons.tables import find_column, listed, printed
+from bayesmodels.comparisons.tables import printed
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import Positive, Whole, checked
 from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.results import Kind, with_warnings
 
 

@@ -18,7 +18,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesmodels.comparisons.storage import FORMAT_VERSION, decode, encode
+from bayesmodels.comparisons.outline import decode, encode
+from bayesmodels.comparisons.storage import FORMAT_VERSION
 from bayesmodels.comparisons.subject_fit import SubjectFit
 
 HEADERS = [json.dumps({"bayesmodels_checkpoint": version}).encode() for version in range(1, FORMAT_VERSION + 1)]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
+
+from bayesmodels.samplers.base.text import listed
 
 SUBJECT_NAMES = ("subject", "subjects", "subject_id", "subj", "sub", "participant", "participant_id", "id")
 MODEL_NAMES = ("model", "models", "model_name")
@@ -44,9 +45,3 @@ def require_column(table: pd.DataFrame, name: str, owner: str) -> str:
     if found is None:
         raise ValueError(f"{owner} has no column {name!r}. Its columns are: {listed(table.columns, 20)}.")
     return found
-
-
-def listed(items: Iterable[Any], limit: int = 5, separator: str = ", ") -> str:
-    """The first few items, for a message."""
-    names = [str(item) for item in items]
-    return separator.join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

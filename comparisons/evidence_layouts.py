@@ -9,17 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.columns import (
-    MODEL_NAMES,
-    REPEATED,
-    SUBJECT_NAMES,
-    UNNAMED,
-    find_column,
-    listed,
-    require_column,
-)
+from bayesmodels.comparisons.columns import MODEL_NAMES, REPEATED, SUBJECT_NAMES, UNNAMED, find_column, require_column
 from bayesmodels.comparisons.evidence_checks import Holds, check_name
 from bayesmodels.comparisons.values import Column, place, unescaped
+from bayesmodels.samplers.base.text import listed
 
 EVIDENCE_NAMES = ("log_z", "log_evidence", "log_model_evidence", "log_marginal_likelihood", "lme", "free_energy", "f")
 # A negative or decimal number, before any other digit and not inside a word. Dates and codes such as s-01 are neither.

@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.cells import as_cells, as_text, read_cells
-from bayesmodels.comparisons.columns import MODEL_NAMES, SUBJECT_NAMES, find_column, listed, require_column
+from bayesmodels.comparisons.columns import MODEL_NAMES, SUBJECT_NAMES, find_column, require_column
 from bayesmodels.comparisons.evidence_checks import Holds, check_rows, check_values, declared, is_declared
 from bayesmodels.comparisons.evidence_layouts import Layout, arrange
 from bayesmodels.comparisons.values import Column
 from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.text import listed
 
 CRITERION = -0.5  # BIC, AIC and deviance are on the scale of -2 log p
 

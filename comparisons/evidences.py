@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.columns import MODEL_NAMES, SUBJECT_NAMES, listed
+from bayesmodels.comparisons.columns import MODEL_NAMES, SUBJECT_NAMES
 from bayesmodels.comparisons.evidence_checks import declared
 from bayesmodels.comparisons.evidence_reading import (
     as_frame,
@@ -20,9 +20,10 @@ from bayesmodels.comparisons.evidence_reading import (
     finite_values,
     read_log_evidences,
 )
-from bayesmodels.comparisons.evidence_reading import summarise_doubts as summarise_doubts
+from bayesmodels.comparisons.failures import describe_failures
 from bayesmodels.comparisons.storage import load
 from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.text import listed
 
 MAX_MODELS, MAX_CELLS = 2_000, 20_000_000
 MAX_LEVELS = 20  # beyond this, a grouping is surely a measurement or a label
@@ -121,12 +122,6 @@ def _errors(mcse: Any, log_z: pd.DataFrame) -> Array:
     return errors
 
 
-def describe_failures(failures: pd.DataFrame) -> str:
-    alike = failures.groupby(["model", "error"], sort=False)["subject"]
-    lines = (f"subject {listed(subjects)} under {model} ({why})" for (model, why), subjects in alike)
-    return listed(lines, 3, "; ")
-
-
 def membership(families: Families, models: pd.Index) -> pd.DataFrame:
     """A Boolean table of models by families, from ``{family: models}`` or each model's family."""
     if isinstance(families, pd.Series):
@@ -155,9 +150,3 @@ def membership(families: Families, models: pd.Index) -> pd.DataFrame:
     if len(names) < 2:
         raise ValueError("Comparing families needs at least two of them.")
     return pd.DataFrame([[family_of[model] == name for name in names] for model in models], models, names)
-
-
-def with_subjects(table: pd.DataFrame, subjects: pd.DataFrame) -> pd.DataFrame:
-    """Add what is known of each subject to a table that has a column ``subject``."""
-    clashes = {name: f"{name}_of_subject" for name in table.columns}
-    return table.join(subjects.rename(columns=clashes), on="subject")

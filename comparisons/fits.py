@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.evidences import describe_failures
+from bayesmodels.comparisons.failures import describe_failures
 from bayesmodels.comparisons.shapes import is_skewed
 from bayesmodels.comparisons.study import Study
 from bayesmodels.comparisons.subject_fit import LARGEST_COVARIANCE, SubjectFit
-from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.results import Evidence, Findings, Gaussian
 

@@ -11,8 +11,9 @@ from scipy.special import logsumexp, softmax
 
 from bayesmodels.comparisons.evidences import Families
 from bayesmodels.comparisons.group_inputs import evidences_of, families_of, remarks_on
-from bayesmodels.comparisons.tables import listed, printed
+from bayesmodels.comparisons.tables import printed
 from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.results import Kind, with_warnings
 
 POSITIVE = np.log(3)  # the least log Bayes factor that Kass and Raftery call positive evidence

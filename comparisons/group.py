@@ -18,7 +18,6 @@ from scipy.special import expit, softmax
 
 from bayesmodels.comparisons import group_exact
 from bayesmodels.comparisons.dirichlet import DirichletMixture, GroupSolution
-from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.evidence_checks import declared
 from bayesmodels.comparisons.evidence_reading import as_numbers
 from bayesmodels.comparisons.evidences import Evidences, Families, as_evidences
@@ -26,11 +25,13 @@ from bayesmodels.comparisons.group_errors import inherited_errors
 from bayesmodels.comparisons.group_inputs import evidences_of, families_of, least_sure, remarks_on
 from bayesmodels.comparisons.group_vb import variational
 from bayesmodels.comparisons.subjects import require_numbered
-from bayesmodels.comparisons.tables import listed, printed
+from bayesmodels.comparisons.tables import printed
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import Count, checked
 from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.figures.style import with_doubts
 from bayesmodels.samplers.results import Evidence, Kind, with_warnings
 
 if TYPE_CHECKING:
@@ -122,7 +123,8 @@ class GroupSelection:
         """Log Bayes factors by subject, frequencies, exceedance and attributions, in one figure."""
         from bayesmodels.comparisons.group_plots import overview
 
-        return with_doubts(overview(self), self.warnings)
+        table = self.table if self.families is None else self.families
+        return with_doubts(overview(self.log_z, self.attributions, table), self.warnings)
 
     def describe_prior(self) -> str:
         if self.prior.nunique() == 1:

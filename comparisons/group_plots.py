@@ -3,45 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesmodels.comparisons.drawing import BLUE, GREY, ORANGE, literal
-
-if TYPE_CHECKING:
-    from bayesmodels.comparisons.group import GroupSelection
-    from bayesmodels.comparisons.recovery import Recovery
+from bayesmodels.samplers.figures.style import BLUE, GREY, ORANGE, literal
 
 MOST_LABELS = 30
 MOST_RIVALS = 5
 
 
-def figure_of(draw: Callable[[Axes, Any], None], result: Any, *, pyplot: bool = True) -> Figure:
+def figure_of(draw: Callable[[Axes, pd.DataFrame], None], table: pd.DataFrame, *, pyplot: bool = True) -> Figure:
     """One panel as a figure. Without ``pyplot`` it is only for saving, and needs no closing."""
     figure = _figure((7, 4), pyplot)
-    draw(figure.subplots(), result)
+    draw(figure.subplots(), table)
     return figure
 
 
-def overview(group: GroupSelection) -> Figure:
+def overview(log_z: pd.DataFrame, shares: pd.DataFrame, table: pd.DataFrame) -> Figure:
     figure = _figure((12, 7.5), pyplot=True)
     grid = figure.add_gridspec(2, 2)
     panels = [figure.add_subfigure(grid[place]).subplots() for place in range(4)]
-    table = group.table if group.families is None else group.families
-    bayes_factors(panels[0], group)
-    attributions(panels[1], group.attributions)
+    bayes_factors(panels[0], log_z)
+    attributions(panels[1], shares)
     frequencies(panels[2], table)
     exceedance(panels[3], table)
     return figure
 
 
-def bayes_factors(axes: Axes, result: Any) -> None:
+def bayes_factors(axes: Axes, log_z: pd.DataFrame) -> None:
     """Each subject's log Bayes factors for the model that wins most often, over its nearest rivals."""
-    log_z = result.log_z.dropna()
+    log_z = log_z.dropna()
     shares = np.exp(log_z.sub(log_z.max(axis=1), axis=0))
     best, *rivals = shares.div(shares.sum(axis=1), axis=0).sum().nlargest(MOST_RIVALS + 1).index
     if not rivals:
@@ -104,14 +99,14 @@ def attributions(axes: Axes, table: pd.DataFrame) -> None:
     axes.set_title("Each subject's model")
 
 
-def recovery(result: Recovery) -> Figure:
+def recovery(confusion: pd.DataFrame, estimates: pd.DataFrame) -> Figure:
     """The confusion matrix, then each parameter's estimates against its true values."""
-    parameters = list(result.estimates.groupby(["model", "parameter"], sort=False))[:24]
+    parameters = list(estimates.groupby(["model", "parameter"], sort=False))[:24]
     rows = -(-len(parameters) // 4)
     figure = _figure((11, 4 + 2.5 * rows), pyplot=True)
     grid = figure.add_gridspec(2, 1, height_ratios=[4, 2.5 * rows + 0.01])
     top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-    axes, confusion = top.subplots(), result.confusion
+    axes = top.subplots()
     axes.imshow(confusion, cmap="Blues", vmin=0, vmax=1)
     for (row, column), share in np.ndenumerate(confusion.to_numpy()):
         axes.text(column, row, f"{share:.2f}", ha="center", va="center", color="white" if share > 0.6 else "black")

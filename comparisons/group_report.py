@@ -29,7 +29,7 @@ def group_sections(group: GroupSelection, fixed: FixedEffects | None) -> list[Se
             text="Each subject's log evidences, and their model probabilities given the whole group.",
             tables={"log_z": group.log_z, "attributions": group.attributions},
             figures={
-                "log_bayes_factors": plots.figure_of(plots.bayes_factors, group, pyplot=False),
+                "log_bayes_factors": plots.figure_of(plots.bayes_factors, group.log_z, pyplot=False),
                 "attributions": plots.figure_of(plots.attributions, group.attributions, pyplot=False),
             },
         )

@@ -22,16 +22,16 @@ from bayesmodels.comparisons.beliefs import (
     shape_doubts,
     summary,
 )
-from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.fits import ManyFits, ModelFits, fits_of
 from bayesmodels.comparisons.peb_design import covariates_of, design_matrix
 from bayesmodels.comparisons.peb_fit import Variances, hierarchy, units_of, updated
 from bayesmodels.comparisons.reduction import Reduction, Templates, score, search_among, template_priors
 from bayesmodels.comparisons.subjects import Facts
-from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.options import Positive, checked
 from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.figures.style import with_doubts
 from bayesmodels.samplers.results import Evidence, Findings, Gaussian, with_warnings
 
 if TYPE_CHECKING:

@@ -24,10 +24,10 @@ from bayesmodels.comparisons.beliefs import Beliefs, part
 from bayesmodels.comparisons.fits import Fitted
 from bayesmodels.comparisons.peb_priors import FirstPrior
 from bayesmodels.comparisons.peb_tilted import draw, redraw
-from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.base.runtime import one_thread
+from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.integration.prior_mass import prior_mass
 from bayesmodels.samplers.results import Evidence, Gaussian
 from bayesmodels.samplers.weights import log_mean_exp

@@ -5,7 +5,7 @@ import pandas as pd
 
 from bayesmodels.comparisons.fits import ModelFits
 from bayesmodels.comparisons.subjects import Facts, for_subjects, in_order, require_complete
-from bayesmodels.comparisons.tables import listed
+from bayesmodels.samplers.base.text import listed
 
 MEAN = "mean"
 ROUNDING = 1e-7  # in SDs: a covariate that adds less than this to the others adds nothing

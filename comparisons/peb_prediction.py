@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax, stdtr
 
-from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.peb_fit import Hierarchy, best_log_precisions, given
 from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.figures.style import with_doubts
 from bayesmodels.samplers.results import with_warnings
 
 if TYPE_CHECKING:

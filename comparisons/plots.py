@@ -13,12 +13,11 @@ from matplotlib.ticker import MaxNLocator
 from scipy import ndimage
 
 from bayesmodels.comparisons.curves import bayes_rule_curves, marginal, one_scalar, span
-from bayesmodels.comparisons.doubted_figures import with_doubts
-from bayesmodels.comparisons.drawing import COLOURS, GREY, literal
 from bayesmodels.samplers.base.options import checked
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.expressions import simulate
+from bayesmodels.samplers.figures.style import COLOURS, GREY, literal, with_doubts
 from bayesmodels.samplers.posterior import Fit, draws_of, scalars
 from bayesmodels.samplers.results import Evidence
 

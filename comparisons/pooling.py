@@ -18,9 +18,10 @@ from bayesmodels.comparisons.beliefs import normal_prior, shape_doubts
 from bayesmodels.comparisons.fits import ManyFits, fits_of
 from bayesmodels.comparisons.study import Study
 from bayesmodels.comparisons.subject_fit import flatten
-from bayesmodels.comparisons.tables import listed, printed
+from bayesmodels.comparisons.tables import printed
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.results import Gaussian, with_warnings
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ import pymc as pm
 from matplotlib.figure import Figure
 
 from bayesmodels.comparisons import plots
-from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.options import checked
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.evidence import quiet_evidence
+from bayesmodels.samplers.figures.style import with_doubts
 from bayesmodels.samplers.fit import checked_method, quiet_fit
 from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.posterior import table as summary

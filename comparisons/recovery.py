@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.study import Study, check_study, study
 from bayesmodels.comparisons.subject_fit import Builder, build, flatten
 from bayesmodels.comparisons.tables import printed
@@ -20,6 +19,7 @@ from bayesmodels.samplers.base.options import Count, checked
 from bayesmodels.samplers.base.progress import progress
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.engine.expressions import simulate
+from bayesmodels.samplers.figures.style import with_doubts
 from bayesmodels.samplers.results import with_warnings
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Recovery:
         """The confusion matrix, and the estimates against the true values."""
         from bayesmodels.comparisons.group_plots import recovery
 
-        return with_doubts(recovery(self), self.warnings)
+        return with_doubts(recovery(self.confusion, self.estimates), self.warnings)
 
     def __repr__(self) -> str:
         title = "How often each model (column) wins on data from each model (row)"

@@ -11,30 +11,22 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bayesmodels.comparisons.beliefs import Beliefs, Patterns, beliefs_of, choose, normal_prior, shape_doubts, summary
-from bayesmodels.comparisons.doubted_figures import with_doubts
-from bayesmodels.comparisons.fits import OneFit, as_fitted
+from bayesmodels.comparisons.beliefs import Beliefs, Patterns, choose, shape_doubts, summary
 from bayesmodels.comparisons.reduced_priors import Reducer, sample_patterns
-from bayesmodels.comparisons.tables import listed
 from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError, warn
-from bayesmodels.samplers.base.options import checked
-from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.figures.style import with_doubts
 from bayesmodels.samplers.results import Gaussian, with_warnings
 
 if TYPE_CHECKING:
-    import pymc as pm
     from matplotlib.figure import Figure
 
-    from bayesmodels.comparisons.peb import PEB
-    from bayesmodels.samplers.density import Density
 
 type Priors = Mapping[str, float | tuple[float, float]]
 type Templates = Mapping[Any, Patterns | Priors] | pd.DataFrame
 
 MAX_ENUMERATED, MAX_SEARCHED = 12, 1000
-PROBED = 32  # models whose means are checked against the true density
-DECISIVE = 5.0  # nats
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -207,82 +199,3 @@ def search_among(beliefs: Beliefs, where: list[int], rng: np.random.Generator) -
     columns = {"prior_means": means, "prior_sds": sds}
     tables = {name: pd.DataFrame(x[:, where], result.table.index, rows) for name, x in columns.items()}
     return replace(result, parameters=parameters, warnings=doubts, **tables)
-
-
-def density_doubts(result: Reduction, whole: Gaussian, density: Density) -> tuple[str, ...]:
-    """Compare the Gaussian with the true log joint at the reduced models' means, where it is relied on."""
-    if density.discrete or density.labels != whole.labels:  # there is no smooth density over these parameters
-        return ()
-    names = result.table["log_bayes_factor"].nlargest(PROBED).index
-    where = [whole.labels.index(label) for label in result.full_prior.labels]
-    shifts = np.array([result.posterior(name).mean for name in names]) - whole.mean[where]
-    pulls = np.linalg.solve(result.full_posterior.covariance, shifts.T).T
-    log_joint = density.log_joint(whole.mean + np.vstack([0 * whole.mean, pulls @ whole.covariance[where]]))
-    errors = log_joint[1:] - log_joint[0] + (pulls * shifts).sum(axis=1) / 2
-    # An error does no harm if the model is decisively beaten with it or without.
-    behind = result.table["log_bayes_factor"].max() - result.table.loc[names, "log_bayes_factor"].to_numpy()
-    errors = np.where(np.minimum(behind, behind - errors) < DECISIVE, np.abs(errors), 0)
-    if errors.max() < 1:
-        return ()
-    return (
-        "The posterior is poorly described by a Gaussian: "
-        f"at the mean of model {names[errors.argmax()]!s}, its log "
-        f"density is off by {errors.max():.3g} nats, and the Bayes factor may be too. "
-        "Refit the models that matter.",
-    )
-
-
-@checked
-def reduce(
-    fit: OneFit | PEB,
-    off: Patterns | None = None,
-    *,
-    priors: Priors | None = None,
-    templates: Templates | None = None,
-    search: Patterns | None = None,
-    model: pm.Model | None = None,
-    random_seed: Seed = 0,
-) -> Reduction:
-    """The evidence and posterior of models that differ from a fitted one in their prior alone.
-
-    Give one of ``off``, ``priors``, ``templates`` and ``search``. A parameter is named by its label
-    (``"beta[age]"``), its variable (``"beta"``), or a pattern (``"B[Words*"``).
-
-    Parameters
-    ----------
-    fit
-        By any method, or one of a study's ``fits``, or a PEB. The parameters to be reduced need a Gaussian prior.
-    off
-        Parameters to fix at zero. The models are ``"full"`` and ``"reduced"``.
-    priors
-        Likewise, with a new ``(mean, sd)`` or a fixed value for each parameter.
-    templates
-        Several models by name, each given like ``off`` or ``priors``; or a table of models by parameters,
-        with 1 for on and 0 for off.
-    search
-        Parameters of which to weigh every on/off pattern. Above 12 of them, the patterns are sampled.
-    model
-        The fit's model, if the fit was loaded from a file.
-
-    Warns
-    -----
-    TrustWarning
-        If the posterior is not close to the Gaussian that reduction takes it to be.
-    """
-    from bayesmodels.comparisons.peb import PEB  # which imports this module
-
-    if sum(x is not None for x in (off, priors, templates, search)) != 1:
-        raise ValueError("Give one of off, priors, templates and search.")
-    if priors is not None and not isinstance(priors, Mapping):
-        raise TypeError(f"priors maps each parameter to a value or (mean, sd), not {priors!r}.")
-    fitted = as_fitted(fit.findings if isinstance(fit, PEB) else fit, model)
-    beliefs = beliefs_of(fitted, normal_prior(fitted))
-    if search is not None:
-        result = search_among(beliefs, choose(beliefs.prior.labels, search), generator(random_seed))
-    else:
-        pair: Any = {"full": (), "reduced": priors if off is None else off}
-        result = score(beliefs, *template_priors(beliefs.prior, pair if templates is None else templates))
-    if fitted.density is not None and fit.gaussian is not None:
-        result = replace(result, warnings=result.warnings + density_doubts(result, fitted.posterior, fitted.density()))
-    warn(result.warnings)
-    return result

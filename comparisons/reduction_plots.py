@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
-from bayesmodels.comparisons.drawing import literal
+from bayesmodels.samplers.figures.style import literal
 
 STRONG, WEAK = "#0b5c9c", "#9aa5b1"
 CONVINCING = 0.95

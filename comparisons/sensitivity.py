@@ -15,12 +15,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesmodels.comparisons import plots
-from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.models import compare, grade
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import checked
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.evidence import check_estimate
+from bayesmodels.samplers.figures.style import with_doubts
 from bayesmodels.samplers.results import with_warnings
 
 

@@ -19,8 +19,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.outline import decode as decode
-from bayesmodels.comparisons.outline import encode as encode
+from bayesmodels.comparisons.outline import decode, encode
 from bayesmodels.comparisons.writing import require_free, write_whole
 from bayesmodels.samplers.base.options import checked
 

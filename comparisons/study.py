@@ -17,17 +17,19 @@ import pandas as pd
 
 from bayesmodels.comparisons.checkpoint import Checkpoint
 from bayesmodels.comparisons.comparable import require_comparable
-from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.evidence_checks import declared
-from bayesmodels.comparisons.evidences import describe_failures, summarise_doubts, with_subjects
+from bayesmodels.comparisons.evidence_reading import summarise_doubts
+from bayesmodels.comparisons.failures import describe_failures
 from bayesmodels.comparisons.subject_fit import Builder, Outcome, Plan, SubjectFit, Task, build, rebuild
-from bayesmodels.comparisons.tables import listed
+from bayesmodels.comparisons.subjects import with_subjects
 from bayesmodels.comparisons.trials import Trials, by_subject, check_builds, named
 from bayesmodels.comparisons.workers import check_scheduler, run
 from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.options import Count, check_options, checked
 from bayesmodels.samplers.base.progress import progress
 from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.figures.style import with_doubts
 from bayesmodels.samplers.results import with_warnings
 
 if TYPE_CHECKING:
@@ -148,7 +150,7 @@ class Study:
         """Log Bayes factors by subject."""
         from bayesmodels.comparisons.group_plots import bayes_factors, figure_of
 
-        return with_doubts(figure_of(bayes_factors, self), self.warnings)
+        return with_doubts(figure_of(bayes_factors, self.log_z), self.warnings)
 
     def _each_fit(self) -> Iterator[tuple[Hashable, Hashable, SubjectFit]]:
         for subject in self.log_z.index:

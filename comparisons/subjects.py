@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.columns import plain
-from bayesmodels.comparisons.tables import SUBJECT_NAMES, find_column, listed
+from bayesmodels.comparisons.columns import SUBJECT_NAMES, find_column, plain
 from bayesmodels.comparisons.values import refuse_mixed
 from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.text import listed
 
 type Facts = str | Sequence[Any] | Array | Mapping[Any, Any] | pd.Series | pd.DataFrame
 
@@ -228,3 +228,9 @@ def _plain(label: object) -> str:
     text = str(label).strip()
     number = WHOLE_NUMBER.fullmatch(text)
     return str(int(number[1])) if number else text
+
+
+def with_subjects(table: pd.DataFrame, subjects: pd.DataFrame) -> pd.DataFrame:
+    """Add what is known of each subject to a table that has a column ``subject``."""
+    clashes = {name: f"{name}_of_subject" for name in table.columns}
+    return table.join(subjects.rename(columns=clashes), on="subject")

@@ -12,15 +12,12 @@ from typing import Annotated, Any
 import pandas as pd
 
 from bayesmodels.comparisons.cells import as_text, read_cells
-from bayesmodels.comparisons.columns import SUBJECT_NAMES as SUBJECT_NAMES
-from bayesmodels.comparisons.columns import find_column as find_column
-from bayesmodels.comparisons.columns import listed as listed
-from bayesmodels.comparisons.columns import plain
-from bayesmodels.comparisons.columns import require_column as require_column
+from bayesmodels.comparisons.columns import find_column, plain, require_column
 from bayesmodels.comparisons.evidence_checks import Holds
 from bayesmodels.comparisons.evidence_reading import read_log_evidences
 from bayesmodels.comparisons.values import FORMULA, NUMBER, Column, mixed_problem
 from bayesmodels.samplers.base.options import Rule, checked
+from bayesmodels.samplers.base.text import listed
 
 type File = str | os.PathLike[str]
 type Name = Annotated[str, Rule("a name", lambda value: isinstance(value, str))]

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesmodels.comparisons.columns import find_column, require_column
 from bayesmodels.comparisons.subject_fit import Builder, build, describe_error
-from bayesmodels.comparisons.tables import find_column, listed, read_trials, require_column
+from bayesmodels.comparisons.tables import read_trials
 from bayesmodels.comparisons.values import mixed_problem
+from bayesmodels.samplers.base.text import listed
 
 MOST_CHOICES = 20  # a column with more is a measurement
 

@@ -51,7 +51,8 @@ def dcm(gcm: Path, design: Path | None, out: Path, **options: Any) -> None:
 
 def _check_covariates(design: Path, chosen: tuple[str, ...]) -> None:
     """A word among a covariate's numbers would turn each number into a group of its own."""
-    from bayesmodels.comparisons.tables import SUBJECT_NAMES, read_table, require_column
+    from bayesmodels.comparisons.columns import SUBJECT_NAMES, require_column
+    from bayesmodels.comparisons.tables import read_table
     from bayesmodels.comparisons.values import refuse_mixed
 
     table = read_table(design, labels=SUBJECT_NAMES)

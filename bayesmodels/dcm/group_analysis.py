@@ -13,18 +13,20 @@ import pandas as pd
 from matplotlib import pyplot as plt
 
 from bayesmodels.comparisons.beliefs import choose
+from bayesmodels.comparisons.columns import SUBJECT_NAMES, find_column, require_column
 from bayesmodels.comparisons.peb import peb
 from bayesmodels.comparisons.peb_design import design_matrix
 from bayesmodels.comparisons.reduction_plots import CONVINCING
 from bayesmodels.comparisons.report import Section, write_report
 from bayesmodels.comparisons.subjects import in_order
-from bayesmodels.comparisons.tables import SUBJECT_NAMES, find_column, listed, read_table, require_column
+from bayesmodels.comparisons.tables import read_table
 from bayesmodels.dcm.generative import Like, model, predict
 from bayesmodels.dcm.matlab import read
 from bayesmodels.dcm.plots import plot_bold, plot_network
 from bayesmodels.dcm.specification import Specification
 from bayesmodels.samplers.base.errors import TrustWarning
 from bayesmodels.samplers.base.progress import progress
+from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.results import Evidence, Findings
 
 quietly = partial(warnings.catch_warnings, action="ignore", category=TrustWarning)  # the report gathers them

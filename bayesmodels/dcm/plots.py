@@ -13,13 +13,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch
 
 from bayesmodels.comparisons.beliefs import summary
-from bayesmodels.comparisons.doubted_figures import with_doubts
 from bayesmodels.comparisons.fits import OneFit, as_fitted
 from bayesmodels.comparisons.peb import PEB
 from bayesmodels.comparisons.reduction import Reduction
 from bayesmodels.comparisons.reduction_plots import STRONG, WEAK, plain
 from bayesmodels.dcm.generative import predict
 from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.figures.style import with_doubts
 from bayesmodels.samplers.posterior import Fit
 
 if TYPE_CHECKING:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.columns import listed, plain
+from bayesmodels.comparisons.columns import plain
 from bayesmodels.models.inputs import codes, numbers
 from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.text import listed
 
 type Arms = int | Sequence[Any] | None
 

@@ -7,3 +7,9 @@ from itertools import product
 def element_labels(name: str, axes: Sequence[Iterable[object]]) -> list[str]:
     """A label for each element of a variable, such as ``effect[north, 2]``, given the labels along each axis."""
     return [f"{name}[{', '.join(map(str, index))}]" if index else name for index in product(*axes)]
+
+
+def listed(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
+    """The first few items, for a message."""
+    names = [str(item) for item in items]
+    return separator.join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

@@ -12,7 +12,7 @@ from matplotlib import pyplot as plt
 from scipy import integrate, special, stats
 
 import bayesmodels as bm
-from bayesmodels.comparisons.doubted_figures import NOTICE
+from bayesmodels.samplers.figures.style import NOTICE
 
 run = partial(bm.study, cores=1, progressbar=False, random_seed=1)
 quietly = partial(warnings.catch_warnings, action="ignore", category=bm.TrustWarning)

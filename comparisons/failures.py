@@ -1,0 +1,11 @@
+"""The fits of a study that failed, in words."""
+
+import pandas as pd
+
+from bayesmodels.samplers.base.text import listed
+
+
+def describe_failures(failures: pd.DataFrame) -> str:
+    alike = failures.groupby(["model", "error"], sort=False)["subject"]
+    lines = (f"subject {listed(subjects)} under {model} ({why})" for (model, why), subjects in alike)
+    return listed(lines, 3, "; ")

@@ -1,0 +1,103 @@
+"""``reduce``: Bayesian model reduction of any fit, or of a PEB's effects."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesmodels.comparisons.beliefs import Patterns, beliefs_of, choose, normal_prior
+from bayesmodels.comparisons.fits import OneFit, as_fitted
+from bayesmodels.comparisons.peb import PEB
+from bayesmodels.comparisons.reduction import Priors, Reduction, Templates, score, search_among, template_priors
+from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.results import Gaussian
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from bayesmodels.samplers.density import Density
+
+PROBED = 32  # models whose means are checked against the true density
+DECISIVE = 5.0  # nats
+
+
+@checked
+def reduce(
+    fit: OneFit | PEB,
+    off: Patterns | None = None,
+    *,
+    priors: Priors | None = None,
+    templates: Templates | None = None,
+    search: Patterns | None = None,
+    model: pm.Model | None = None,
+    random_seed: Seed = 0,
+) -> Reduction:
+    """The evidence and posterior of models that differ from a fitted one in their prior alone.
+
+    Give one of ``off``, ``priors``, ``templates`` and ``search``. A parameter is named by its label
+    (``"beta[age]"``), its variable (``"beta"``), or a pattern (``"B[Words*"``).
+
+    Parameters
+    ----------
+    fit
+        By any method, or one of a study's ``fits``, or a PEB. The parameters to be reduced need a Gaussian prior.
+    off
+        Parameters to fix at zero. The models are ``"full"`` and ``"reduced"``.
+    priors
+        Likewise, with a new ``(mean, sd)`` or a fixed value for each parameter.
+    templates
+        Several models by name, each given like ``off`` or ``priors``; or a table of models by parameters,
+        with 1 for on and 0 for off.
+    search
+        Parameters of which to weigh every on/off pattern. Above 12 of them, the patterns are sampled.
+    model
+        The fit's model, if the fit was loaded from a file.
+
+    Warns
+    -----
+    TrustWarning
+        If the posterior is not close to the Gaussian that reduction takes it to be.
+    """
+    if sum(x is not None for x in (off, priors, templates, search)) != 1:
+        raise ValueError("Give one of off, priors, templates and search.")
+    if priors is not None and not isinstance(priors, Mapping):
+        raise TypeError(f"priors maps each parameter to a value or (mean, sd), not {priors!r}.")
+    fitted = as_fitted(fit.findings if isinstance(fit, PEB) else fit, model)
+    beliefs = beliefs_of(fitted, normal_prior(fitted))
+    if search is not None:
+        result = search_among(beliefs, choose(beliefs.prior.labels, search), generator(random_seed))
+    else:
+        pair: Any = {"full": (), "reduced": priors if off is None else off}
+        result = score(beliefs, *template_priors(beliefs.prior, pair if templates is None else templates))
+    if fitted.density is not None and fit.gaussian is not None:
+        result = replace(result, warnings=result.warnings + density_doubts(result, fitted.posterior, fitted.density()))
+    warn(result.warnings)
+    return result
+
+
+def density_doubts(result: Reduction, whole: Gaussian, density: Density) -> tuple[str, ...]:
+    """Compare the Gaussian with the true log joint at the reduced models' means, where it is relied on."""
+    if density.discrete or density.labels != whole.labels:  # there is no smooth density over these parameters
+        return ()
+    names = result.table["log_bayes_factor"].nlargest(PROBED).index
+    where = [whole.labels.index(label) for label in result.full_prior.labels]
+    shifts = np.array([result.posterior(name).mean for name in names]) - whole.mean[where]
+    pulls = np.linalg.solve(result.full_posterior.covariance, shifts.T).T
+    log_joint = density.log_joint(whole.mean + np.vstack([0 * whole.mean, pulls @ whole.covariance[where]]))
+    errors = log_joint[1:] - log_joint[0] + (pulls * shifts).sum(axis=1) / 2
+    # An error does no harm if the model is decisively beaten with it or without.
+    behind = result.table["log_bayes_factor"].max() - result.table.loc[names, "log_bayes_factor"].to_numpy()
+    errors = np.where(np.minimum(behind, behind - errors) < DECISIVE, np.abs(errors), 0)
+    if errors.max() < 1:
+        return ()
+    return (
+        "The posterior is poorly described by a Gaussian: "
+        f"at the mean of model {names[errors.argmax()]!s}, its log "
+        f"density is off by {errors.max():.3g} nats, and the Bayes factor may be too. "
+        "Refit the models that matter.",
+    )
