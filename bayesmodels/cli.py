@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from bayesmodels.comparisons.study import Study
+    from bayesmodels.comparisons.studies.study import Study
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 TABLE = click.Path(exists=True, path_type=Path)  # or a folder of them
@@ -179,10 +179,10 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
     import pandas as pd
 
     import bayesmodels as bm
-    from bayesmodels.comparisons.evidences import membership
-    from bayesmodels.comparisons.failures import describe_failures
-    from bayesmodels.comparisons.group_report import study_sections
-    from bayesmodels.comparisons.report import Section, write_report
+    from bayesmodels.comparisons.reports.folder import Section, write_report
+    from bayesmodels.comparisons.reports.sections import study_sections
+    from bayesmodels.comparisons.selection.evidences import membership
+    from bayesmodels.comparisons.studies.failures import describe_failures
 
     warnings.simplefilter("ignore", bm.TrustWarning)  # results print their own
     out = out or Path(f"{data.absolute().stem}-study")
@@ -238,7 +238,7 @@ def bms(table: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) 
     each subject; or a saved study (.nc).
     """
     import bayesmodels as bm
-    from bayesmodels.comparisons.evidences import as_evidences
+    from bayesmodels.comparisons.selection.evidences import as_evidences
 
     warnings.simplefilter("ignore", bm.TrustWarning)  # results print their own
     out = out or Path(f"{table.absolute().stem}-bms")
@@ -268,8 +268,8 @@ def demo(out: Path) -> None:
 def _compare(evidences: Any, fitted: Study | None, out: Path, options: dict[str, Any]) -> None:
     """Select among the models, print the result and write the report."""
     import bayesmodels as bm
-    from bayesmodels.comparisons.group_report import closing_sections, group_sections, study_sections
-    from bayesmodels.comparisons.report import write_report
+    from bayesmodels.comparisons.reports.folder import write_report
+    from bayesmodels.comparisons.reports.sections import closing_sections, group_sections, study_sections
 
     if fitted is not None and options["drop_failed"]:
         evidences = fitted.without_failures()
@@ -298,7 +298,7 @@ def _announce(page: Path) -> None:
 
 def _load_models(path: Path, chosen: tuple[str, ...]) -> dict[Any, Any]:
     """The file's ``MODELS``, or else its public functions of one argument."""
-    from bayesmodels.comparisons.trials import named
+    from bayesmodels.comparisons.studies.trials import named
 
     spec = importlib.util.spec_from_file_location("user_models", path.resolve())
     if spec is None or spec.loader is None:

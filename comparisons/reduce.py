@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesmodels.comparisons.beliefs import Patterns, beliefs_of, choose, normal_prior
-from bayesmodels.comparisons.fits import OneFit, as_fitted
-from bayesmodels.comparisons.peb import PEB
-from bayesmodels.comparisons.reduction import Priors, Reduction, Templates, score, search_among, template_priors
+from bayesmodels.comparisons.nested.beliefs import Patterns, beliefs_of, choose, normal_prior
+from bayesmodels.comparisons.nested.reduction import Priors, Reduction, Templates, score, search_among, template_priors
+from bayesmodels.comparisons.peb.analysis import PEB
+from bayesmodels.comparisons.studies.fits import OneFit, as_fitted
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import checked
 from bayesmodels.samplers.base.seeds import Seed, generator

@@ -11,7 +11,7 @@ from scipy import special
 
 import bayesmodels as bm
 from bayesmodels.cli import main
-from bayesmodels.comparisons.report import Section, write_report
+from bayesmodels.comparisons.reports.folder import Section, write_report
 
 MODELS = """
 import pymc as pm

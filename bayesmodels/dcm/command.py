@@ -51,9 +51,9 @@ def dcm(gcm: Path, design: Path | None, out: Path, **options: Any) -> None:
 
 def _check_covariates(design: Path, chosen: tuple[str, ...]) -> None:
     """A word among a covariate's numbers would turn each number into a group of its own."""
-    from bayesmodels.comparisons.columns import SUBJECT_NAMES, require_column
-    from bayesmodels.comparisons.tables import read_table
-    from bayesmodels.comparisons.values import refuse_mixed
+    from bayesmodels.comparisons.tables.columns import SUBJECT_NAMES, require_column
+    from bayesmodels.comparisons.tables.reading import read_table
+    from bayesmodels.comparisons.tables.values import refuse_mixed
 
     table = read_table(design, labels=SUBJECT_NAMES)
     for name in chosen or table.columns:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.columns import find_column
+from bayesmodels.comparisons.tables.columns import find_column
 
 NEEDED = ("onset", "duration", "trial_type")
 

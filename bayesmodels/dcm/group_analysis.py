@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
 
-from bayesmodels.comparisons.beliefs import choose
-from bayesmodels.comparisons.columns import SUBJECT_NAMES, find_column, require_column
-from bayesmodels.comparisons.peb import peb
-from bayesmodels.comparisons.peb_design import design_matrix
-from bayesmodels.comparisons.reduction_plots import CONVINCING
-from bayesmodels.comparisons.report import Section, write_report
-from bayesmodels.comparisons.subjects import in_order
-from bayesmodels.comparisons.tables import read_table
+from bayesmodels.comparisons.figures.reductions import CONVINCING
+from bayesmodels.comparisons.nested.beliefs import choose
+from bayesmodels.comparisons.peb.analysis import peb
+from bayesmodels.comparisons.peb.design import design_matrix
+from bayesmodels.comparisons.reports.folder import Section, write_report
+from bayesmodels.comparisons.tables.columns import SUBJECT_NAMES, find_column, require_column
+from bayesmodels.comparisons.tables.reading import read_table
+from bayesmodels.comparisons.tables.subjects import in_order
 from bayesmodels.dcm.generative import Like, model, predict
 from bayesmodels.dcm.matlab import read
 from bayesmodels.dcm.plots import plot_bold, plot_network

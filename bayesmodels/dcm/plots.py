@@ -12,11 +12,11 @@ from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch
 
-from bayesmodels.comparisons.beliefs import summary
-from bayesmodels.comparisons.fits import OneFit, as_fitted
-from bayesmodels.comparisons.peb import PEB
-from bayesmodels.comparisons.reduction import Reduction
-from bayesmodels.comparisons.reduction_plots import STRONG, WEAK, plain
+from bayesmodels.comparisons.figures.reductions import STRONG, WEAK, plain
+from bayesmodels.comparisons.nested.beliefs import summary
+from bayesmodels.comparisons.nested.reduction import Reduction
+from bayesmodels.comparisons.peb.analysis import PEB
+from bayesmodels.comparisons.studies.fits import OneFit, as_fitted
 from bayesmodels.dcm.generative import predict
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.figures.style import with_doubts

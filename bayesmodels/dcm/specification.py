@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesmodels.comparisons.tables import read_table
-from bayesmodels.comparisons.values import refuse_mixed
+from bayesmodels.comparisons.tables.reading import read_table
+from bayesmodels.comparisons.tables.values import refuse_mixed
 from bayesmodels.dcm.events import sample_events, tidy_events
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.options import Count, Positive, checked

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.columns import plain
+from bayesmodels.comparisons.tables.columns import plain
 from bayesmodels.models.inputs import codes, numbers
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.text import listed

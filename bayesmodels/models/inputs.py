@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.values import refuse_mixed
+from bayesmodels.comparisons.tables.values import refuse_mixed
 from bayesmodels.samplers.base.arrays import Array
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pymc as pm
 from scipy import special
 
-from bayesmodels.comparisons.writing import drafting, require_free
+from bayesmodels.comparisons.files.writing import drafting, require_free
 from bayesmodels.models.inputs import numbers, require_one_of, table
 from bayesmodels.models.regression import autoregressive_glm, require_order
 from bayesmodels.models.voxels import MOST_SWEEPS, Priors, fit_voxels, gather

@@ -1,0 +1,137 @@
+"""Bayesian parameter averaging: the posterior if all subjects share one value of each parameter.
+
+The subjects' likelihoods multiply, and the prior counts once. (SPM multiplies their posteriors,
+which counts it once per subject.)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri
+
+from bayesmodels.comparisons.nested.beliefs import normal_prior, shape_doubts
+from bayesmodels.comparisons.studies.fits import ManyFits, fits_of
+from bayesmodels.comparisons.studies.study import Study
+from bayesmodels.comparisons.studies.subject_fit import flatten
+from bayesmodels.comparisons.tables.reading import printed
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.results import Gaussian, with_warnings
+
+if TYPE_CHECKING:
+    from bayesmodels.samplers.density import Density
+
+DRAWS = 20_000
+DIFFERENT_PRIORS = "The subjects have different priors or parameters, so there is no one prior to count once."
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ParameterAverage:
+    """The result of :func:`average_parameters`: a ``table``, and the unconstrained ``gaussian``."""
+
+    table: pd.DataFrame
+    gaussian: Gaussian
+    subjects: int
+    method: str
+    warnings: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        title = f"Parameters shared by {self.subjects} subjects, with the prior counted once ({self.method})"
+        return with_warnings(f"{title}\n{printed(self.table)}", self.warnings)
+
+
+def average_parameters(fits: ManyFits, model: Hashable | None = None) -> ParameterAverage:
+    """Pool the subjects' fits of one model, as a fixed effect. Where subjects differ, use :func:`peb`.
+
+    Variational Laplace fits are pooled by adding their precisions, as are fits outside a study and
+    a study loaded from a file; their prior must be normal. Any other study is pooled by the Laplace approximation
+    to the product of its subjects' likelihoods, which holds for any prior.
+
+    Parameters
+    ----------
+    fits
+        A study, or a fit for each subject in a list or by name.
+    model
+        The study's model, if it has several.
+    """
+    group = fits_of(fits, model)
+    posteriors = [fit.posterior for fit in group.fits]
+    first, *others = dict.fromkeys(posterior.labels for posterior in posteriors)
+    if others:
+        raise ModelError(
+            f"Pooling needs the same parameters in the same order, but one subject has {listed(first, 10)} "
+            f"and another has {listed(others[0], 10)}."
+        )
+
+    has_models = isinstance(fits, Study) and fits.method != "variational_laplace"
+    densities = [fit.density() for fit in group.fits if has_models and fit.density is not None]
+    doubts = group.warnings(() if densities else shape_doubts(fit.skewed, first) for fit in group.fits)
+    if densities:
+        gaussian = _multiply_likelihoods(densities, np.array([posterior.mean for posterior in posteriors]))
+        table = _on_own_scales(gaussian, densities[0])
+    else:
+        gaussian = _add_precisions(posteriors, [normal_prior(fit, first) for fit in group.fits])
+        mean, sd = gaussian.mean, np.sqrt(gaussian.covariance.diagonal())
+        table = _table(gaussian.labels, mean, sd, mean + ndtri(0.025) * sd, mean + ndtri(0.975) * sd, ndtr(mean / sd))
+    warn(doubts)
+    method = "product of likelihoods" if densities else "sum of precisions"
+    return ParameterAverage(table=table, gaussian=gaussian, subjects=len(posteriors), method=method, warnings=doubts)
+
+
+def _add_precisions(posteriors: list[Gaussian], priors: list[Gaussian]) -> Gaussian:
+    labels, prior = posteriors[0].labels, priors[0]
+    if any(each.labels != labels for each in priors):
+        raise ModelError(
+            "These fits have no normal prior on all their parameters, so pooling needs their models. "
+            "Pass the result of bm.study; with its checkpoint, nothing is refitted."
+        )
+    if not all(
+        np.allclose(each.mean, prior.mean) and np.allclose(each.covariance, prior.covariance) for each in priors
+    ):
+        raise ModelError(DIFFERENT_PRIORS)
+    powers = np.array([1] * len(posteriors) + [1 - len(posteriors)])
+    precisions = powers[:, None, None] * np.linalg.inv([each.covariance for each in (*posteriors, prior)])
+    precision = precisions.sum(axis=0)
+    if np.linalg.eigvalsh(precision)[0] <= 0:
+        raise ModelError("The posteriors are wider than the prior, so they cannot be pooled.")
+    pull = np.einsum("nij,nj->i", precisions, [each.mean for each in (*posteriors, prior)])
+    return Gaussian(mean=np.linalg.solve(precision, pull), covariance=np.linalg.inv(precision), labels=labels)
+
+
+def _multiply_likelihoods(densities: list[Density], means: Array) -> Gaussian:
+    from bayesmodels.samplers.numerics.optimise import peaks
+
+    densities[0].require_continuous("Averaging parameters")
+    candidates = np.vstack([means.mean(axis=0), means[:: len(means) // 16 + 1]])
+    log_priors = np.array([density.only(density.prior).log_joint(candidates) for density in densities])
+    if not np.allclose(log_priors, log_priors[0]):
+        raise ModelError(DIFFERENT_PRIORS)
+    likelihoods = [density.only((), density.likelihood) for density in densities[1:]]
+
+    def surface(points: Array) -> tuple[Array, Array]:
+        parts = [part.gradient(points) for part in (densities[0], *likelihoods)]
+        return np.sum([part[0] + part[1] for part in parts], axis=0), np.sum([part[2] for part in parts], axis=0)
+
+    peak = peaks(surface, candidates, count=1)[0]
+    if not peak.converged:
+        raise ModelError("The subjects' joint posterior has no proper peak, so their parameters cannot be pooled.")
+    return Gaussian(mean=peak.point, covariance=np.linalg.inv(peak.precision), labels=densities[0].labels)
+
+
+def _on_own_scales(gaussian: Gaussian, density: Density) -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    half = rng.multivariate_normal(0 * gaussian.mean, gaussian.covariance, DRAWS // 2, method="cholesky")
+    labels, draws = flatten(density.constrain(gaussian.mean + np.vstack([half, -half])), density.model)
+    ends = np.quantile(draws, [0.025, 0.975], axis=0)
+    return _table(labels, draws.mean(axis=0), draws.std(axis=0), *ends, (draws > 0).mean(axis=0))
+
+
+def _table(labels: tuple[str, ...], *columns: Array) -> pd.DataFrame:
+    names = ["mean", "sd", "lower", "upper", "probability_positive"]
+    return pd.DataFrame(np.column_stack(columns), pd.Index(labels, name="parameter"), names)

@@ -1,0 +1,116 @@
+"""A fit as two Gaussians, prior and posterior, over the same parameters; and how far to trust that."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.comparisons.studies.fits import Fitted
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.results import Evidence, Gaussian
+
+type Patterns = str | Iterable[str]
+
+Z95 = 1.959964
+TRANSFORM = re.compile(r"_[a-z-]+__(?=\[|$)")  # what PyMC adds to the name of a transformed variable
+NOTHING = Gaussian(mean=np.empty(0), covariance=np.empty((0, 0)), labels=())
+
+
+@dataclass(frozen=True)
+class Beliefs:
+    """The parameters whose prior is Gaussian, before and after the data."""
+
+    prior: Gaussian
+    posterior: Gaussian
+    evidence: Evidence | None
+    skewed: tuple[str, ...]
+    """The parameters whose draws are plainly not Gaussian."""
+    warnings: tuple[str, ...]
+
+
+def part(gaussian: Gaussian, where: Sequence[int] | Array) -> Gaussian:
+    """The marginal of some coordinates."""
+    labels = tuple(gaussian.labels[k] for k in where)
+    return Gaussian(mean=gaussian.mean[where], covariance=gaussian.covariance[np.ix_(where, where)], labels=labels)
+
+
+def log_normal(points: Array, gaussian: Gaussian) -> Array:
+    """The log density at each row."""
+    root = np.linalg.cholesky(gaussian.covariance)
+    scores = (points - gaussian.mean) @ np.linalg.inv(root).T
+    return -(np.vecdot(scores, scores) + len(root) * np.log(2 * np.pi)) / 2 - np.log(root.diagonal()).sum()
+
+
+def summary(gaussian: Gaussian) -> pd.DataFrame:
+    """Each mean, SD and 95% interval."""
+    mean, sd = gaussian.mean, np.sqrt(np.maximum(np.diag(gaussian.covariance), 0))
+    columns = {"mean": mean, "sd": sd, "lower": mean - Z95 * sd, "upper": mean + Z95 * sd}
+    return pd.DataFrame(columns, pd.Index(gaussian.labels, name="parameter"))
+
+
+def choose(labels: Sequence[str], patterns: Patterns, *, transformed: bool = False) -> list[int]:
+    """The positions of the labels that match: a whole label, a variable's name, or a pattern with ``*``.
+
+    With ``transformed``, ``rate`` also matches ``rate_log__``.
+    """
+    if not isinstance(patterns, Iterable):
+        raise TypeError(f"Name parameters by a label, a variable or a pattern, or a list of them, not {patterns!r}.")
+    chosen = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        found = _matches(labels, str(pattern))
+        if transformed:
+            found += _matches([TRANSFORM.sub("", label) for label in labels], str(pattern))
+        if not found:
+            kind = "of the fits" if transformed else "with a Gaussian prior"
+            raise ModelError(f"{pattern!r} is not a parameter {kind}. Those are: {listed(labels, 40, '; ')}.")
+        chosen.update(found)
+    return sorted(chosen)
+
+
+def _matches(labels: Sequence[str], pattern: str) -> list[int]:
+    name = ".*".join(map(re.escape, pattern.split("*")))
+    return (
+        [k for k, label in enumerate(labels) if label == pattern]
+        or [k for k, label in enumerate(labels) if re.fullmatch(rf"{name}(\[.*\])?", label)]
+        or [k for k, label in enumerate(labels) if label.replace(" ", "") == pattern.replace(" ", "")]
+    )
+
+
+def normal_prior(fit: Fitted, wanted: Iterable[str] = ()) -> Gaussian:
+    """The Gaussian part of a fit's prior. Its model is asked if the fit does not hold all that is ``wanted``."""
+    if fit.density is None or (fit.prior is not None and set(wanted) <= set(fit.prior.labels)):
+        return fit.prior or NOTHING
+    from bayesmodels.samplers.recognition.gaussian_prior import gaussian_prior
+
+    density = fit.density()
+    unsure = [each.name for each in density.model.potentials if density.roles.get(each.name) != "likelihood"]
+    if unsure:
+        raise ModelError(f"The Potential {unsure[0]!r} may be part of the prior, which must be Gaussian.")
+    return gaussian_prior(density)[1]
+
+
+def beliefs_of(fit: Fitted, prior: Gaussian) -> Beliefs:
+    """A fit's parameters that have this Gaussian ``prior``."""
+    if not prior.labels and fit.density is None:
+        raise ModelError("This fit does not hold a Gaussian prior. If it has one, give its pm.Model as model=.")
+    if not prior.labels:
+        raise ModelError("No variable of this model has a Gaussian prior. Give those of interest a Normal one.")
+    where = [fit.posterior.labels.index(label) for label in prior.labels]
+    return Beliefs(prior, part(fit.posterior, where), fit.evidence, fit.skewed, fit.warnings)
+
+
+def shape_doubts(skewed: Iterable[str], used: Sequence[str]) -> tuple[str, ...]:
+    """A doubt if any parameter that is ``used`` is skewed."""
+    names = [label for label in skewed if label in used]
+    if not names:
+        return ()
+    return (
+        f"The posterior of {listed(names, separator='; ')} is skewed, heavy-tailed or has several modes, "
+        "but is taken to be Gaussian. Refit the models that matter, and compare them with bm.evidence.",
+    )

@@ -1,0 +1,201 @@
+"""Bayesian model reduction: the evidence and posterior of nested models, without refitting."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from bayesmodels.comparisons.nested.algebra import Reducer, sample_patterns
+from bayesmodels.comparisons.nested.beliefs import Beliefs, Patterns, choose, shape_doubts, summary
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.figures.style import with_doubts
+from bayesmodels.samplers.results import Gaussian, with_warnings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+type Priors = Mapping[str, float | tuple[float, float]]
+type Templates = Mapping[Any, Patterns | Priors] | pd.DataFrame
+
+MAX_ENUMERATED, MAX_SEARCHED = 12, 1000
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Reduction:
+    """Reduced models, and their average.
+
+    Attributes
+    ----------
+    table
+        A row for each model: its ``log_bayes_factor`` against the full model, its ``log_z`` if the fit had an
+        evidence, and its ``probability`` among the rows.
+    parameters
+        The average's ``mean`` and ``sd``, with the 95% interval of a Gaussian that has them; the
+        ``probability`` that the parameter is present, at even prior odds (NaN if all models agree); and
+        whether the best model ``kept`` it.
+    gaussian
+        The mean and covariance of the average.
+    prior_means, prior_sds
+        The reduced priors, models by parameters. An SD of 0 fixes a parameter.
+    """
+
+    table: pd.DataFrame
+    parameters: pd.DataFrame
+    gaussian: Gaussian
+    prior_means: pd.DataFrame
+    prior_sds: pd.DataFrame
+    full_prior: Gaussian
+    full_posterior: Gaussian
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def best(self) -> Any:
+        """The name of the most probable model."""
+        return self.table["log_bayes_factor"].idxmax()
+
+    def posterior(self, model: Hashable) -> Gaussian:
+        """The posterior under one of the models."""
+        if model not in self.table.index:
+            raise ValueError(f"There is no model {model!r}. There are: {listed(self.table.index, 20)}.")
+        touched = np.array([self.full_prior.labels.index(label) for label in self.prior_sds])
+        means, sds = (table.loc[[model]].to_numpy() for table in (self.prior_means, self.prior_sds))
+        return Reducer(self.full_prior, self.full_posterior, touched).average(means, sds, np.ones(1))
+
+    def marginal(self, covariate: str) -> pd.Series:
+        """After ``PEB.compare``, the probability of each template for one covariate."""
+        if covariate not in self.table.index.names:
+            raise ValueError(f"The templates are not of {covariate!r}, but of: {listed(self.table.index.names)}.")
+        return self.table["probability"].groupby(level=covariate, sort=False).sum()
+
+    def families(self, families: Mapping[Any, Iterable[Hashable]]) -> pd.Series:
+        """The probability of each family of templates, all equally probable beforehand whatever their sizes.
+
+        ``families`` lists the templates of each. After ``PEB.compare``, there is a family for each covariate.
+        """
+        index, log_weights = self.table.index, self.table["log_bayes_factor"]
+        if not isinstance(families, Mapping):
+            raise TypeError(f"families maps each family's name to its templates, not {families!r}.")
+        members = [
+            (name, family)
+            for family, names in families.items()
+            for name in ([names] if isinstance(names, str) else names)
+        ]
+        family_of, sizes = dict(members), pd.Series([family for _, family in members]).value_counts()
+        if len(members) != len(family_of) or set(family_of) != set(index.get_level_values(0)):
+            raise ValueError(f"Put each template in one family: {listed(index.unique(0), 40)}.")
+        groups = [index.get_level_values(level).map(family_of) for level in range(index.nlevels)]
+        log_weights = log_weights - sum(np.log(sizes.loc[group].to_numpy()) for group in groups)
+        return pd.Series(softmax(log_weights), name="probability").groupby(groups, sort=False).sum()
+
+    def plot(self) -> Figure:
+        """The averaged parameters that the models differ in, with intervals and probabilities."""
+        from bayesmodels.comparisons.figures.reductions import plot_effects
+
+        differing = self.parameters[np.isin(self.full_prior.labels, self.prior_sds.columns)]
+        return with_doubts(plot_effects(differing), self.warnings)
+
+    def plot_models(self) -> Figure:
+        """Which parameters each model has, beside its probability."""
+        from bayesmodels.comparisons.figures.reductions import plot_model_space
+
+        return with_doubts(plot_model_space(self.prior_sds > 0, self.table["probability"]), self.warnings)
+
+    def __repr__(self) -> str:
+        top = self.table.nlargest(8, "log_bayes_factor")
+        differing = self.parameters[np.isin(self.full_prior.labels, self.prior_sds.columns)]
+        tables = [table.to_string(float_format="{:.3f}".format) for table in (top, differing)]
+        text = f"The best {len(top)} of {len(self.table)} models\n{tables[0]}\n\nTheir average\n{tables[1]}"
+        return with_warnings(text, self.warnings)
+
+
+def template_priors(prior: Gaussian, templates: Templates) -> tuple[pd.Index, Array, Array]:
+    """The templates' names, and each one's prior means and SDs of all parameters."""
+    if isinstance(templates, pd.DataFrame):
+        if not templates.isin([0, 1]).all(axis=None) or templates.index.has_duplicates:
+            raise ValueError("A table of templates has one named row for each, with 1 (on) or 0 (off) in each column.")
+        choose(prior.labels, templates.columns)
+        templates = {name: list(row.index[row == 0]) for name, row in templates.iterrows()}
+    if not isinstance(templates, Mapping) or not templates:
+        raise ValueError("templates maps each model's name to the parameters that it switches off.")
+    means, sds = (np.tile(x, (len(templates), 1)) for x in (prior.mean, np.sqrt(np.diag(prior.covariance))))
+    for row, changes in enumerate(templates.values()):
+        if not isinstance(changes, Mapping):
+            changes = dict.fromkeys([changes] if isinstance(changes, str) else changes, 0.0)
+        for pattern, value in changes.items():
+            numbers = np.append(value, 0.0) if np.ndim(value) == 0 else np.asarray(value, float)
+            if numbers.shape != (2,) or not np.isfinite(numbers).all() or numbers[1] < 0:
+                raise ValueError(f"The prior of {pattern!r} is a value or (mean, sd), not {value!r}.")
+            where = choose(prior.labels, pattern)
+            means[row, where], sds[row, where] = numbers
+    return pd.Index(list(templates), name="model", tupleize_cols=False), means, sds
+
+
+def score(beliefs: Beliefs, names: pd.Index, means: Array, sds: Array, weights: Array | None = None) -> Reduction:
+    """Score models, and average them by their probabilities or by ``weights``."""
+    prior, posterior = beliefs.prior, beliefs.posterior
+    touched = np.flatnonzero(((means != prior.mean) | (sds != np.sqrt(np.diag(prior.covariance)))).any(axis=0))
+    if not len(touched):
+        raise ValueError("Every model is the full one. Switch something off.")
+    on, means, sds, reducer = sds > 0, means[:, touched], sds[:, touched], Reducer(prior, posterior, touched)
+    table = pd.DataFrame({"log_bayes_factor": (log_factors := reducer.log_bayes_factors(means, sds))}, names)
+    if beliefs.evidence is not None:
+        table["log_z"] = beliefs.evidence.log_z + log_factors
+    table["probability"] = probability = softmax(log_factors)
+    average = reducer.average(means, sds, probability if weights is None else weights)
+    with np.errstate(invalid="ignore"):  # the mean probability of the models with it, and of those without
+        present, absent = (probability @ x / x.sum(axis=0) for x in (on, ~on))
+    columns = [prior.labels[k] for k in touched]
+    return Reduction(
+        table=table,
+        parameters=summary(average).assign(probability=present / (present + absent), kept=on[log_factors.argmax()]),
+        gaussian=average,
+        prior_means=pd.DataFrame(means, names, columns),
+        prior_sds=pd.DataFrame(sds, names, columns),
+        full_prior=prior,
+        full_posterior=posterior,
+        warnings=beliefs.warnings + shape_doubts(beliefs.skewed, columns),
+    )
+
+
+def search_among(beliefs: Beliefs, where: list[int], rng: np.random.Generator) -> Reduction:
+    """Weigh every on/off pattern of some parameters: one by one if they are few, or else by sampling."""
+    prior, weights = beliefs.prior, None
+    if len(where) > MAX_SEARCHED:
+        raise ValueError(f"A search takes up to {MAX_SEARCHED} parameters, not {len(where)}.")
+    if len(where) <= MAX_ENUMERATED:
+        patterns = np.array(list(product([True, False], repeat=len(where))))
+    else:
+        reducer = Reducer(prior, beliefs.posterior, np.array(where))
+        if not np.allclose(reducer.root, np.eye(len(reducer.root))):
+            raise ModelError(f"A search of over {MAX_ENUMERATED} parameters needs independent priors. Use templates.")
+        sampled, peaks, probability, error = sample_patterns(reducer, rng)
+        patterns, which = np.unique(np.vstack([sampled, peaks, np.ones(len(where), bool)]), axis=0, return_inverse=True)
+        weights = np.bincount(which[: len(sampled)], minlength=len(patterns)) / len(sampled)
+    means, sds = (np.tile(x, (len(patterns), 1)) for x in (prior.mean, np.sqrt(np.diag(prior.covariance))))
+    means[:, where] *= patterns
+    sds[:, where] *= patterns
+    if weights is not None and len(patterns) == 1:  # every parameter is needed; list a rival to show it
+        means, sds, weights = np.tile(means, (2, 1)), np.tile(sds, (2, 1)), np.array([1.0, 0.0])
+        means[1, where[probability.argmin()]] = sds[1, where[probability.argmin()]] = 0
+    result = score(beliefs, pd.RangeIndex(len(means), name="model"), means, sds, weights)
+    if weights is None:
+        return result
+    rows, parameters, doubts = [prior.labels[k] for k in where], result.parameters.copy(), result.warnings
+    parameters.loc[rows, "probability"] = probability
+    if error.max() > 0.05:
+        doubts += (
+            f"The search's chains disagree about {rows[error.argmax()]}, whose probability is uncertain by "
+            f"{error.max():.2f}. Search fewer parameters, or compare templates.",
+        )
+    columns = {"prior_means": means, "prior_sds": sds}
+    tables = {name: pd.DataFrame(x[:, where], result.table.index, rows) for name, x in columns.items()}
+    return replace(result, parameters=parameters, warnings=doubts, **tables)

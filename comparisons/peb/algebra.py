@@ -1,0 +1,207 @@
+"""The algebra of parametric empirical Bayes (Friston et al., 2016, NeuroImage 128:413).
+
+A subject's likelihood, posterior / prior, is that of *readings* ``z = W theta + unit noise``. Between
+subjects, ``theta_i ~ N(x_i effects, diag(variances))``. So ``z_i ~ N(W_i x_i effects, I + W_i diag(variances)
+W_i')``: a linear model, in which only the variances must be searched for.
+
+Parameters are measured from the first level's prior mean, in its prior SDs, and covariates in their own SDs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+
+from bayesmodels.comparisons.nested.beliefs import part
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.results import Gaussian
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+type Variances = Literal["each", "variable", "single"]
+
+# As in SPM, subjects are expected to differ by a quarter of the prior SD, and never by more than 14 of them.
+BETWEEN_PRECISION, FLOOR = 16.0, float(np.exp(-8))
+SPM_SD, WIDE_SD = 0.25, 3.0  # the prior SD of the log of the factor by which that precision is off
+LEAST_INFORMATION = 1e-8
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Hierarchy:
+    """The second level's data and priors."""
+
+    readings: Array
+    loadings: Array
+    offsets: Array
+    """What turns the readings' log density into a log Bayes factor against the first-level prior."""
+    design: Array
+    correlation: Array
+    """Of the parameters, in the first level's prior and in the prior of each covariate's effects."""
+    components: Array
+    """Which of the log precisions each parameter has."""
+    spm: bool
+
+    def rows(self, chosen: Array) -> Hierarchy:
+        arrays = {name: getattr(self, name)[chosen] for name in ("readings", "loadings", "offsets", "design")}
+        return replace(self, **arrays)
+
+    @property
+    def log_precision_sd(self) -> float:
+        return SPM_SD if self.spm else WIDE_SD
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """The effects, covariate by covariate, at given log precisions."""
+
+    mean: Array
+    covariance: Array
+    variances: Array
+    log_joint: float
+    """Of the readings and log precisions, with the effects integrated out."""
+    objective: float
+    slope: Array
+
+
+def readings_of(prior: Gaussian, posterior: Gaussian, centre: Array, unit: Array) -> tuple[Array, Array, float, float]:
+    """One subject's readings, loadings and offset, and by how much the posterior is wider than the prior."""
+    root = np.linalg.cholesky(prior.covariance)
+    whiten = np.linalg.inv(root)
+    shrinkage, axes = np.linalg.eigh(whiten @ posterior.covariance @ whiten.T)
+    information = np.maximum(1 / shrinkage - 1, LEAST_INFORMATION)
+    shift = axes.T @ whiten @ (posterior.mean - prior.mean)
+    loadings = np.sqrt(information)[:, None] * axes.T @ whiten
+    surprise = shift * (1 + information) / np.sqrt(information)
+    offset = (surprise**2 / (1 + information) + np.log(2 * np.pi * (1 + information))).sum() / 2
+    return surprise + loadings @ (prior.mean - centre), loadings * unit, offset, shrinkage.max()
+
+
+def units_of(design: pd.DataFrame) -> Array:
+    return np.append(1.0, design.iloc[:, 1:].std(ddof=0))
+
+
+def hierarchy(
+    first_level: list[tuple[Gaussian, Gaussian]], design: pd.DataFrame, variances: Variances, like: str | None
+) -> tuple[Hierarchy, Gaussian, Array]:
+    """The second level in standard units, the average prior, and how much each posterior widened."""
+    priors, labels = [prior for prior, _ in first_level], first_level[0][0].labels
+    centre, covariance = (
+        np.mean([p.mean for p in priors], axis=0),
+        np.mean([p.covariance for p in priors], axis=0),
+    )
+    sd, rows = np.sqrt(np.diag(covariance)), []
+    for prior, posterior in first_level:
+        if like == "spm":  # SPM adds a sixteenth of the prior's precision to each posterior
+            precision = np.linalg.inv(posterior.covariance) + np.linalg.inv(covariance) / 16
+            posterior = replace(posterior, covariance=np.linalg.inv(precision))
+        rows.append(readings_of(prior, posterior, centre, sd))
+    readings, loadings, offsets, widening = map(np.array, zip(*rows, strict=True))
+    groups = {
+        "each": labels,
+        "variable": [label.split("[")[0] for label in labels],
+        "single": [""] * len(labels),
+    }
+    matrix = (design - design.mean()).to_numpy() / units_of(design) + np.eye(design.shape[1])[0]
+    h = Hierarchy(
+        readings=readings,
+        loadings=loadings,
+        offsets=offsets,
+        design=matrix,
+        correlation=covariance / np.outer(sd, sd),
+        components=pd.factorize(np.array(groups[variances]))[0],
+        spm=like == "spm",
+    )
+    return h, Gaussian(mean=centre, covariance=covariance, labels=labels), widening
+
+
+def updated(prior: Gaussian, posterior: Gaussian, where: Array, mean: Array, variances: Array) -> Gaussian:
+    """A subject's posterior when the prior of some parameters becomes the group's, which may be wider."""
+    before, after = part(prior, where), part(posterior, where)
+    readings, loadings, _, _ = readings_of(before, after, mean, np.ones(len(where)))
+    covariance = np.linalg.inv(loadings.T @ loadings + np.diag(1 / variances))
+    regression = np.linalg.solve(after.covariance, posterior.covariance[where]).T
+    return Gaussian(
+        mean=posterior.mean + regression @ (mean + covariance @ loadings.T @ readings - after.mean),
+        covariance=posterior.covariance + regression @ (covariance - after.covariance) @ regression.T,
+        labels=posterior.labels,
+    )
+
+
+def given(h: Hierarchy, log_precisions: Array) -> Estimate:
+    (subjects, covariates), size = h.design.shape, len(h.components)
+    growth = np.exp(log_precisions[h.components])
+    variances = 1 / (BETWEEN_PRECISION * (FLOOR + growth))
+    factor = np.linalg.cholesky(np.eye(size) + h.loadings * variances @ h.loadings.mT)
+    whitened = np.linalg.solve(factor, np.concatenate([h.loadings, h.readings[..., None]], axis=-1))
+    loadings, readings = whitened[..., :-1], whitened[..., -1]
+    weights, pairs = loadings.mT @ loadings, h.design[:, :, None] * h.design[:, None]
+
+    prior_precision = np.kron(np.eye(covariates), np.linalg.inv(h.correlation))
+    precision = prior_precision + np.tensordot(pairs, weights, (0, 0)).swapaxes(1, 2).reshape(prior_precision.shape)
+    covariance = np.linalg.inv(precision)
+    mean = covariance @ (h.design.T @ np.vecmat(readings, loadings)).ravel()
+    errors = readings - np.matvec(loadings, h.design @ mean.reshape(covariates, size))
+
+    scores = log_precisions / h.log_precision_sd
+    peak = h.offsets.sum() - np.log(np.linalg.diagonal(factor)).sum() - subjects * size * np.log(2 * np.pi) / 2
+    peak -= ((errors**2).sum() + mean @ prior_precision @ mean + scores @ scores) / 2
+    occam = (np.linalg.slogdet(prior_precision)[1] - np.linalg.slogdet(precision)[1]) / 2
+    by_variance = (np.vecmat(errors, loadings) ** 2 - np.linalg.diagonal(weights)).sum(axis=0) / 2
+    if not h.spm:  # SPM finds the joint peak, which takes the effects as known and so underestimates the variances
+        uncertainty = np.tensordot(pairs, covariance.reshape(covariates, size, covariates, size), ((1, 2), (0, 2)))
+        by_variance += (weights @ uncertainty * weights).sum(axis=(0, 2)) / 2
+    slope = np.bincount(h.components, -by_variance * variances * growth / (FLOOR + growth))
+    return Estimate(
+        mean=mean,
+        covariance=covariance,
+        variances=variances,
+        log_joint=peak + occam,
+        objective=peak if h.spm else peak + occam,
+        slope=slope - scores / h.log_precision_sd,
+    )
+
+
+def best_log_precisions(h: Hierarchy, start: Array | None = None) -> Array:
+    def loss(log_precisions: Array) -> tuple[float, Array]:
+        estimate = given(h, log_precisions)
+        return -estimate.objective, -estimate.slope
+
+    start = np.zeros(h.components.max() + 1) if start is None else start
+    options = {"ftol": 1e-14, "gtol": 1e-6}
+    return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(-30, 30)] * len(start), options=options).x
+
+
+def free_energy(h: Hierarchy, log_precisions: Array) -> float:
+    """The log Bayes factor against the first-level priors, by Laplace's method over the log precisions."""
+    at_peak, nudge = given(h, log_precisions), 1e-4
+    slopes = [given(h, log_precisions + step).slope for step in nudge * np.eye(len(log_precisions))]
+    curvature = (at_peak.slope - np.array(slopes)) / nudge * h.log_precision_sd**2
+    return float(at_peak.log_joint - np.linalg.slogdet(curvature)[1] / 2)
+
+
+def as_model(h: Hierarchy, prior: Gaussian, covariates: Sequence[str], units: Array) -> pm.Model:
+    """The same model in PyMC, with the effects in the parameters' and covariates' own ``units``."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    size, sd = len(h.components), np.sqrt(np.diag(prior.covariance))
+    centre = np.outer(np.arange(len(covariates)) == 0, prior.mean)
+    with pm.Model(coords={"covariate": list(covariates), "parameter": list(prior.labels)}) as model:
+        dims = ("covariate", "parameter")
+        if np.allclose(h.correlation, np.eye(size)):
+            effects = pm.Normal("effects", centre, sd / units[:, None], dims=dims)
+        else:
+            effects = pm.MvNormal("effects", centre, prior.covariance / units[:, None, None] ** 2, dims=dims)
+        log_precision = pm.Normal("log_precision", 0, h.log_precision_sd, shape=int(h.components.max()) + 1)
+        variances = 1 / (BETWEEN_PRECISION * (FLOOR + pt.exp(log_precision[h.components])))
+        pm.Deterministic("between_sd", pt.sqrt(variances) * sd, dims="parameter")
+        expected = pt.dot(h.design * units, (effects - centre) / sd)
+        covariance = np.eye(size) + (h.loadings * variances) @ h.loadings.mT
+        pm.MvNormal("readings", (h.loadings * expected[:, None]).sum(axis=-1), covariance, observed=h.readings)
+    return model

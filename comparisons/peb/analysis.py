@@ -1,0 +1,299 @@
+"""Parametric empirical Bayes: a linear model of subjects' parameters that uses each one's whole posterior."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from bayesmodels.comparisons.nested.beliefs import (
+    Beliefs,
+    Patterns,
+    beliefs_of,
+    choose,
+    normal_prior,
+    part,
+    shape_doubts,
+    summary,
+)
+from bayesmodels.comparisons.nested.reduction import Reduction, Templates, score, search_among, template_priors
+from bayesmodels.comparisons.peb import algebra as peb_fit
+from bayesmodels.comparisons.peb import prediction as peb_prediction
+from bayesmodels.comparisons.peb.algebra import Variances, hierarchy, units_of, updated
+from bayesmodels.comparisons.peb.design import covariates_of, design_matrix
+from bayesmodels.comparisons.studies.fits import ManyFits, ModelFits, fits_of
+from bayesmodels.comparisons.tables.subjects import Facts
+from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.options import Positive, checked
+from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.figures.style import with_doubts
+from bayesmodels.samplers.results import Evidence, Findings, Gaussian, with_warnings
+
+if TYPE_CHECKING:
+    import pymc as pm
+    from matplotlib.figure import Figure
+
+MAX_EFFECTS, MAX_COMBINATIONS = 3000, 200_000
+MAX_WIDENING = 1.5  # of a posterior variance over the prior's; sampling noise stays below it
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class PEB:
+    """A group model of parameters.
+
+    Attributes
+    ----------
+    effects
+        For each covariate and parameter: the ``mean``, ``sd`` and 95% interval, and the ``probability`` that
+        the effect is present when all the others are. Covariates are centred, so ``mean`` is the group's.
+    between_sd
+        How much subjects differ in each parameter, beyond the design.
+    subjects
+        Each subject's posterior under the empirical prior, over the chosen parameters and, if these all have a
+        Gaussian prior, over the others that do.
+    evidence
+        The free energy of the whole study. If a fit had none, it is relative to the first-level models'.
+    gaussian, prior
+        Of the effects, labelled as in ``"age on beta"``, so that ``bm.reduce`` takes this result too.
+    model_offset
+        What to add to the evidence of ``model`` to compare it with ``evidence``.
+    """
+
+    effects: pd.DataFrame
+    between_sd: pd.Series
+    subjects: dict[Any, Gaussian]
+    evidence: Evidence
+    gaussian: Gaussian
+    prior: Gaussian
+    design: pd.DataFrame
+    model_offset: float
+    first_level: list[tuple[Gaussian, Gaussian]]
+    """Each subject's prior and posterior of the chosen parameters."""
+    variances: Variances
+    like: Literal["spm"] | None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def subject_means(self) -> pd.DataFrame:
+        """The updated means, subjects by parameters."""
+        return pd.DataFrame([pd.Series(g.mean, g.labels) for g in self.subjects.values()], self.design.index)
+
+    @property
+    def findings(self) -> Findings:
+        """The effects as a fit."""
+        return Findings(gaussian=self.gaussian, prior=self.prior, evidence=self.evidence, warnings=self.warnings)
+
+    @cached_property
+    def model(self) -> pm.Model:
+        """The second level as a PyMC model of ``effects`` and ``between_sd``, for ``bm.fit``."""
+        h, prior, _ = hierarchy(self.first_level, self.design, self.variances, self.like)
+        return peb_fit.as_model(h, prior, list(self.design), units_of(self.design))
+
+    def compare(self, templates: Templates, covariates: str | Sequence[str] | None = None) -> Reduction:
+        """Compare every way of giving each of ``covariates`` one of the templates.
+
+        ``templates`` are as in ``bm.reduce``, and name first-level parameters. The default covariates are the
+        mean and the first after it; the others keep all their effects.
+        """
+        columns, size = (
+            self._columns(list(self.design)[:2] if covariates is None else covariates),
+            len(self.between_sd),
+        )
+        if not 0 < len(templates) ** len(columns) <= MAX_COMBINATIONS:
+            raise ValueError(f"Compare from 1 to {MAX_COMBINATIONS} combinations, not {len(templates)}^{len(columns)}.")
+        choices = np.indices([len(templates)] * len(columns)).reshape(len(columns), -1)
+        full = self.prior.mean, np.sqrt(np.diag(self.prior.covariance))
+        means, sds = (np.tile(x, (choices.shape[1], 1)) for x in full)
+        for column, chosen in zip(columns, choices, strict=True):
+            block = np.arange(size) + column * size
+            prior = replace(part(self.prior, block), labels=tuple(self.between_sd.index))
+            names, template_means, template_sds = template_priors(prior, templates)
+            means[:, block], sds[:, block] = template_means[chosen], template_sds[chosen]
+        levels = [names.rename(self.design.columns[column]) for column in columns]
+        index = pd.MultiIndex.from_product(levels) if len(levels) > 1 else levels[0]
+        warn(self.warnings)
+        return self._by_effect(score(self._beliefs(), index, means, sds))
+
+    @checked
+    def search(self, covariates: str | Sequence[str] | None = None, *, random_seed: Seed = 0) -> Reduction:
+        """Weigh every on/off pattern of the effects of ``covariates``, which by default are all."""
+        columns, size = (
+            self._columns(list(self.design) if covariates is None else covariates),
+            len(self.between_sd),
+        )
+        where = [column * size + k for column in sorted(columns) for k in range(size)]
+        result = self._by_effect(search_among(self._beliefs(), where, generator(random_seed)))
+        warn(result.warnings)
+        return result
+
+    @checked
+    def leave_one_out(
+        self, covariate: str, parameters: Patterns | None = None, *, prior_width: Positive = 2.0
+    ) -> peb_prediction.LeaveOneOut:
+        """Predict each subject's ``covariate`` from their ``parameters`` (by default all).
+
+        The covariate's prior has the other subjects' mean and ``prior_width`` times their SD. The default is
+        SPM's; 1 shrinks the predictions more, and gives them the least squared error. Parameters that were
+        picked for their effect in these same subjects make the result optimistic.
+        """
+        if not isinstance(covariate, str):
+            raise TypeError(f"covariate is the name of one of: {listed(self.design, 20)}. It is not {covariate!r}.")
+        (column,), labels = self._columns(covariate), list(self.between_sd.index)
+        if column == 0 or len(self.design) < self.design.shape[1] + 2:
+            raise ValueError("Leave-one-out needs a covariate other than the mean, and two more subjects than effects.")
+        where = choose(labels, labels if parameters is None else parameters, transformed=True)
+        chosen = [(part(prior, where), part(posterior, where)) for prior, posterior in self.first_level]
+        h = hierarchy(chosen, self.design, self.variances, self.like)[0]
+        warn(self.warnings)
+        return replace(
+            peb_prediction.leave_one_out(h, self.design[covariate], column, prior_width),
+            warnings=self.warnings,
+        )
+
+    def plot(self) -> Figure:
+        """The effects, with intervals and probabilities."""
+        from bayesmodels.comparisons.figures.reductions import plot_effects
+
+        return with_doubts(plot_effects(self.effects), self.warnings)
+
+    def _beliefs(self) -> Beliefs:
+        return Beliefs(self.prior, self.gaussian, self.evidence, (), self.warnings)
+
+    def _columns(self, covariates: str | Sequence[str]) -> list[int]:
+        names = [covariates] if isinstance(covariates, str) else list(dict.fromkeys(covariates))
+        if not names:
+            raise ValueError(f"Name at least one covariate. The design has: {listed(self.design, 20)}.")
+        if unknown := [name for name in names if name not in self.design]:
+            raise ValueError(f"There is no covariate {unknown[0]!r}. The design has: {listed(self.design, 20)}.")
+        return [self.design.columns.get_loc(name) for name in names]
+
+    def _by_effect(self, result: Reduction) -> Reduction:
+        return replace(result, parameters=result.parameters.set_axis(self.effects.index))
+
+    def __repr__(self) -> str:
+        table = self.effects.to_string(float_format="{:.3g}".format)
+        return with_warnings(
+            f"PEB of {len(self.design)} subjects, free energy {self.evidence.log_z:.2f}\n{table}",
+            self.warnings,
+        )
+
+
+@checked
+def peb(
+    fits: ManyFits,
+    design: Facts | None = None,
+    parameters: Patterns | None = None,
+    *,
+    model: Hashable | None = None,
+    variances: Variances = "each",
+    like: Literal["spm"] | None = None,
+) -> PEB:
+    """Explain subjects' parameters by a design, taking account of how well each is known.
+
+    Parameters
+    ----------
+    fits
+        A Study, or one fit for each subject in a list or by name, all of the same model.
+    design
+        A row for each subject, matched by name to a Study or a dict, and in order to a list. For a Study,
+        it may be names of columns of ``study.subjects``. The group mean is always included. Covariates are
+        centred, text becomes indicators, and no result depends on their units.
+    parameters
+        Labels, variables or patterns, as in ``bm.reduce``. The default is all. They are modelled on the
+        unconstrained scale: the log odds of a rate, for example. Those without a Gaussian prior need the
+        subjects' models, which fits loaded from a file lack.
+    model
+        Which of a Study's models, if it has several.
+    variances
+        Whether ``"each"`` parameter has its own variance between subjects, each ``"variable"``, or a
+        ``"single"`` one.
+    like
+        ``"spm"`` takes SPM's tight prior on those variances, its joint peak, and its narrowed posteriors.
+    """
+    group = fits_of(fits, model)
+    matrix = design_matrix(covariates_of(design, group))
+    labels = _chosen(group, matrix, parameters)
+    beliefs, further, unsettled = _first_level(group, labels, matrix, variances)
+    places = [np.array([b.prior.labels.index(label) for label in labels]) for b in beliefs]
+    first_level = [(part(b.prior, k), part(b.posterior, k)) for b, k in zip(beliefs, places, strict=True)]
+
+    h, first_prior, widening = hierarchy(first_level, matrix, variances, like)
+    log_precisions = peb_fit.best_log_precisions(h)
+    fit, sd = peb_fit.given(h, log_precisions), np.sqrt(np.diag(first_prior.covariance))
+    index = pd.MultiIndex.from_product([matrix.columns, labels], names=["covariate", "parameter"])
+    scale, effect_labels = np.kron(1 / units_of(matrix), sd), tuple(f"{c} on {p}" for c, p in index)
+    centre, units = np.kron(np.eye(matrix.shape[1])[0], first_prior.mean), np.outer(scale, scale)
+    prior = Gaussian(
+        mean=centre, covariance=np.kron(np.eye(matrix.shape[1]), h.correlation) * units, labels=effect_labels
+    )
+    posterior = Gaussian(mean=centre + scale * fit.mean, covariance=fit.covariance * units, labels=effect_labels)
+    effects = summary(posterior).set_axis(index)
+    # The Savage-Dickey ratio: the prior's density at zero over the posterior's.
+    log_odds = ((effects["mean"] / effects["sd"]) ** 2 - (centre / scale) ** 2) / 2 + np.log(effects["sd"] / scale)
+    expected = first_prior.mean + sd * (h.design @ fit.mean.reshape(matrix.shape[1], -1))
+
+    for k in np.flatnonzero(widening > MAX_WIDENING):
+        further[k] += ("The posterior is wider than the prior, so its likelihood is not Gaussian.",)
+    doubts = group.warnings(further, matrix.index) + unsettled
+    evidences = [b.evidence for b in beliefs if b.evidence is not None]
+    evidences = evidences if len(evidences) == len(beliefs) else []
+    base = sum(evidence.log_z for evidence in evidences)
+    warn(doubts)
+    return PEB(
+        effects=effects.assign(probability=expit(log_odds)),
+        between_sd=pd.Series(np.sqrt(fit.variances) * sd, pd.Index(labels, name="parameter"), name="between_sd"),
+        subjects={
+            name: updated(b.prior, b.posterior, where, mean, fit.variances * sd**2)
+            for name, b, where, mean in zip(matrix.index, beliefs, places, expected, strict=True)
+        },
+        evidence=Evidence(
+            log_z=base + peb_fit.free_energy(h, log_precisions),
+            mcse=float(np.linalg.norm([evidence.mcse for evidence in evidences])),
+            method="peb",
+            kind="approximation",
+            warnings=doubts,
+        ),
+        gaussian=posterior,
+        prior=prior,
+        design=matrix,
+        model_offset=float(base + h.offsets.sum()),
+        first_level=first_level,
+        variances=variances,
+        like=like,
+        warnings=doubts,
+    )
+
+
+def _chosen(group: ModelFits, matrix: pd.DataFrame, parameters: Patterns | None) -> list[str]:
+    """The labels to take to the group level, which every subject must have."""
+    labels = list(dict.fromkeys(label for fit in group.fits for label in fit.posterior.labels))
+    if parameters is not None:
+        labels = [labels[k] for k in choose(labels, parameters, transformed=True)]
+    if not 0 < len(labels) * matrix.shape[1] <= MAX_EFFECTS:
+        raise ValueError(f"PEB takes from 1 to {MAX_EFFECTS} effects, not {len(labels)} x {matrix.shape[1]}.")
+    for name, fit in zip(matrix.index, group.fits, strict=True):
+        if missing := [label for label in labels if label not in fit.posterior.labels]:
+            raise ModelError(f"Subject {name} has no parameter {missing[0]!r}. Fit the same model to everyone.")
+    return labels
+
+
+def _first_level(
+    group: ModelFits, labels: list[str], matrix: pd.DataFrame, variances: Variances
+) -> tuple[list[Beliefs], list[tuple[str, ...]], tuple[str, ...]]:
+    """Each subject's fit as two Gaussians, the doubts that this raises about each, and those about all."""
+    normals = [normal_prior(fit, labels) for fit in group.fits]
+    if all(set(labels) <= set(normal.labels) for normal in normals):
+        return list(map(beliefs_of, group.fits, normals)), [shape_doubts(fit.skewed, labels) for fit in group.fits], ()
+    # Only these pay for importing PyMC.
+    from bayesmodels.comparisons.peb.bounded import refitted
+    from bayesmodels.comparisons.peb.priors import first_priors
+
+    priors = first_priors(matrix.index, group.fits, normals, labels)
+    beliefs, unsettled = refitted(group.fits, priors, matrix, variances)
+    return beliefs, [each.warnings for each in beliefs], unsettled

@@ -1,0 +1,54 @@
+"""Match a study's fits with a table of covariates, and make it a design matrix."""
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.comparisons.studies.fits import ModelFits
+from bayesmodels.comparisons.tables.subjects import Facts, for_subjects, in_order, require_complete
+from bayesmodels.samplers.base.text import listed
+
+MEAN = "mean"
+ROUNDING = 1e-7  # in SDs: a covariate that adds less than this to the others adds nothing
+
+
+def covariates_of(design: Facts | None, group: ModelFits) -> pd.DataFrame:
+    """A row for each fit: by name, or in order if the fits have no names."""
+    subjects, count = group.subjects, len(group.fits)
+    if design is None:
+        return pd.DataFrame(index=pd.RangeIndex(count, name="subject") if subjects is None else subjects)
+    if subjects is not None:
+        return for_subjects(design, subjects, group.known, "design")
+    if not isinstance(design, pd.DataFrame | pd.Series):
+        raise ValueError("For a list of fits, design is a DataFrame with a row for each, in their order.")
+    return in_order(pd.DataFrame(design), count, "design")
+
+
+def design_matrix(covariates: pd.DataFrame) -> pd.DataFrame:
+    """A column of ones named ``mean``, then the covariates. Text has an indicator for each further level."""
+    covariates = covariates.rename(columns=str)
+    require_complete(covariates)
+    columns = {MEAN: pd.Series(1.0, covariates.index)}
+    for name, values in covariates.items():
+        if values.nunique() == 1:
+            if values.iloc[0] == 1:  # the user's own column of ones
+                continue
+            raise ValueError(f"The covariate {name!r} is the same for every subject. Remove it.")
+        if name in columns:
+            raise ValueError(f"The design has two columns named {name!r} (the group's is {MEAN!r}). Rename one.")
+        if pd.api.types.is_numeric_dtype(values):
+            columns[name] = values
+        else:
+            levels = values.astype("category").cat.remove_unused_categories().cat.categories
+            if len(levels) == len(values):
+                raise ValueError(
+                    f"The column {name!r} is text that differs for every subject. Name it 'subject', or remove it."
+                )
+            columns |= {f"{name}={level}": values == level for level in levels[1:]}
+    design = pd.DataFrame(columns).astype(float)
+    if len(design) <= design.shape[1]:
+        raise ValueError(f"The subjects ({len(design)}) are too few for the effects: {listed(design)}.")
+    standard = (design - design.mean()).iloc[:, 1:] / design.std().iloc[1:]
+    redundant = standard.columns[np.abs(np.diag(np.linalg.qr(standard, mode="r"))) < ROUNDING]
+    if len(redundant):
+        raise ValueError(f"The covariate {redundant[0]!r} follows from the mean and those before it. Remove it.")
+    return design

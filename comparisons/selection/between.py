@@ -1,0 +1,226 @@
+"""Do models differ between groups of subjects, or between conditions?
+
+Both tests follow Rigoux et al. (2014), on the true posterior rather than a variational one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from bayesmodels.comparisons.selection.evidences import MAX_LEVELS, MAX_MODELS, Evidences, Families
+from bayesmodels.comparisons.selection.inputs import evidences_of, families_of, least_sure, remarks_on
+from bayesmodels.comparisons.selection.random_effects import KINDS, GroupSelection, Method, Prior, select
+from bayesmodels.comparisons.tables.columns import find_column
+from bayesmodels.comparisons.tables.reading import printed
+from bayesmodels.comparisons.tables.subjects import (
+    Facts,
+    for_subjects,
+    has_no_names,
+    is_numbered,
+    require_complete,
+    rows_of,
+)
+from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.options import Positive, Whole, checked
+from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.results import Kind, with_warnings
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class GroupDifference:
+    """The result of :func:`between_groups`.
+
+    Attributes
+    ----------
+    log_bayes_factor, mcse
+        For each group having its own frequencies, over all groups sharing them.
+    probability_same
+        That they share them, at even prior odds.
+    table
+        Each group's frequencies and exceedances.
+    groups, pooled
+        The selection in each group, and in all subjects together.
+    """
+
+    log_bayes_factor: float
+    mcse: float
+    probability_same: float
+    table: pd.DataFrame
+    groups: dict[Hashable, GroupSelection]
+    pooled: GroupSelection
+    warnings: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name} ({len(group.log_z)} subjects)" for name, group in self.groups.items())
+        lines = [
+            f"Model frequencies in groups {sizes}",
+            self.pooled.describe_prior(),
+            printed(self.table),
+            f"Log Bayes factor for a difference {self.log_bayes_factor:.2f} ± {self.mcse:.2f}; "
+            f"probability of the same frequencies {self.probability_same:.3g}",
+        ]
+        if self.pooled.evidence.kind != KINDS[self.pooled.method]:
+            lines += remarks_on(self.pooled.evidence.kind)
+        return with_warnings("\n".join(lines), self.warnings)
+
+
+@checked
+def between_groups(
+    evidences: Any,
+    groups: Facts | None = None,
+    *,
+    method: Method = "auto",
+    prior: Prior = 1.0,
+    families: Families | None = None,
+    random_seed: Seed = None,
+) -> GroupDifference:
+    """Test whether groups of subjects have different model frequencies.
+
+    Parameters
+    ----------
+    evidences
+        A study or a table of log evidences. Or, with no ``groups``, a dict of one for each group.
+    groups
+        Each subject's group: a column of the study's trials, or a Series or dict by subject. A list serves
+        where the subjects have no names.
+    method, prior
+        As for :func:`group_bms`.
+    families
+        They set a fair prior and give each group a table of families. The test is still of the models.
+    """
+    if groups is None:
+        if not isinstance(evidences, Mapping):
+            raise ValueError("Give each subject's group, or a dict with a table of log evidences for each group.")
+        parts, kind = _in_one_order(evidences, "group")
+        log_z = pd.concat({name: part.log_z for name, part in parts.items()}, names=["group"])
+        doubts = tuple(f"In group {name}: {doubt}" for name, part in parts.items() for doubt in part.warnings)
+        data = Evidences(log_z=log_z, mcse=np.vstack([part.mcse for part in parts.values()]), warnings=doubts)
+        labels = log_z.index.get_level_values(0)
+    else:
+        data, kind = evidences_of(evidences)
+        labels = _group_of_each(groups, data)
+    codes, names = pd.factorize(labels, sort=groups is not None)
+    if not 2 <= len(names) <= MAX_LEVELS:
+        raise ValueError(f"There must be 2 to {MAX_LEVELS} groups, not {len(names)}. See also model_regression.")
+
+    rng = generator(random_seed)
+    pooled = select(data, kind, method, prior, families, None, rng)
+    each = {
+        name: select(data.rows(codes == k), kind, method, prior, families, None, rng)
+        for k, name in enumerate(names.tolist())
+    }
+    log_factor = sum(group.evidence.log_z for group in each.values()) - pooled.evidence.log_z
+    # The subjects' errors are common to both hypotheses, and cancel as far as their attributions agree.
+    shifts = pd.concat([group.attributions for group in each.values()]).loc[data.log_z.index] - pooled.attributions
+    sampling = [group.evidence.diagnostics["sampling_error"] for group in (pooled, *each.values())]
+    result = GroupDifference(
+        log_bayes_factor=log_factor,
+        mcse=float(np.hypot(np.linalg.norm(sampling), np.linalg.norm(shifts * data.mcse))),
+        probability_same=float(expit(-log_factor)),
+        table=pd.concat({name: group.table for name, group in each.items()}, names=["group"]),
+        groups=each,
+        pooled=pooled,
+        warnings=tuple(dict.fromkeys(doubt for group in (pooled, *each.values()) for doubt in group.warnings)),
+    )
+    warn(result.warnings)
+    return result
+
+
+@checked
+def between_conditions(
+    conditions: Mapping[Any, Any],
+    *,
+    factor: Whole | None = None,
+    method: Method = "auto",
+    prior: Positive = 1.0,
+    families: Families | None = None,
+    random_seed: Seed = None,
+) -> GroupSelection:
+    """Test whether subjects keep their model from one condition to another.
+
+    Every combination of a model for each condition counts as one model. The combinations form two
+    families, ``"same"`` and ``"different"``, so the answer is the result's ``families`` table.
+
+    Parameters
+    ----------
+    conditions
+        A study or a table of log evidences for each condition, all of the same subjects and models.
+    factor
+        In a factorial design, name the conditions by tuples such as ``("drug", "morning")``, and give
+        the position of the factor to test. The others may change the model freely.
+    method, prior
+        As for :func:`group_bms`. VBA's prior is 0.5.
+    families
+        Count a change only if it is to another family of models.
+    """
+    parts, kind = _in_one_order(conditions, "condition")
+    subjects, models = next(iter(parts.values())).log_z.axes
+    for name, part in parts.items():
+        parts[name] = _in_order_of(subjects, part, f"condition {name}")
+    if len(models) ** len(parts) > MAX_MODELS:
+        raise ValueError(f"{len(models)} models in {len(parts)} conditions make over {MAX_MODELS:,} combinations.")
+    if factor is not None and not all(isinstance(name, tuple) and 0 <= factor < len(name) for name in parts):
+        raise ValueError(f"With factor={factor}, each condition's name must be a tuple with a level at that position.")
+
+    combinations = np.array(list(product(range(len(models)), repeat=len(parts))))
+    kinds = combinations if families is None else families_of(families, models).to_numpy().argmax(axis=1)[combinations]
+    others = [() if factor is None else name[:factor] + name[factor + 1 :] for name in parts]
+    same = (kinds == kinds[:, [others.index(levels) for levels in others]]).all(axis=1)
+    if same.all():
+        raise ValueError(f"No two conditions differ in factor {factor} alone.")
+    chosen = list(zip(parts.values(), combinations.T, strict=True))
+    names = pd.Index([" → ".join(map(str, models[row])) for row in combinations], name="model")
+    data = Evidences(
+        log_z=pd.DataFrame(sum(part.log_z.to_numpy()[:, k] for part, k in chosen), subjects, names),
+        mcse=np.sqrt(sum(part.mcse[:, k] ** 2 for part, k in chosen)),
+        warnings=tuple(f"In condition {name}: {doubt}" for name, part in parts.items() for doubt in part.warnings),
+    )
+    split = {"same": names[same], "different": names[~same]}
+    result = select(data, kind, method, prior, split, None, generator(random_seed))
+    warn(result.warnings)
+    return result
+
+
+def _group_of_each(groups: Facts, data: Evidences) -> pd.Series:
+    table = for_subjects(groups, data.log_z.index, data.subjects, "groups")
+    column = table.columns[0] if table.shape[1] == 1 else find_column(table, "group")
+    if column is None:
+        raise ValueError(f"groups must be one column, or have one named 'group'. It has: {listed(table) or 'none'}.")
+    require_complete(table[[column]])
+    return table[column]
+
+
+def _in_order_of(subjects: pd.Index, part: Evidences, what: str) -> Evidences:
+    own = part.log_z.index
+    rows = rows_of(subjects, own, what)
+    if odd := [*subjects[rows < 0], *own.delete(rows[rows >= 0])]:
+        raise ValueError(f"The {what} does not have the same subjects as the first: see {listed(odd)}.")
+    are_row_numbers = all(isinstance(labels, pd.RangeIndex) for labels in (subjects, own))
+    if (has_no_names(subjects) or has_no_names(own)) and not are_row_numbers and not is_numbered(rows):
+        raise ValueError(
+            f"Only one of {what} and the first names its subjects, and they are never paired by position. "
+            "Give both tables the names as their index."
+        )
+    return part.rows(rows)
+
+
+def _in_one_order(tables: Mapping[Any, Any], what: str) -> tuple[dict[Any, Evidences], Kind]:
+    """Several tables of evidences with their models in one order, and the least sure kind among them."""
+    if not isinstance(tables, Mapping) or len(tables) < 2:
+        raise ValueError(f"Give a dict with a study or table of log evidences for each {what}, at least two.")
+    given, kinds = zip(*map(evidences_of, tables.values()), strict=True)
+    models, parts = given[0].log_z.columns, {}
+    for name, part in zip(tables, given, strict=True):
+        if odd := set(models) ^ set(part.log_z.columns):
+            raise ValueError(f"The {what} {name} does not have the same models as the first: see {listed(odd)}.")
+        order = part.log_z.columns.get_indexer(models)
+        parts[name] = replace(part, log_z=part.log_z.iloc[:, order], mcse=part.mcse[:, order])
+    return parts, least_sure(kinds)

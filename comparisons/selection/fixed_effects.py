@@ -1,0 +1,114 @@
+"""Fixed-effects model comparison: every subject uses the same model, so log evidences add up."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp, softmax
+
+from bayesmodels.comparisons.selection.evidences import Families
+from bayesmodels.comparisons.selection.inputs import evidences_of, families_of, remarks_on
+from bayesmodels.comparisons.tables.reading import printed
+from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.results import Kind, with_warnings
+
+POSITIVE = np.log(3)  # the least log Bayes factor that Kass and Raftery call positive evidence
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class FixedEffects:
+    """The result of :func:`fixed_effects`.
+
+    Attributes
+    ----------
+    table
+        A row per model: the summed ``log_z``; against the best model, the log of the group Bayes
+        factor with its ``mcse``, and the average (geometric mean) Bayes factor per subject; the
+        posterior ``probability``; and the number of subjects for whom it is best.
+    families
+        Each family's log evidence and probability, if families were given.
+    influence
+        A row per subject: their log Bayes factor for the winner over the runner-up, and the model
+        that wins without them.
+    kind
+        The least sure kind among the subjects' evidences.
+    """
+
+    table: pd.DataFrame
+    influence: pd.DataFrame
+    families: pd.DataFrame | None = None
+    membership: pd.DataFrame | None = None
+    warnings: tuple[str, ...] = ()
+    kind: Kind = "estimate"
+
+    def __repr__(self) -> str:
+        lines = [f"Fixed-effects model comparison, {len(self.influence)} subjects", printed(self.table)]
+        lines += remarks_on(self.kind)
+        return with_warnings(
+            "\n".join(lines + ([] if self.families is None else ["", printed(self.families)])), self.warnings
+        )
+
+
+def fixed_effects(evidences: Any, *, families: Families | None = None, mcse: Any = None) -> FixedEffects:
+    """Compare models on the assumption that all subjects use the same one.
+
+    One extreme subject can outvote all the others, and the result warns when that happens.
+    Where subjects may differ, use :func:`group_bms`.
+
+    Parameters
+    ----------
+    evidences
+        A study, a table of log evidences (subjects by models), or the path of either.
+    families
+        ``{family: [model, ...]}``. Families are then equally probable a priori, whatever their sizes.
+    mcse
+        Monte Carlo errors of the log evidences: one number, or a table like theirs. A study brings its own.
+    """
+    data, kind = evidences_of(evidences, mcse)
+    log_z, (subjects, models) = data.log_z.to_numpy(), data.log_z.axes
+    members = None if families is None else families_of(families, models)
+    log_prior = 0.0 if members is None else -np.log((members @ members.sum()).to_numpy(float))
+    totals, variances = log_z.sum(axis=0), (data.mcse**2).sum(axis=0)
+    if np.isneginf(totals).all():
+        raise ValueError("Each model has zero evidence for some subject, so no one model fits them all.")
+    scores = totals + log_prior
+    best, second = np.argsort(-scores, kind="stable")[:2]
+    table = pd.DataFrame(
+        {
+            "log_z": totals,
+            "log_group_bayes_factor": totals - totals[best],
+            "mcse": np.sqrt(variances + variances[best]) * (np.arange(len(models)) != best),
+            "average_bayes_factor": np.exp((totals - totals[best]) / len(subjects)),
+            "probability": softmax(scores),
+            "subjects_best": np.bincount(log_z.argmax(axis=1), minlength=len(models)),
+        },
+        models,
+    )
+
+    ends = np.zeros((1, len(models)))  # sums before and after each subject: subtracting fails on -inf
+    without = np.vstack([ends, log_z.cumsum(axis=0)[:-1]]) + np.vstack([log_z[::-1].cumsum(axis=0)[-2::-1], ends])
+    winners = (without + log_prior).argmax(axis=1) if len(subjects) > 1 else np.array([best])
+    influence = pd.DataFrame(
+        {"log_bayes_factor": log_z[:, best] - log_z[:, second], "winner_without": models[winners]}, subjects
+    )
+    doubts = data.warnings
+    if (winners != best).any() and scores[best] - scores[second] > POSITIVE:
+        outliers = listed(subjects[winners != best], 5, " or ")
+        rivals = listed(models[winners[winners != best]].unique(), 5, " or ")
+        doubts += (
+            f"One outlier drives the fixed-effects result: without subject {outliers}, "
+            f"{rivals} wins instead of {models[best]}. Prefer random effects.",
+        )
+
+    family_table = None
+    if members is not None:
+        family_log_z = np.array([logsumexp(scores[members[family].to_numpy()]) for family in members])
+        family_table = pd.DataFrame({"log_z": family_log_z, "probability": softmax(family_log_z)}, members.columns)
+    warn(doubts)
+    return FixedEffects(
+        table=table, influence=influence, families=family_table, membership=members, warnings=doubts, kind=kind
+    )

@@ -1,0 +1,309 @@
+"""Random-effects Bayesian model selection: how common is each model in the population?
+
+Frequencies ``r ~ Dirichlet(prior)``; each subject uses one model, drawn from ``r``, and the
+likelihood of that choice is the subject's evidence for it (Stephan et al., 2009). The omnibus risk
+is the probability that all frequencies are equal instead (Rigoux et al., 2014).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, softmax
+
+from bayesmodels.comparisons.selection import exact as group_exact
+from bayesmodels.comparisons.selection.dirichlet import DirichletMixture, GroupSolution
+from bayesmodels.comparisons.selection.error_propagation import inherited_errors
+from bayesmodels.comparisons.selection.evidences import Evidences, Families, as_evidences
+from bayesmodels.comparisons.selection.inputs import evidences_of, families_of, least_sure, remarks_on
+from bayesmodels.comparisons.selection.vb import variational
+from bayesmodels.comparisons.tables.evidence_checks import declared
+from bayesmodels.comparisons.tables.evidence_reading import as_numbers
+from bayesmodels.comparisons.tables.reading import printed
+from bayesmodels.comparisons.tables.subjects import require_numbered
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.options import Count, checked
+from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.figures.style import with_doubts
+from bayesmodels.samplers.results import Evidence, Kind, with_warnings
+
+if TYPE_CHECKING:
+    import pymc as pm
+    from matplotlib.figure import Figure
+
+KINDS: dict[str, Kind] = {"nuts": "estimate", "exact": "exact", "vb": "lower bound"}
+QUICK_EXACT = 0.05  # of the exact method's limit: about a second
+FEWEST_DRAWS = 100  # of a chain; fewer cannot tell their own error
+LARGEST_COUNT = 1e6  # of the prior
+NOISY = 0.05  # a standard error of a probability that could change a conclusion
+
+type Method = Literal["nuts", "exact", "vb", "auto"]
+type Prior = float | Sequence[float] | Mapping[Any, float] | pd.Series
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class GroupSelection:
+    """The result of :func:`group_bms`, by any of its methods.
+
+    Attributes
+    ----------
+    table
+        A row per model: the expected ``frequency`` with its 95% interval (``lower``, ``upper``),
+        the probability of being the most frequent (``exceedance``), the same allowing for the
+        omnibus risk (``protected_exceedance``), and Monte Carlo errors, the subjects' included.
+        With ``method="vb"``, ``alpha`` holds the posterior Dirichlet's counts.
+    families, family_omnibus_risk
+        The same for families, if any were given.
+    attributions
+        The probability that each subject uses each model.
+    omnibus_risk
+        The probability that the models are all equally frequent.
+    evidence
+        The evidence of the group model, for all subjects' data.
+    prior
+        Each model's count in the Dirichlet prior.
+    """
+
+    method: str
+    table: pd.DataFrame
+    omnibus_risk: float
+    omnibus_risk_mcse: float
+    attributions: pd.DataFrame
+    evidence: Evidence
+    prior: pd.Series
+    log_z: pd.DataFrame
+    posterior: DirichletMixture
+    families: pd.DataFrame | None = None
+    family_omnibus_risk: float | None = None
+    membership: pd.DataFrame | None = None
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def model(self) -> pm.Model:
+        """The hierarchical model in PyMC, with the subjects' assignments summed out."""
+        from bayesmodels.comparisons.selection.nuts import group_model
+
+        return group_model(self.log_z, self.prior.to_numpy())
+
+    @checked
+    def draws(self, count: Count = 4000, random_seed: Seed = None) -> pd.DataFrame:
+        """Independent draws of the frequencies."""
+        return pd.DataFrame(self.posterior.draws(count, generator(random_seed)), columns=self.table.index)
+
+    def pairwise(self) -> pd.DataFrame:
+        """The probability that the row's model is more frequent than the column's."""
+        return pd.DataFrame(self.posterior.pairwise(), self.table.index, self.table.index)
+
+    def diagnose(self, evidences: Any) -> pd.DataFrame:
+        """New subjects' model probabilities, with the group's frequencies as their prior.
+
+        ``evidences`` is a study or table of subjects who were not in the group, or one subject's
+        log evidences by model.
+        """
+        if isinstance(evidences, Mapping | pd.Series):
+            evidences = as_numbers(pd.DataFrame([evidences]))
+            if (self.log_z >= 0).any(axis=None):  # the group shows that such values are log evidences here
+                evidences = declared(evidences)
+        new = as_evidences(evidences)
+        if set(new.log_z.columns) != set(self.table.index):
+            raise ValueError(f"The evidences must be of the group's models: {list(self.table.index)}.")
+        warn(self.warnings + new.warnings)
+        log_joint = new.log_z[self.table.index] + np.log(self.table["frequency"])
+        return pd.DataFrame(softmax(log_joint.to_numpy(), axis=1), log_joint.index, log_joint.columns)
+
+    def plot(self) -> Figure:
+        """Log Bayes factors by subject, frequencies, exceedance and attributions, in one figure."""
+        from bayesmodels.comparisons.figures.groups import overview
+
+        table = self.table if self.families is None else self.families
+        return with_doubts(overview(self.log_z, self.attributions, table), self.warnings)
+
+    def describe_prior(self) -> str:
+        if self.prior.nunique() == 1:
+            return f"Dirichlet prior with a count of {self.prior.iloc[0]:.3g} for each model"
+        if self.membership is not None and np.ptp(totals := self.prior @ self.membership) < 1e-9:
+            return f"Dirichlet prior with a count of {totals.iloc[0]:.3g} for each family, shared by its models"
+        return f"Dirichlet prior with counts {', '.join(f'{count:.3g}' for count in self.prior)}"
+
+    def __repr__(self) -> str:
+        error = f" ± {self.omnibus_risk_mcse:.1g}" if self.omnibus_risk_mcse >= 5e-4 else ""
+        lines = [
+            f"Random-effects model selection ({self.method}), {len(self.log_z)} subjects",
+            self.describe_prior(),
+            printed(self.table),
+            f"Omnibus risk {self.omnibus_risk:.3g}{error}",
+        ]
+        if self.evidence.kind != KINDS[self.method]:
+            lines += remarks_on(self.evidence.kind)
+        if self.families is not None:
+            lines += ["", printed(self.families), f"Omnibus risk of families {self.family_omnibus_risk:.3g}"]
+        return with_warnings("\n".join(lines), self.warnings)
+
+
+@checked
+def group_bms(
+    evidences: Any,
+    method: Method = "nuts",
+    *,
+    prior: Prior = 1.0,
+    families: Families | None = None,
+    mcse: Any = None,
+    draws: Count | None = None,
+    random_seed: Seed = None,
+) -> GroupSelection:
+    """Infer how frequent each model is in the population, when subjects may differ.
+
+    Parameters
+    ----------
+    evidences
+        A study, a table of log evidences (subjects by models), or the path of either.
+    method
+        ``"nuts"`` samples the true posterior. ``"exact"`` sums it, where the table is small enough.
+        ``"auto"`` is exact when that is quick, and otherwise samples. ``"vb"`` is SPM's variational
+        scheme, which is overconfident when subjects are not decisive.
+    prior
+        The Dirichlet count of each model (SPM uses 1, VBA one over their number), or a dict of counts
+        by model. With families, a single number is each family's count, shared among its models.
+    families
+        ``{family: [model, ...]}``, or ``{model: family}``.
+    mcse
+        Monte Carlo errors of the log evidences: one number, or a table like theirs. A study brings its own.
+    draws
+        Draws per chain for ``"nuts"``. The default falls from 2,500 as the table grows.
+
+    Examples
+    --------
+    >>> log_z = pd.DataFrame({"a": [0.0] * 4 + [-50] * 2, "b": [-50.0] * 4 + [0] * 2})
+    >>> group_bms(log_z, "exact").table["exceedance"].round(3).tolist()
+    [0.773, 0.227]
+    """
+    if draws is not None and method in ("exact", "vb"):
+        raise ValueError(f"The method {method!r} takes no draws. Leave them out, or use 'nuts'.")
+    if draws is not None and draws < FEWEST_DRAWS:
+        raise ValueError(f"draws must be at least {FEWEST_DRAWS}, not {draws}.")
+    result = select(*evidences_of(evidences, mcse), method, prior, families, draws, generator(random_seed))
+    warn(result.warnings)
+    return result
+
+
+def select(
+    data: Evidences,
+    kind: Kind,
+    method: Method,
+    prior: Prior,
+    families: Families | None,
+    draws: int | None,
+    rng: np.random.Generator,
+) -> GroupSelection:
+    """:func:`group_bms` on checked evidences of some ``kind``, raising no warning itself."""
+    subjects, models = data.log_z.axes
+    members = None if families is None else families_of(families, models)
+    counts, likelihood = prior_counts(prior, models, members), data.likelihood()
+    if method == "auto":
+        method = "exact" if group_exact.cost(*likelihood.shape) < QUICK_EXACT else "nuts"
+    solution = _solve(method, likelihood, counts, draws, rng)
+
+    def log_odds_of(frequencies: Array) -> float:
+        return np.log(likelihood @ frequencies).sum() - solution.log_z
+
+    null = np.full(len(models), 1 / len(models))
+    log_odds = log_odds_of(null)
+    risk = float(expit(log_odds))
+    # An error in one log evidence moves a group's evidence by that subject's attribution.
+    shifts = (solution.attributions - likelihood * null / (likelihood @ null)[:, None]) * data.mcse
+    odds_error = np.hypot(solution.log_z_error, np.linalg.norm(shifts))
+    risk_error = float(expit(log_odds + odds_error) - expit(log_odds - odds_error)) / 2
+
+    table = _table(solution, None, data, method, risk).set_axis(models)
+    family_table = family_risk = None
+    if members is not None:
+        if method == "vb":  # VBA's null also makes the models within a family equally frequent
+            family_risk = float(expit(log_odds_of((members / members.sum()).mean(axis=1).to_numpy())))
+        else:
+            merged = solution.posterior.merge(members.to_numpy())
+            odds = merged.weights @ merged.density_ratios(np.full(members.shape[1], 1 / members.shape[1]))
+            family_risk = float(odds / (1 + odds))
+        family_table = _table(solution, members.to_numpy(), data, method, family_risk).set_axis(members.columns)
+
+    doubts = data.warnings + solution.warnings
+    worst = max(risk_error, *(each["exceedance_mcse"].max() for each in (table, family_table) if each is not None))
+    if worst > NOISY:
+        doubts += (
+            f"Monte Carlo error leaves the exceedance or omnibus risk uncertain by {worst:.2f}. "
+            "Estimate the subjects' evidences more precisely, or raise `draws`.",
+        )
+    return GroupSelection(
+        method=method,
+        table=table,
+        omnibus_risk=risk,
+        omnibus_risk_mcse=risk_error,
+        attributions=pd.DataFrame(solution.attributions, subjects, models),
+        evidence=Evidence(
+            log_z=float(solution.log_z + data.log_z.to_numpy().max(axis=1).sum()),
+            mcse=float(np.hypot(solution.log_z_error, np.linalg.norm(solution.attributions * data.mcse))),
+            method=method,
+            kind=least_sure([kind, KINDS[method]]),
+            warnings=doubts,
+            diagnostics={"sampling_error": solution.log_z_error},
+        ),
+        prior=pd.Series(counts, models, name="prior"),
+        log_z=data.log_z,
+        posterior=solution.posterior,
+        families=family_table,
+        family_omnibus_risk=family_risk,
+        membership=members,
+        diagnostics=solution.diagnostics,
+        warnings=doubts,
+    )
+
+
+def _solve(method: str, likelihood: Array, prior: Array, draws: int | None, rng: np.random.Generator) -> GroupSolution:
+    if method == "nuts":
+        from bayesmodels.comparisons.selection.nuts import sample  # only this method pays for importing PyMC
+
+        return sample(likelihood, prior, draws, rng)
+    return group_exact.exact(likelihood, prior) if method == "exact" else variational(likelihood, prior)
+
+
+def prior_counts(prior: Prior, models: pd.Index, members: pd.DataFrame | None) -> Array:
+    if isinstance(prior, Mapping | pd.Series):
+        prior = pd.Series(prior).reindex(models).to_numpy() if len(prior) == len(models) else []
+    elif np.ndim(prior):
+        require_numbered(models, "prior", "model")
+    counts = np.asarray(prior)
+    is_numbers = counts.dtype.kind in "iuf" and counts.shape in ((), (len(models),))
+    if not is_numbers or not np.all((counts > 0) & (counts < LARGEST_COUNT)):
+        raise ValueError(
+            f"The prior must be one positive count below {LARGEST_COUNT:g}, or one for each of: {listed(models, 20)}."
+        )
+    counts = counts.astype(float)
+    if counts.ndim == 0 and members is not None:
+        return counts / (members @ members.sum()).to_numpy(float)
+    return np.broadcast_to(counts, len(models)).copy()
+
+
+def _table(solution: GroupSolution, members: Array | None, data: Evidences, method: str, risk: float) -> pd.DataFrame:
+    posterior = solution.posterior if members is None else solution.posterior.merge(members)
+    means, exceedances = posterior.means(), posterior.exceedances()
+    inherited = inherited_errors(solution.posterior, members, data, method)
+    exceedance = posterior.weights @ exceedances
+    columns = {
+        "frequency": posterior.weights @ means,
+        "lower": posterior.quantile(0.025),
+        "upper": posterior.quantile(0.975),
+        "exceedance": exceedance,
+        "protected_exceedance": (1 - risk) * exceedance + risk / len(exceedance),
+        "frequency_mcse": np.hypot(solution.sampling_error(means), inherited[0]),
+        "exceedance_mcse": np.hypot(solution.sampling_error(exceedances), inherited[1]),
+    }
+    if method == "vb":
+        columns["alpha"] = posterior.prior + posterior.counts[0]
+    return pd.DataFrame(np.column_stack(list(columns.values())), columns=list(columns))

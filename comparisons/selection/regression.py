@@ -1,0 +1,137 @@
+"""Does a covariate predict which model a subject uses? A multinomial regression on latent models."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from bayesmodels.comparisons.selection.evidences import MAX_LEVELS, Evidences, as_evidences
+from bayesmodels.comparisons.selection.random_effects import Prior, prior_counts
+from bayesmodels.comparisons.tables.reading import printed
+from bayesmodels.comparisons.tables.subjects import Facts, for_subjects, require_complete
+from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.options import Positive, checked
+from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.results import with_warnings
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ModelRegression:
+    """The result of :func:`model_regression`.
+
+    Attributes
+    ----------
+    table
+        A row per covariate: the log Bayes factor for it, given the others, and its probability at even odds.
+    effects
+        The change in each model's log odds (against the models' average) for one SD of a covariate, or
+        for a level against the first: mean, 95% interval, and the probability that it is positive.
+    """
+
+    table: pd.DataFrame
+    effects: pd.DataFrame
+    warnings: tuple[str, ...] = ()
+    model: pm.Model | None = field(default=None, compare=False, metadata={"saved": False})
+
+    def __repr__(self) -> str:
+        lines = ["Do the covariates predict the model?", printed(self.table), "", printed(self.effects)]
+        return with_warnings("\n".join(lines), self.warnings)
+
+
+@checked
+def model_regression(
+    evidences: Any, covariates: Facts, *, prior: Prior = 1.0, effect_sd: Positive = 1.0, random_seed: Seed = None
+) -> ModelRegression:
+    """Test whether covariates predict which model a subject uses.
+
+    A subject's chance of model ``k`` is proportional to ``frequency[k] * exp(covariates @ effect[:, k])``.
+    With no effects, that is the model of :func:`group_bms`.
+
+    Parameters
+    ----------
+    evidences
+        A study or a table of log evidences.
+    covariates
+        Columns of the study's trials, or a Series or DataFrame by subject. Numbers are standardised,
+        so their units do not matter; text is a factor.
+    effect_sd
+        The prior SD of the change in the log odds between two models, for one SD of a covariate.
+    """
+    from bayesmodels.samplers.base.runtime import one_thread
+    from bayesmodels.samplers.density import Density
+    from bayesmodels.samplers.evidence import estimate
+
+    data, rng = as_evidences(evidences), generator(random_seed)
+    models = data.log_z.columns
+    table = for_subjects(covariates, data.log_z.index, data.subjects, "covariates")
+    if table.columns.empty:
+        raise ValueError("There is no covariate: the table holds only the subjects' names.")
+    require_complete(table)
+    terms = {name: _design(column) for name, column in table.items()}
+    design, counts = pd.concat(terms.values(), axis=1), prior_counts(prior, models, None)
+
+    def solve(columns: pd.DataFrame) -> tuple[Density, Any]:
+        density = Density(_regression_model(data, columns, counts, effect_sd))
+        with one_thread():
+            return density, estimate(density, rng, tolerance=0.02)
+
+    density, full = solve(design)
+    reduced = [solve(design.drop(columns=term.columns))[1].evidence for term in terms.values()]
+    log_factors = np.array([full.evidence.log_z - evidence.log_z for evidence in reduced])
+    errors = [np.hypot(full.evidence.mcse, evidence.mcse) for evidence in reduced]
+    draws = density.constrain(full.points.reshape(-1, density.size))["effect"]
+    draws = draws.reshape(len(draws), -1)
+    lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
+    result = ModelRegression(
+        table=pd.DataFrame(
+            {"log_bayes_factor": log_factors, "mcse": errors, "probability": expit(log_factors)},
+            pd.Index(terms, name="covariate"),
+        ),
+        effects=pd.DataFrame(
+            {
+                "mean": draws.mean(axis=0),
+                "lower": lower,
+                "upper": upper,
+                "probability_positive": (draws > 0).mean(axis=0),
+            },
+            pd.MultiIndex.from_product([design.columns, models], names=["covariate", "model"]),
+        ),
+        warnings=data.warnings + tuple(doubt for each in (full.evidence, *reduced) for doubt in each.warnings),
+        model=density.model,
+    )
+    warn(result.warnings)
+    return result
+
+
+def _design(covariate: pd.Series) -> pd.DataFrame:
+    """A covariate's centred columns."""
+    name, levels = covariate.name, covariate.nunique()
+    if levels < 2:
+        raise ValueError(f"The covariate {name!r} is the same for every subject.")
+    if covariate.dtype.kind in "iuf":
+        return ((covariate - covariate.mean()) / covariate.std()).to_frame()
+    if levels > MAX_LEVELS:
+        raise ValueError(f"The covariate {name!r} is text with {levels} different values. Convert it to numbers.")
+    indicators = pd.get_dummies(covariate, prefix=str(name), prefix_sep=" = ", drop_first=True, dtype=float)
+    return indicators - indicators.mean()
+
+
+def _regression_model(data: Evidences, design: pd.DataFrame, prior: Array, effect_sd: float) -> pm.Model:
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    with pm.Model(coords={"covariate": list(design.columns), "model": list(data.log_z.columns)}) as model:
+        chances = pm.Dirichlet("frequency", prior, dims="model")[None]
+        if design.shape[1]:
+            effect = pm.ZeroSumNormal("effect", effect_sd / np.sqrt(2), dims=("covariate", "model"))
+            chances = pt.special.softmax(pt.log(chances) + design.to_numpy(float) @ effect, axis=1)
+        pm.Potential("subjects", pt.log((chances * data.likelihood()).sum(axis=1)))
+    return model
