@@ -20,16 +20,18 @@ from scipy import optimize
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.result import Result
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base.text import element_labels
 from bayesmodels.samplers.density import Density, Roles
-from bayesmodels.samplers.engine.snapshot import as_pymc, snapshot
+from bayesmodels.samplers.engine.snapshot import model_and_setting, snapshot
 from bayesmodels.samplers.evidence import quiet_evidence
 from bayesmodels.samplers.integration.budget import Budget
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.integrate import integrate
 from bayesmodels.samplers.numerics.optimise import climb
-from bayesmodels.samplers.results import Evidence, with_warnings
+from bayesmodels.samplers.results import Evidence
 from bayesmodels.samplers.weights import log_mean_exp, normalised
 
 PENALTY = 0.1  # nats for each factor of e lost in effective sample size; 0.5 would make this the EM algorithm
@@ -39,7 +41,7 @@ MOST_APPROXIMATED = 1000  # other parameters, beyond which Laplace's approximati
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class EmpiricalBayes:
+class EmpiricalBayes(Result):
     """The result of :func:`empirical_bayes`.
 
     Attributes
@@ -58,25 +60,63 @@ class EmpiricalBayes:
     warnings: tuple[str, ...] = ()
     model: pm.Model | None = field(default=None, compare=False, metadata={"saved": False})
 
-    def __repr__(self) -> str:
-        lines = [f"{name} = {np.array2string(np.asarray(value), precision=4)}" for name, value in self.values.items()]
-        return with_warnings("\n".join(["Empirical Bayes", *lines, repr(self.evidence).splitlines()[0]]), self.warnings)
+    @property
+    def table(self) -> pd.DataFrame:
+        """The best value of each scalar hyperparameter."""
+        labels = [
+            x for name, value in self.values.items() for x in element_labels(name, [*map(range, np.shape(value))])
+        ]
+        return pd.DataFrame({"value": np.concatenate([*map(np.ravel, self.values.values())])}, labels)
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        return ["Empirical Bayes", self.table, *self.evidence._parts()]
 
 
 @checked
 def empirical_bayes(
-    model: pm.Model,
-    hyperparameters: str | Sequence[str],
+    model: pm.Model | str | Sequence[str] | None = None,
+    hyperparameters: str | Sequence[str] | None = None,
     *,
     potentials: Roles = None,
     random_seed: Seed = None,
 ) -> EmpiricalBayes:
-    """Choose the named free variables by maximising the evidence.
+    """Choose some free variables by maximising the evidence.
 
-    Their own priors only set their range and starting point, so ``pm.HalfFlat`` will do for a scale.
+    Parameters
+    ----------
+    model
+        Any PyMC or Bambi model. Inside a ``with`` block it may be left out.
+    hyperparameters
+        The free variables to choose. Their priors only set their range and starting point, so ``pm.HalfFlat`` will
+        do for a scale.
+    potentials
+        ``"prior"`` or ``"likelihood"``, for all Potentials or by name.
+    random_seed
+        One seed gives one result.
+
+    Returns
+    -------
+    EmpiricalBayes
+        The best values, the evidence there, and the model with them fixed.
+
+    References
+    ----------
+    Geyer and Thompson (1992). Constrained Monte Carlo maximum likelihood for dependent data. Journal of the Royal
+    Statistical Society B 54, 657-699.
+
+    Examples
+    --------
+    >>> import bayesmodels as bm, pymc as pm
+    >>> with pm.Model():
+    ...     effects = pm.Normal("effects", 0, pm.HalfFlat("spread"), shape=4)
+    ...     _ = pm.Normal("y", effects, 3, observed=[5, -5, 5, -5])
+    ...     best = bm.empirical_bayes("spread", random_seed=1)
+    >>> round(float(best.values["spread"]))  # the square root of 5² - 3²
+    4
     """
+    model, hyperparameters = model_and_setting(model, hyperparameters, ())
     names = (hyperparameters,) if isinstance(hyperparameters, str) else tuple(hyperparameters)
-    model = snapshot(as_pymc(model))
+    model = snapshot(model)
     density, rng = Density(model, potentials), generator(random_seed)
     density.require_continuous("empirical_bayes")
     for name in names or ("",):

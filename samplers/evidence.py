@@ -11,6 +11,7 @@ from bayesmodels.samplers.base.options import Count, Positive, check_options, ch
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles, check_roles
+from bayesmodels.samplers.engine.snapshot import model_and_setting
 from bayesmodels.samplers.fit import METHODS, checked_method, solve
 from bayesmodels.samplers.integration.budget import Budget
 from bayesmodels.samplers.integration.given_draws import given_draws
@@ -29,8 +30,8 @@ STUDY_TOLERANCE = 0.0025
 
 @checked
 def evidence(
-    model: pm.Model,
-    method: str = "auto",
+    model: pm.Model | str | None = None,
+    method: str | None = None,
     *,
     idata: Any = None,
     tolerance: Positive | None = None,
@@ -45,9 +46,9 @@ def evidence(
     Parameters
     ----------
     model
-        Any PyMC model with proper priors. It is not changed.
+        Any PyMC or Bambi model with proper priors. Inside a ``with`` block it may be left out. It is not changed.
     method
-        ``"auto"`` chooses among the estimators ``"importance"``, ``"bridge"`` and ``"smc"`` (which
+        ``"auto"``, the default, chooses among the estimators ``"importance"``, ``"bridge"`` and ``"smc"`` (which
         takes ``start="prior"`` or ``"reference"``). ``"bic"``, ``"aic"`` and any method of ``fit`` that
         has an evidence, such as ``"laplace"`` or ``"exact"``, are labelled by ``kind``.
     idata
@@ -64,6 +65,13 @@ def evidence(
         Whether a run that lasts over two seconds shows its progress.
     random_seed
         One seed gives one result.
+    **options
+        The method's own.
+
+    Returns
+    -------
+    Evidence
+        The log evidence in nats, with its Monte Carlo error.
 
     Raises
     ------
@@ -73,7 +81,15 @@ def evidence(
     Warns
     -----
     TrustWarning
-        If the checks could not vouch for the number. Its error bar is then widened.
+        If the checks leave a doubt about the number. Its error bar is then widened.
+
+    References
+    ----------
+    Meng and Wong (1996). Simulating ratios of normalizing constants via a simple identity. Statistica Sinica 6,
+    831-860.
+
+    Del Moral, Doucet and Jasra (2006). Sequential Monte Carlo samplers. Journal of the Royal Statistical Society B
+    68, 411-436.
 
     Examples
     --------
@@ -83,6 +99,7 @@ def evidence(
     >>> round(bm.evidence(model, random_seed=1).log_z, 2)  # log(1 / 11)
     -2.4
     """
+    model, method = model_and_setting(model, method, "auto")
     given = {"idata": idata, "tolerance": tolerance, "budget": budget}
     options |= {name: value for name, value in given.items() if value is not None}
     check_estimate(method, options)

@@ -18,7 +18,7 @@ from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.engine.expressions import deterministics
-from bayesmodels.samplers.engine.snapshot import as_pymc, snapshot
+from bayesmodels.samplers.engine.snapshot import as_pymc, model_and_setting, snapshot
 from bayesmodels.samplers.integration.prior_mass import normalise, prior_mass
 from bayesmodels.samplers.methods.belief_propagation import belief_propagation
 from bayesmodels.samplers.methods.coordinate_ascent import coordinate_ascent
@@ -62,8 +62,8 @@ MOST_NUMBERS = 2**29  # in all the draws of a fit, which is 4 GB
 
 @checked
 def fit(
-    model: pm.Model,
-    method: str = "nuts",
+    model: pm.Model | str | None = None,
+    method: str | None = None,
     *,
     potentials: Roles = None,
     random_seed: Seed = None,
@@ -74,9 +74,10 @@ def fit(
     Parameters
     ----------
     model
-        Any PyMC model. It is not changed.
+        Any PyMC or Bambi model. Inside a ``with`` block it may be left out. It is not changed.
     method
-        A sampler (``"nuts"``, ``"smc"``, ``"metropolis"``, ``"gibbs"``, ``"rejection"``), an exact
+        A sampler (``"nuts"``, the default, ``"smc"``,
+        ``"metropolis"``, ``"gibbs"``, ``"rejection"``), an exact
         route (``"exact"``, ``"grid"``, ``"belief_propagation"``), a point estimate (``"map"``, ``"em"``)
         or an approximation (``"laplace"``, ``"variational_laplace"``, ``"mean_field"``,
         ``"full_rank"``, ``"coordinate_ascent"``, ``"expectation_propagation"``).
@@ -85,7 +86,12 @@ def fit(
     random_seed
         One seed gives one result.
     **options
-        The method's own, such as ``draws``.
+        The method's own, such as ``draws``. Each is described under its method, in ``bayesmodels.samplers.methods``.
+
+    Returns
+    -------
+    Fit
+        The posterior's draws, with whatever else the method finds, such as an evidence or closed forms.
 
     Raises
     ------
@@ -100,7 +106,7 @@ def fit(
     >>> round(bm.fit(model, "grid").evidence.log_z, 4)  # log(1 / 11)
     -2.3979
     """
-    result = quiet_fit(model, method, potentials, generator(random_seed), options)
+    result = quiet_fit(*model_and_setting(model, method, "nuts"), potentials, generator(random_seed), options)
     warn(result.warnings)
     return result
 

@@ -2,7 +2,7 @@
 
 import sys
 from types import MethodType
-from typing import Any
+from typing import Any, cast
 
 import pymc as pm
 from pymc.logprob.transforms import Transform
@@ -15,8 +15,9 @@ from bayesmodels.samplers.engine.description import Indescribable, describe
 from bayesmodels.samplers.engine.structure import detached
 
 
-def as_pymc(model: Any, refusal: str = "Expected a pm.Model, not {}.") -> pm.Model:
-    """A PyMC model as it is, or the one that a Bambi model builds."""
+def as_pymc(model: Any, refusal: str = "Expected a pm.Model or an open `with` block, not {}.") -> pm.Model:
+    """A PyMC model as it is, the one that a Bambi model builds, or for None that of the ``with`` block."""
+    model = pm.Model.get_context(error_if_none=False) if model is None else model
     if "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model):
         if not model.built:
             model.build()
@@ -24,6 +25,13 @@ def as_pymc(model: Any, refusal: str = "Expected a pm.Model, not {}.") -> pm.Mod
     if not isinstance(model, pm.model.core.BaseModel):
         raise TypeError(refusal.format(type(model).__name__))
     return model
+
+
+def model_and_setting[T](model: Any, setting: T | None, default: T) -> tuple[pm.Model, T]:
+    """The first two arguments of a call such as ``fit(model, "smc")``, which in a ``with`` block is ``fit("smc")``."""
+    if setting is None and isinstance(model, str | list | tuple):
+        model, setting = None, cast(T, model)
+    return as_pymc(model), default if setting is None else setting
 
 
 def snapshot(model: pm.Model) -> pm.Model:

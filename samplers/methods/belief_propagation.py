@@ -24,7 +24,32 @@ from bayesmodels.samplers.starts import nowhere_positive
 
 
 def belief_propagation(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
-    """Each variable's marginal, joint draws, and the evidence."""
+    """Find the marginals of a discrete network by passing messages.
+
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        Joint draws to return.
+
+    Returns
+    -------
+    Solution
+        Draws, each variable's marginal, and the evidence. All are exact on a tree.
+
+    Raises
+    ------
+    ModelError
+        If a variable is continuous, or has no end to its values.
+
+    References
+    ----------
+    Pearl (1988). Probabilistic Reasoning in Intelligent Systems. Morgan Kaufmann.
+
+    Yedidia, Freeman and Weiss (2005). Constructing free-energy approximations and generalized belief propagation
+    algorithms. IEEE Transactions on Information Theory 51, 2282-2312.
+    """
     for name in density.names:
         if name not in density.discrete:
             raise ModelError(

@@ -41,7 +41,32 @@ MOST_KEPT = 2**23  # numbers in the draws
 def coordinate_ascent(
     density: Density, rng: np.random.Generator, *, draws: Count | None = None, starts: Count | None = None
 ) -> Solution:
-    """Climb from the best of several ``starts``: by default 4 with discrete variables, which make many peaks."""
+    """Fit a conjugate model by variational Bayes, one variable's distribution at a time.
+
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        Draws to return. The default is 4,000, or fewer for a large model.
+    starts
+        Climbs to begin, of which the best goes on. The default is 4 with discrete variables, and otherwise 1.
+
+    Returns
+    -------
+    Solution
+        Each variable's distribution by name, draws, and the free energy, which is a lower bound on the log evidence.
+
+    Raises
+    ------
+    ModelError
+        If a variable is neither conjugate nor discrete and finite.
+
+    References
+    ----------
+    Blei, Kucukelbir and McAuliffe (2017). Variational inference: a review for statisticians. Journal of the American
+    Statistical Association 112, 859-877.
+    """
     blocks = conjugate_blocks(density, "coordinate_ascent", rng)
     solution = ascend(density, blocks, blocks, "coordinate_ascent", draws, starts, rng)
     found = solution.diagnostics["free_energy"]

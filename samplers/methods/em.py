@@ -29,9 +29,34 @@ def em(
     draws: Count | None = None,
     starts: Count | None = None,
 ) -> Solution:
-    """Point estimates of the parameters, with draws of the ``latent`` variables given them.
+    """Find point estimates of the parameters, with the latent variables integrated out.
 
-    Discrete variables are always latent. Without any, the default is those whose prior depends on another variable.
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    latent
+        The latent variables, besides the discrete ones. Without any of those, the default is the variables whose
+        prior depends on another.
+    draws
+        Draws of the latent variables. The default is 4,000, or fewer for a large model.
+    starts
+        Climbs to begin, of which the best goes on. The default is 4 with discrete variables, and otherwise 1.
+
+    Returns
+    -------
+    Solution
+        The parameters' values, and draws of the latent variables given them.
+
+    Raises
+    ------
+    ModelError
+        If a variable is neither conjugate nor discrete and finite.
+
+    References
+    ----------
+    Dempster, Laird and Rubin (1977). Maximum likelihood from incomplete data via the EM algorithm. Journal of the
+    Royal Statistical Society B 39, 1-38.
     """
     if latent is None:
         latent = [name for name in density.names if len(density.blueprint.parents[name]) > 1 and not density.discrete]

@@ -76,7 +76,32 @@ class Posterior:
 
 
 def exact(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
-    """Independent draws, each variable's marginal by name, and the evidence."""
+    """Give a conjugate model's posterior and evidence in closed form.
+
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        The posterior's independent draws to return.
+
+    Returns
+    -------
+    Solution
+        Draws, each variable's marginal by name, and the evidence.
+
+    Raises
+    ------
+    ModelError
+        If the variables are not jointly conjugate.
+
+    References
+    ----------
+    Bernardo and Smith (1994). Bayesian Theory, section 5.2. Wiley.
+
+    Chib (1995). Marginal likelihood from the Gibbs output. Journal of the American Statistical Association 90,
+    1313-1321.
+    """
     if not density.is_continuous.any():
         graph = FactorGraph(density, "exact")
         if sum(len(colour.columns) * np.log2(len(colour.values)) for colour in graph.colours) <= np.log2(MOST_STATES):

@@ -46,7 +46,30 @@ class Approximation:
 
 
 def expectation_propagation(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
-    """Update all sites together, with damping, until none changes."""
+    """Fit a Gaussian by matching moments, one likelihood term at a time.
+
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        Draws of the Gaussian to return.
+
+    Returns
+    -------
+    Solution
+        The Gaussian, its draws and its approximation to the evidence.
+
+    Raises
+    ------
+    ModelError
+        If the prior is not Gaussian, or a term sees more than one linear function of the parameters.
+
+    References
+    ----------
+    Minka (2001). Expectation propagation for approximate Bayesian inference. Uncertainty in Artificial Intelligence
+    17, 362-369.
+    """
     density.require_continuous("expectation_propagation")
     gaussian_part, base = _gaussian_part(density, rng)
     terms = []

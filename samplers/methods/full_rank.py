@@ -19,7 +19,29 @@ POOR_EFFICIENCY = 0.2  # of its draws as an importance sample. Above this, a mis
 
 
 def full_rank(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
-    """Maximise the free energy over a mean and a covariance matrix."""
+    """Maximise the free energy over a mean and a covariance matrix.
+
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        Draws of the Gaussian to return.
+
+    Returns
+    -------
+    Solution
+        The Gaussian, its draws and the free energy, which is a lower bound on the log evidence.
+
+    Raises
+    ------
+    ModelError
+        If a variable is discrete, or the density is zero somewhere on the unconstrained scale.
+
+    References
+    ----------
+    Opper and Archambeau (2009). The variational Gaussian approximation revisited. Neural Computation 21, 786-792.
+    """
     require_small(density.size, "full_rank")
     solution = variational(density, rng, "full_rank", draws)
     if not misses_tails(solution.diagnostics) or solution.diagnostics["efficiency"] > POOR_EFFICIENCY:

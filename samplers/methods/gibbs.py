@@ -24,7 +24,34 @@ WATCHED_LABELS = 200
 def gibbs(
     density: Density, rng: np.random.Generator, *, draws: Count = 1000, tune: Whole = 200, chains: Count = 4
 ) -> Solution:
-    """Take ``draws`` sweeps of each chain, after discarding ``tune``."""
+    """Sample a conjugate model by drawing each variable from its full conditional.
+
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        Sweeps kept from each chain. A sweep updates every variable once.
+    tune
+        Sweeps discarded first. Nothing is adapted.
+    chains
+        Independent chains, which R-hat compares.
+
+    Returns
+    -------
+    Solution
+        Draws, with R-hat and effective sample sizes.
+
+    Raises
+    ------
+    ModelError
+        If a variable is neither conjugate nor discrete and finite.
+
+    References
+    ----------
+    Geman and Geman (1984). Stochastic relaxation, Gibbs distributions, and the Bayesian restoration of images. IEEE
+    Transactions on Pattern Analysis and Machine Intelligence 6, 721-741.
+    """
     if chains * draws * density.size > 4 * MOST_NUMBERS:
         raise ModelError(
             f"The draws of {density.size} elements would not fit in memory. Take fewer, or use 'coordinate_ascent'."

@@ -24,7 +24,29 @@ CONVERGED = 1e-4
 
 
 def grid(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
-    """Halve the spacing until the evidence stops changing."""
+    """Add up the posterior on a grid, halving its spacing until the evidence stops changing.
+
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        The posterior's independent draws to return.
+
+    Returns
+    -------
+    Solution
+        Draws and the evidence.
+
+    Raises
+    ------
+    ModelError
+        If the model has more than three continuous parameters, or none.
+
+    References
+    ----------
+    Trefethen and Weideman (2014). The exponentially convergent trapezoidal rule. SIAM Review 56, 385-458.
+    """
     integrand = Integrand(density, Budget(10))
     size = integrand.size
     if not 0 < size <= MOST_PARAMETERS:

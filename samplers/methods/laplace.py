@@ -19,7 +19,30 @@ from bayesmodels.samplers.results import Evidence, Gaussian, Solution
 
 
 def laplace(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
-    """Fit the Gaussian at the highest peak found from several starts."""
+    """Fit a Gaussian at the highest peak of the posterior.
+
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        Draws of the Gaussian to return.
+
+    Returns
+    -------
+    Solution
+        The Gaussian, its draws and its approximation to the evidence.
+
+    Raises
+    ------
+    ModelError
+        If a variable is discrete, or the posterior has no proper peak.
+
+    References
+    ----------
+    Tierney and Kadane (1986). Accurate approximations for posterior moments and marginal densities. Journal of the
+    American Statistical Association 81, 82-86.
+    """
     best, *others = posterior_peaks(density, rng, "laplace")
     root = _root(best)
     log_z, doubts = best.log_mass, []

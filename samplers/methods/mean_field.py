@@ -14,5 +14,28 @@ from bayesmodels.samplers.results import Solution
 
 
 def mean_field(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
-    """Maximise the free energy over a mean and a standard deviation for each parameter."""
+    """Maximise the free energy over a mean and a standard deviation for each parameter.
+
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        Draws of the Gaussian to return.
+
+    Returns
+    -------
+    Solution
+        The Gaussian, its draws and the free energy, which is a lower bound on the log evidence.
+
+    Raises
+    ------
+    ModelError
+        If a variable is discrete, or the density is zero somewhere on the unconstrained scale.
+
+    References
+    ----------
+    Giordano, Ingram and Broderick (2024). Black box variational inference with a deterministic objective. Journal of
+    Machine Learning Research 25(18), 1-39.
+    """
     return variational(density, rng, "mean_field", draws)

@@ -29,10 +29,37 @@ def metropolis(
     thin: Count | None = None,
     step: Positive | None = None,
 ) -> Solution:
-    """Keep one step in ``thin``, by default the number of parameters.
+    """Sample the posterior by a random walk.
 
-    While tuning, the proposal learns the posterior's shape. A given ``step`` is instead its fixed SD on
-    the unconstrained scale, to show what one that is too short or too long does.
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        Draws kept from each chain.
+    tune
+        Draws discarded first, while the proposal learns the posterior's shape.
+    chains
+        Independent chains, which R-hat compares.
+    thin
+        One step in this many is kept. The default is the number of parameters.
+    step
+        A fixed SD for the proposal on the unconstrained scale, to show what one too short or too long does.
+
+    Returns
+    -------
+    Solution
+        Draws, with R-hat, effective sample sizes and the acceptance rate.
+
+    Raises
+    ------
+    ModelError
+        If the model has over 300 parameters.
+
+    References
+    ----------
+    Metropolis, Rosenbluth, Rosenbluth, Teller and Teller (1953). Equation of state calculations by fast computing
+    machines. Journal of Chemical Physics 21, 1087-1092.
     """
     if density.size > MOST_PARAMETERS:
         largest = max(density.names, key=lambda name: np.prod(density.shapes[name]))

@@ -45,7 +45,43 @@ def nuts(
     adaptation: Literal["diag", "draw_diag", "low_rank"] = "diag",
     progressbar: bool = False,
 ) -> Solution:
-    """Take ``draws`` from each chain. ``adaptation="low_rank"`` also learns strong correlations."""
+    """Sample the posterior with the No-U-Turn sampler.
+
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        Draws kept from each chain.
+    tune
+        Draws discarded first, while the step size and the scales are learnt.
+    chains
+        Independent chains, which R-hat compares.
+    cores
+        How many chains run at once. The default is all that the machine allows.
+    target_accept
+        The acceptance rate to tune for. A higher one takes shorter steps, and diverges less.
+    max_treedepth
+        A path stops after ``2 ** max_treedepth`` leapfrog steps, even without a U-turn.
+    adaptation
+        ``"low_rank"`` also learns strong correlations, and ``"draw_diag"`` learns scales from the draws alone.
+    progressbar
+        Whether to show the chains' progress.
+
+    Returns
+    -------
+    Solution
+        Draws, with R-hat, effective sample sizes and divergences.
+
+    Raises
+    ------
+    ModelError
+        If a variable is discrete, or the model has no gradient.
+
+    References
+    ----------
+    Hoffman and Gelman (2014). The No-U-Turn sampler. Journal of Machine Learning Research 15, 1593-1623.
+    """
     import nutpie  # with Numba, half a second that no other method waits for
 
     from bayesmodels.samplers.engine.numba_density import for_nutpie

@@ -12,6 +12,26 @@ from bayesmodels.samplers.results import Solution
 
 
 def posterior_mode(density: Density, rng: np.random.Generator) -> Solution:
-    """One draw: the highest peak found from several starts."""
+    """Find the highest peak of the posterior, from several starts.
+
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+
+    Returns
+    -------
+    Solution
+        One draw, the peak.
+
+    Raises
+    ------
+    ModelError
+        If a variable is discrete, or the posterior has no proper peak.
+
+    References
+    ----------
+    Bishop (2006). Pattern Recognition and Machine Learning, section 1.2.5. Springer.
+    """
     best = posterior_peaks(density, rng, "map", jacobian=False)[0]
     return Solution(points=best.point[None, None], path=best.path, diagnostics={"log_joint": best.height})

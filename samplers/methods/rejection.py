@@ -21,7 +21,31 @@ from bayesmodels.samplers.weights import log_mean_exp, pooled
 
 
 def rejection(density: Density, rng: np.random.Generator, *, draws: Count = 4000, budget: Positive = 20) -> Solution:
-    """Propose until ``draws`` are kept. Refuse if that would take more than about ``budget`` CPU seconds."""
+    """Sample the posterior by keeping draws of the prior in proportion to their likelihood.
+
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        Draws to keep.
+    budget
+        About how many CPU seconds to allow.
+
+    Returns
+    -------
+    Solution
+        Independent draws, the evidence and the share of proposals kept.
+
+    Raises
+    ------
+    ModelError
+        If the prior cannot be drawn from, or too few draws would be kept within the budget.
+
+    References
+    ----------
+    Caffo, Booth and Davison (2002). Empirical supremum rejection sampling. Biometrika 89, 745-754.
+    """
     integrand = Integrand(density, Budget(budget))
     names = ", ".join(map(repr, density.names))
     batch = int(np.clip(2**18 // density.size, 64, max(draws, 256)))

@@ -26,7 +26,38 @@ def smc(
     budget: Positive | None = None,
     progressbar: bool = True,
 ) -> Solution:
-    """Temper from the ``"prior"``, or from a ``"reference"`` fitted after a first run from the prior."""
+    """Sample the posterior, and estimate the evidence, by tempering a population of particles.
+
+    Parameters
+    ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        Particles to return.
+    start
+        Temper from the ``"prior"``, or from a ``"reference"`` fitted after a first run from the prior.
+    tolerance
+        The evidence's Monte Carlo error to aim for, in nats. The default is 0.02.
+    budget
+        About how many CPU seconds to allow. The default is 30, or a tenth of the number of parameters.
+    progressbar
+        Whether a run that lasts over two seconds shows its progress.
+
+    Returns
+    -------
+    Solution
+        Draws, the evidence, and the schedule of temperatures.
+
+    Raises
+    ------
+    ModelError
+        If the discrete variables cannot be summed out, or tempering cannot reach the posterior.
+
+    References
+    ----------
+    Del Moral, Doucet and Jasra (2006). Sequential Monte Carlo samplers. Journal of the Royal Statistical Society B
+    68, 411-436.
+    """
     require_integrable(density)
     with Budget.for_model(density.size, budget, progressbar) as allowed:
         solution = integrate(Integrand(density, allowed), rng, "smc", tolerance or TOLERANCE, start=start, draws=draws)

@@ -217,18 +217,36 @@ def variational_laplace(
     iterations: Count = 512,
     converge: bool = False,
 ) -> Solution:
-    """Fit a Gaussian posterior and its free energy.
+    """Fit Gaussians to a prediction's parameters and to its noise's, by Gauss-Newton steps.
 
     Parameters
     ----------
+    density, rng
+        The model's log density and the source of randomness, which ``bm.fit`` supplies.
+    draws
+        Draws of the Gaussian to return.
     starts
-        How many climbs to make, keeping the one of highest free energy. The first starts in the middle of the
-        prior, or at the model's ``initval``, and the others at draws from the prior.
+        Climbs to make, of which the highest is kept. The first starts in the middle of the prior, or at the model's
+        ``initval``, and the others at draws from the prior.
     iterations
         The most that one climb may take.
     converge
-        Climb to the peak even for a model that says where to stop, as ``bm.dcm.model(spec, like="spm")``
-        does.
+        Climb to the peak even for a model that says where to stop, as ``bm.dcm.model(spec, like="spm")`` does.
+
+    Returns
+    -------
+    Solution
+        The Gaussian, its prior, its draws and the free energy.
+
+    Raises
+    ------
+    ModelError
+        If the priors or the noise are not Gaussian.
+
+    References
+    ----------
+    Friston, Mattout, Trujillo-Barreto, Ashburner and Penny (2007). Variational free energy and the Laplace
+    approximation. NeuroImage 34, 220-234.
     """
     if starts < 1 or iterations < 1:
         raise ValueError("starts and iterations must each be at least 1.")

@@ -195,3 +195,16 @@ def test_full_rank_is_doubted_where_it_is_much_too_narrow():
 def test_a_half_normal_without_its_transform_is_no_gaussian_prior():
     model = modelled(lambda: pm.Normal("y", pm.HalfNormal("a", default_transform=None) + pm.Normal("b"), observed=Y))
     assert gaussian_prior(Density(model))[0] == ("b",)
+
+
+def test_the_model_may_be_left_out_inside_its_block():
+    with normal_mean():
+        found = [
+            bm.evidence(random_seed=1),
+            bm.evidence("exact"),
+            bm.fit("exact").evidence,
+            bm.fit(method="exact").evidence,
+        ]
+    assert [each.log_z for each in found] == pytest.approx([cases.shared_mean(Y)] * 4, abs=1e-3)
+    with pytest.raises(TypeError, match="`with` block"):
+        bm.fit("exact")
