@@ -15,6 +15,7 @@ from bayesmodels.comparisons.studies.fits import OneFit, as_fitted
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import checked
 from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.results import Gaussian
 
 if TYPE_CHECKING:
@@ -67,6 +68,10 @@ def reduce(
         raise ValueError("Give one of off, priors, templates and search.")
     if priors is not None and not isinstance(priors, Mapping):
         raise TypeError(f"priors maps each parameter to a value or (mean, sd), not {priors!r}.")
+    if model is None and isinstance(fit, Fit) and fit.model is None and fit.prior is None:
+        from pymc import Model
+
+        model = Model.get_context(error_if_none=False)
     fitted = as_fitted(fit.findings if isinstance(fit, PEB) else fit, model)
     beliefs = beliefs_of(fitted, normal_prior(fitted))
     if search is not None:

@@ -222,10 +222,12 @@ def predict(fit: Fit, model: pm.Model | None = None) -> tuple[pd.DataFrame, pd.D
 
     A fit that was loaded from a file needs its ``model`` again.
     """
+    from pymc import Model
+
     from bayesmodels.dcm.op import Bold, experiment
 
     if model is None and isinstance(fit, Fit):
-        model = fit.model
+        model = fit.model or Model.get_context(error_if_none=False)
     if not isinstance(fit, Findings) or model is None or "bold" not in model.named_vars:
         raise ValueError("Give the fit of a DCM and, if it was loaded from a file, model=bm.dcm.model(spec).")
     node = next(x.owner for x in model["bold"].owner.inputs if x.owner and isinstance(x.owner.op, Bold))

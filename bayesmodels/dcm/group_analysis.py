@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
 
-from bayesmodels.comparisons.figures.reductions import CONVINCING
+from bayesmodels.comparisons.figures.effects import CONVINCING
 from bayesmodels.comparisons.nested.beliefs import choose
 from bayesmodels.comparisons.peb.analysis import peb
 from bayesmodels.comparisons.peb.design import design_matrix

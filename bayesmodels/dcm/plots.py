@@ -8,43 +8,41 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch
 
-from bayesmodels.comparisons.figures.reductions import STRONG, WEAK, plain
 from bayesmodels.comparisons.nested.beliefs import summary
 from bayesmodels.comparisons.nested.reduction import Reduction
 from bayesmodels.comparisons.peb.analysis import PEB
 from bayesmodels.comparisons.studies.fits import OneFit, as_fitted
 from bayesmodels.dcm.generative import predict
 from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.figures.style import with_doubts
+from bayesmodels.samplers.figures.style import BLUE, GREY, PALE, RED, Place, canvas, finished, literal, tidy
 from bayesmodels.samplers.posterior import Fit
 
 if TYPE_CHECKING:
     import pymc as pm
 
-POSITIVE, NEGATIVE = "#b8432f", STRONG
 RADIUS, BEND = 0.2, 0.13
 ARROW = re.compile(r"([ABCD])\[(?:(.*): )?(.*) -> (.*)\]")
 
 
-def plot_bold(fit: Fit, model: pm.Model | None = None) -> Figure:
+def plot_bold(fit: Fit, model: pm.Model | None = None, *, ax: Place = None) -> Figure:
     """Predicted against observed BOLD in each region, with the confounds removed."""
     predicted, observed = predict(fit, model)
     n = predicted.shape[1]
-    figure, axes = plt.subplots(n, figsize=(9, 0.8 + 1.4 * n), sharex=True, squeeze=False, layout="constrained")
+    figure = canvas(ax, (9, 0.8 + 1.4 * n))
+    axes = figure.subplots(n, sharex=True, squeeze=False)
     for ax, region in zip(axes[:, 0], predicted, strict=True):
-        ax.plot(observed[region], color=WEAK, linewidth=0.8, label="observed")
-        ax.plot(predicted[region], color=STRONG, label="predicted")
+        ax.plot(observed[region], color=PALE, linewidth=0.8, label="observed")
+        ax.plot(predicted[region], color=BLUE, label="predicted")
         explained = 1 - (observed[region] - predicted[region]).var() / observed[region].var()
-        ax.set_title(f"{plain(region)}: {explained:.0%} of the variance explained", loc="left", fontsize=10)
-        ax.spines[["top", "right"]].set_visible(False)
+        tidy(ax).set_title(f"{literal(region)}: {explained:.0%} of the variance explained", loc="left", fontsize=10)
     axes[-1, 0].set_xlabel("scan")
     figure.supylabel("BOLD (%)", fontsize=10)
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False)
-    return with_doubts(figure, fit.warnings)
+    return finished(figure, fit.warnings)
 
 
 def strengths(result: OneFit | PEB | Reduction, covariate: str) -> tuple[pd.DataFrame, tuple[str, ...]]:
@@ -60,33 +58,27 @@ def strengths(result: OneFit | PEB | Reduction, covariate: str) -> tuple[pd.Data
     return table.loc[covariate] if table.index.nlevels > 1 else table, doubts
 
 
-def draw_arrow(ax: Any, start: Array, end: Array, bend: float, row: Any, largest: float) -> dict[str, Any]:
+def draw_arrow(ax: Axes, start: Array, end: Array, bend: float, row: pd.Series, largest: float) -> dict[str, Any]:
     """An arrow, solid if its interval excludes zero. Returns the style for its number."""
     clear = row["lower"] > 0 or row["upper"] < 0
-    colour = (POSITIVE if row["mean"] > 0 else NEGATIVE) if clear else WEAK
+    colour = (RED if row["mean"] > 0 else BLUE) if clear else PALE
     arrow = FancyArrowPatch(
         tuple(start), tuple(end), connectionstyle=f"arc3,rad={bend}", arrowstyle="-|>", mutation_scale=12,
         color=colour, linewidth=0.7 + 2.3 * abs(row["mean"]) / largest, shrinkA=0, shrinkB=0,
     )  # fmt: skip
     ax.add_patch(arrow)
     box = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
-    return {
-        "color": colour if clear else "#66717d",
-        "ha": "center",
-        "va": "center",
-        "fontsize": 8,
-        "bbox": box,
-    }
+    return {"color": colour if clear else GREY, "ha": "center", "va": "center", "fontsize": 8, "bbox": box}
 
 
-def plot_network(result: OneFit | PEB | Reduction, covariate: str = "mean") -> Figure:
+def plot_network(result: OneFit | PEB | Reduction, covariate: str = "mean", *, ax: Place = None) -> Figure:
     """The network with its strengths: a panel for the connections and drives, and one for each modulator.
 
     An arrow is red (positive) or blue (negative) where its 95% interval excludes zero, and grey elsewhere.
     A region's loop is the log of a factor on its self-inhibition. For a PEB, the effects of ``covariate`` are
     drawn.
     """
-    panels: dict[str, list[tuple[str, str, str, Any]]] = defaultdict(list)
+    panels: dict[str, list[tuple[str, str, str, pd.Series]]] = defaultdict(list)
     regions: dict[str, None] = {}
     table, doubts = strengths(result, covariate)
     for label, row in table.iterrows():
@@ -104,17 +96,16 @@ def plot_network(result: OneFit | PEB | Reduction, covariate: str = "mean") -> F
 
     columns = min(len(panels), 3)
     rows, side = -(-len(panels) // columns), 2.1 * (ring + 1)
-    figure, axes = plt.subplots(
-        rows, columns, figsize=(side * columns, side * rows), squeeze=False, layout="constrained"
-    )
+    figure = canvas(ax, (side * columns, side * rows))
+    axes = figure.subplots(rows, columns, squeeze=False)
     for ax in axes.flat:
         ax.set(xlim=(-ring - 0.9, ring + 0.9), ylim=(-ring - 0.9, ring + 0.9), aspect=1)
         ax.set_axis_off()
     for ax, (title, arrows) in zip(axes.flat, panels.items(), strict=False):
-        ax.set_title(plain(title))
+        ax.set_title(literal(title))
         for region, z in place.items():
             ax.add_patch(Circle(tuple(xy(ring * z)), RADIUS, facecolor="#f2f5f8", edgecolor="#55616e"))
-            ax.text(*xy(ring * z), plain(region), ha="center", va="center", fontsize=9)
+            ax.text(*xy(ring * z), literal(region), ha="center", va="center", fontsize=9)
         largest, drives = max(abs(row["mean"]) for *_, row in arrows) or 1.0, dict.fromkeys(regions, 0)
         for field, source, target, row in arrows:
             out, text = place[target], f"{row['mean']:.2g}"
@@ -122,7 +113,7 @@ def plot_network(result: OneFit | PEB | Reduction, covariate: str = "mean") -> F
                 drives[target] += 1
                 ray = out * np.exp(1j * (-1) ** drives[target] * (0.85 + 0.35 * ((drives[target] + 1) // 2)))
                 start, end, bend = ring * out + 0.55 * ray, ring * out + RADIUS * ray, 0.0
-                spot, text = ring * out + 0.72 * ray, f"{plain(source)}\n{text}"
+                spot, text = ring * out + 0.72 * ray, f"{literal(source)}\n{text}"
             elif source == target:
                 start, end = (out * (ring + RADIUS * np.exp(1j * angle)) for angle in (-0.6, 0.6))
                 bend, spot = 2.0, out * (ring + 0.56)
@@ -132,4 +123,4 @@ def plot_network(result: OneFit | PEB | Reduction, covariate: str = "mean") -> F
                 end, bend = ring * out - RADIUS * along * np.exp(0.4j), BEND
                 spot = start + (end - start) * (0.35 - 0.46j * BEND)
             ax.text(*xy(spot), text, **draw_arrow(ax, xy(start), xy(end), bend, row, largest))
-    return with_doubts(figure, doubts)
+    return finished(figure, doubts)

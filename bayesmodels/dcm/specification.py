@@ -17,6 +17,7 @@ from bayesmodels.comparisons.tables.values import refuse_mixed
 from bayesmodels.dcm.events import sample_events, tidy_events
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.options import Count, Positive, checked
+from bayesmodels.samplers.base.result import Parts, Result
 
 FIELDS = ("A", "B", "C", "D", "transit", "decay", "epsilon")
 ABSENT = -32.0  # the log strength of a missing connection in a two-state model
@@ -28,7 +29,7 @@ type Arrows = Sequence[str] | ArrayLike
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Specification:
+class Specification(Result):
     """The data and wiring of one dynamic causal model. Make one with ``specify`` or ``read``.
 
     Attributes
@@ -61,6 +62,8 @@ class Specification:
     prior_variance: dict[str, Array]
     spm_noise: tuple[Any, Any] = (6.0, 1 / 128)
     spm_max_regions: int = 8
+
+    warnings = ()  # whatever is wrong with one is refused
 
     def __post_init__(self) -> None:
         scans, n = self.bold.shape
@@ -119,11 +122,14 @@ class Specification:
         """The same model of other time series, such as simulated ones."""
         return replace(self, bold=bold[self.regions].astype(float))
 
-    def __repr__(self) -> str:
-        return (
-            f"DCM of {', '.join(self.regions)}; inputs {', '.join(self.inputs)}; "
-            f"{len(self.bold)} scans of {self.repetition_time:g} s\n{self.parameters.to_string()}"
-        )
+    @property
+    def table(self) -> pd.DataFrame:
+        """The free ``parameters``."""
+        return self.parameters
+
+    def _parts(self) -> Parts:
+        scans = f"{len(self.bold)} scans of {self.repetition_time:g} s"
+        return [f"DCM of {', '.join(self.regions)}; inputs {', '.join(self.inputs)}; {scans}", self.parameters]
 
 
 def default_priors(masks: Mapping[str, Array], two_state: bool) -> tuple[dict[str, Array], dict[str, Array]]:

@@ -13,13 +13,18 @@ import pymc as pm
 from scipy import special
 from scipy.spatial.distance import cdist
 
+from bayesmodels.comparisons.figures.effects import plot_effects
+from bayesmodels.comparisons.nested.beliefs import summary
 from bayesmodels.models.inputs import codes, require_length, require_positive, spread, table
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.base.seeds import generator
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.fit import quiet_fit
-from bayesmodels.samplers.results import with_warnings
+from bayesmodels.samplers.results import Gaussian
 
 type Kernel = Literal["linear", "rbf"]
 type Prior = Literal["gaussian", "heavy_tailed"]
@@ -57,7 +62,7 @@ class Basis:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Classifier:
+class Classifier(Plotted):
     """A trained Bayes point machine.
 
     Attributes
@@ -79,6 +84,8 @@ class Classifier:
     cases: int = 0
     warnings: tuple[str, ...] = ()
 
+    NUMBER_FORMAT = "{:.3f}"
+
     def predict(self, x: Any) -> Array:
         """Each case's probability of ``classes[1]``, averaged over the posterior."""
         design = self.basis(x)
@@ -96,12 +103,17 @@ class Classifier:
         warn(trained.warnings)
         return trained
 
-    def __repr__(self) -> str:
-        text = f"Bayes point machine for {self.classes[1]!r} against {self.classes[0]!r}, from {self.cases} cases"
-        if self.basis.centres is None:
-            weights = pd.DataFrame({"mean": self.mean, "sd": np.sqrt(self.covariance.diagonal())}, self.basis.labels)
-            text += f"\n{weights.round(3)}"
-        return with_warnings(text, self.warnings)
+    @property
+    def table(self) -> pd.DataFrame:
+        """The posterior of each weight."""
+        return summary(Gaussian(mean=self.mean, covariance=self.covariance, labels=tuple(self.basis.labels)))
+
+    def _parts(self) -> Parts:
+        heading = f"Bayes point machine for {self.classes[1]!r} against {self.classes[0]!r}, from {self.cases} cases"
+        return [heading, self.table[["mean", "sd"]]] if self.basis.centres is None else [heading]
+
+    def _draw(self, ax: Place) -> Drawn:
+        return plot_effects(ax, self.table)
 
 
 @checked

@@ -20,11 +20,12 @@ from bayesmodels.models.voxels import MOST_SWEEPS, Priors, fit_voxels, gather
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import Finite, Share, Whole, checked
+from bayesmodels.samplers.base.result import Parts, Result
 from bayesmodels.samplers.base.runtime import one_thread
-from bayesmodels.samplers.results import with_warnings
+from bayesmodels.samplers.figures.style import Place, finished, panel
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 SPACE = (
     "sform_code",
@@ -46,7 +47,7 @@ MAPS = ("probability", "effect", "effect_sd", "weights", "autoregression", "nois
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ProbabilityMap:
+class ProbabilityMap(Result):
     """Images of the posterior, which are NaN outside ``mask``.
 
     Attributes
@@ -111,26 +112,28 @@ class ProbabilityMap:
             (scratch / path.name).replace(path)
 
     @checked
-    def plot(self, level: Share = 0.95, *, section: Whole | None = None, ax: Axes | None = None) -> Axes:
+    def plot(self, level: Share = 0.95, *, section: Whole | None = None, ax: Place = None) -> Figure:
         """Colour the voxels above ``level`` over the effect in grey. A volume shows its ``section`` with most."""
-        import matplotlib.pyplot as plt
-
         probability, effect = np.atleast_3d(self.probability), np.atleast_3d(self.effect)
         if section is not None and section >= effect.shape[-1]:
             raise ValueError(f"section must be from 0 to {effect.shape[-1] - 1}, not {section}.")
-        ax = ax or plt.subplots(layout="constrained")[1]
+        ax = panel(ax, (6.4, 4.8))
         section = int((probability > level).sum((0, 1)).argmax()) if section is None else section
         ax.imshow(effect[..., section].T, cmap="gray", origin="lower")
         above = np.ma.masked_less(probability[..., section].T, level)
         colours = ax.imshow(above, cmap="autumn", vmin=level, vmax=1, origin="lower")
         ax.figure.colorbar(colours, ax=ax, label=f"P(effect > {self.threshold:g})")
         ax.set(xticks=[], yticks=[], title=f"Section {section}" if self.mask.ndim == 3 else "")
-        return ax
+        return finished(ax, self.warnings)
 
-    def __repr__(self) -> str:
-        priors = pd.DataFrame({"contrast": self.contrast, "prior sd": self.priors.weight_sigma}, self.design.columns)
+    @property
+    def table(self) -> pd.DataFrame:
+        """Each regressor's part in the contrast, and the SD of its estimated prior."""
+        return pd.DataFrame({"contrast": self.contrast, "prior sd": self.priors.weight_sigma}, self.design.columns)
+
+    def _parts(self) -> Parts:
         count = f"at {(self.probability > 0.95).sum()} of {self.mask.sum()} voxels"
-        return with_warnings(f"P(effect > {self.threshold:g}) exceeds 0.95 {count}\n{priors}", self.warnings)
+        return [f"P(effect > {self.threshold:g}) exceeds 0.95 {count}", self.table]
 
 
 @checked

@@ -12,11 +12,13 @@ from bayesmodels.models.inputs import numbers, scale
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place, panel
 from bayesmodels.samplers.fit import solve
-from bayesmodels.samplers.results import with_warnings
 
 QUANTILES = 2000
 MOST_CLASSES = 32
@@ -52,7 +54,7 @@ def require_classes(count: int, name: str) -> None:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Segmentation:
+class Segmentation(Plotted):
     """An image's classes, from the darkest to the brightest.
 
     Attributes
@@ -68,8 +70,21 @@ class Segmentation:
     classes: pd.DataFrame
     warnings: tuple[str, ...] = ()
 
-    def __repr__(self) -> str:
-        return with_warnings(self.classes.to_string(float_format="{:.4g}".format), self.warnings)
+    @property
+    def table(self) -> pd.DataFrame:
+        """The ``classes``."""
+        return self.classes
+
+    def _parts(self) -> Parts:
+        return [f"Segmentation of {(self.labels >= 0).sum()} pixels into {len(self.classes)} classes", self.classes]
+
+    def _draw(self, ax: Place) -> Drawn:
+        ax, labels = panel(ax), np.ma.masked_less(np.atleast_3d(self.labels), 0)
+        image = ax.imshow(labels[..., labels.shape[-1] // 2], vmin=-0.5, vmax=len(self.classes) - 0.5)
+        image.set_cmap(image.get_cmap().resampled(len(self.classes)))
+        ax.figure.colorbar(image, ax=ax, label="class", ticks=self.classes.index)
+        ax.set(xticks=[], yticks=[])
+        return ax
 
 
 @checked

@@ -10,27 +10,29 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax, logsumexp, softmax
 
+from bayesmodels.comparisons.figures.effects import plot_effects
 from bayesmodels.comparisons.selection.evidences import as_evidences
 from bayesmodels.comparisons.selection.fixed_effects import FixedEffects
 from bayesmodels.comparisons.selection.random_effects import GroupSelection
 from bayesmodels.comparisons.studies.fits import study_fits
 from bayesmodels.comparisons.studies.study import Study
 from bayesmodels.comparisons.studies.subject_fit import KEPT_DRAWS, SubjectFit
-from bayesmodels.comparisons.tables.reading import printed
 from bayesmodels.comparisons.tables.subjects import rows_of, with_subjects
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import Positive, checked
+from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.base.text import listed
-from bayesmodels.samplers.results import with_warnings
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place
 
 DRAWS = 2000
 SAME_EVIDENCE = 0.05  # nats; two runs of one study agree to well within this
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ModelAverage:
+class ModelAverage(Plotted):
     """The result of :func:`average_models`.
 
     Attributes
@@ -50,9 +52,16 @@ class ModelAverage:
     weights: pd.DataFrame
     warnings: tuple[str, ...] = ()
 
-    def __repr__(self) -> str:
-        title = f"Average over {len(self.weights)} subjects and the models {listed(self.weights.columns, 10)}"
-        return with_warnings(f"{title}\n{printed(self.table)}", self.warnings)
+    NUMBER_FORMAT = "{:.3f}"
+
+    def _parts(self) -> Parts:
+        return [
+            f"Average over {len(self.weights)} subjects and the models {listed(self.weights.columns, 10)}",
+            self.table,
+        ]
+
+    def _draw(self, ax: Place) -> Drawn:
+        return plot_effects(ax, self.table)
 
 
 @checked

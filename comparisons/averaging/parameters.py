@@ -14,15 +14,18 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
+from bayesmodels.comparisons.figures.effects import plot_effects
 from bayesmodels.comparisons.nested.beliefs import normal_prior, shape_doubts
 from bayesmodels.comparisons.studies.fits import ManyFits, fits_of
 from bayesmodels.comparisons.studies.study import Study
 from bayesmodels.comparisons.studies.subject_fit import flatten
-from bayesmodels.comparisons.tables.reading import printed
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.base.text import listed
-from bayesmodels.samplers.results import Gaussian, with_warnings
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place
+from bayesmodels.samplers.results import Gaussian
 
 if TYPE_CHECKING:
     from bayesmodels.samplers.density import Density
@@ -32,7 +35,7 @@ DIFFERENT_PRIORS = "The subjects have different priors or parameters, so there i
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ParameterAverage:
+class ParameterAverage(Plotted):
     """The result of :func:`average_parameters`: a ``table``, and the unconstrained ``gaussian``."""
 
     table: pd.DataFrame
@@ -41,9 +44,16 @@ class ParameterAverage:
     method: str
     warnings: tuple[str, ...] = ()
 
-    def __repr__(self) -> str:
-        title = f"Parameters shared by {self.subjects} subjects, with the prior counted once ({self.method})"
-        return with_warnings(f"{title}\n{printed(self.table)}", self.warnings)
+    NUMBER_FORMAT = "{:.3f}"
+
+    def _parts(self) -> Parts:
+        return [
+            f"Parameters shared by {self.subjects} subjects, with the prior counted once ({self.method})",
+            self.table,
+        ]
+
+    def _draw(self, ax: Place) -> Drawn:
+        return plot_effects(ax, self.table)
 
 
 def average_parameters(fits: ManyFits, model: Hashable | None = None) -> ParameterAverage:

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from bayesmodels.samplers.figures.style import BLUE, GREY, ORANGE, literal
+from bayesmodels.samplers.figures.style import BLUE, GREY, ORANGE, Drawn, Place, canvas, literal, tidy
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MOST_LABELS = 30
 MOST_RIVALS = 5
+MOST_PARAMETERS = 24
+BESIDE: dict = {"frameon": False, "fontsize": "small", "loc": "upper left", "bbox_to_anchor": (1, 1)}  # for legends
 
 
-def figure_of(draw: Callable[[Axes, pd.DataFrame], None], table: pd.DataFrame, *, pyplot: bool = True) -> Figure:
-    """One panel as a figure. Without ``pyplot`` it is only for saving, and needs no closing."""
-    figure = _figure((7, 4), pyplot)
-    draw(figure.subplots(), table)
-    return figure
-
-
-def overview(log_z: pd.DataFrame, shares: pd.DataFrame, table: pd.DataFrame) -> Figure:
-    figure = _figure((12, 7.5), pyplot=True)
+def overview(ax: Place, log_z: pd.DataFrame, shares: pd.DataFrame, table: pd.DataFrame) -> Drawn:
+    """The subjects' Bayes factors and attributions, above the frequencies and exceedances in ``table``."""
+    figure = canvas(ax, (12, 7.5))
     grid = figure.add_gridspec(2, 2)
     panels = [figure.add_subfigure(grid[place]).subplots() for place in range(4)]
     bayes_factors(panels[0], log_z)
@@ -34,7 +31,7 @@ def overview(log_z: pd.DataFrame, shares: pd.DataFrame, table: pd.DataFrame) -> 
     return figure
 
 
-def bayes_factors(axes: Axes, log_z: pd.DataFrame) -> None:
+def bayes_factors(axes: Axes, log_z: pd.DataFrame) -> Axes:
     """Each subject's log Bayes factors for the model that wins most often, over its nearest rivals."""
     log_z = log_z.dropna()
     shares = np.exp(log_z.sub(log_z.max(axis=1), axis=0))
@@ -53,18 +50,9 @@ def bayes_factors(axes: Axes, log_z: pd.DataFrame) -> None:
         axes.set_yscale("symlog", linthresh=10)
         axes.yaxis.set_major_formatter("{x:g}")
     names = [f"over {literal(rival)}" for rival in rivals]
-    axes.legend(
-        lines,
-        names,
-        frameon=False,
-        fontsize="small",
-        markerscale=6 / size,
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-    )
-    axes.set(title=f"Evidence for {literal(best)}", ylabel="log Bayes factor (grey: less than strong)")
+    axes.legend(lines, names, markerscale=6 / size, **BESIDE)
     _label_subjects(axes, factors.index)
-    axes.spines[["top", "right"]].set_visible(False)
+    return tidy(axes, title=f"Evidence for {literal(best)}", ylabel="log Bayes factor (grey: less than strong)")
 
 
 def frequencies(axes: Axes, table: pd.DataFrame) -> None:
@@ -72,11 +60,7 @@ def frequencies(axes: Axes, table: pd.DataFrame) -> None:
     axes.barh(np.arange(len(shown)), shown["frequency"], color=BLUE)
     axes.hlines(np.arange(len(shown)), shown["lower"], shown["upper"], color="black")
     axes.axvline(1 / len(table), color=GREY, linestyle=":")
-    axes.set(
-        title="Frequency in the population",
-        xlabel="mean and 95% interval (dotted: all equal)",
-        xlim=(0, None),
-    )
+    axes.set(title="Frequency in the population", xlabel="mean and 95% interval (dotted: all equal)", xlim=(0, None))
 
 
 def exceedance(axes: Axes, table: pd.DataFrame) -> None:
@@ -84,7 +68,7 @@ def exceedance(axes: Axes, table: pd.DataFrame) -> None:
     places = np.arange(len(shown))
     axes.barh(places - 0.2, shown["exceedance"], 0.4, color=BLUE, label="exceedance")
     axes.barh(places + 0.2, shown["protected_exceedance"], 0.4, color=ORANGE, label="protected")
-    axes.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    axes.legend(**BESIDE)
     axes.set(title="Probability of being the most frequent", xlabel="probability", xlim=(0, 1))
 
 
@@ -99,11 +83,11 @@ def attributions(axes: Axes, table: pd.DataFrame) -> None:
     axes.set_title("Each subject's model")
 
 
-def recovery(confusion: pd.DataFrame, estimates: pd.DataFrame) -> Figure:
+def recovery(ax: Place, confusion: pd.DataFrame, estimates: pd.DataFrame) -> Drawn:
     """The confusion matrix, then each parameter's estimates against its true values."""
-    parameters = list(estimates.groupby(["model", "parameter"], sort=False))[:24]
+    parameters = list(estimates.groupby(["model", "parameter"], sort=False))[:MOST_PARAMETERS]
     rows = -(-len(parameters) // 4)
-    figure = _figure((11, 4 + 2.5 * rows), pyplot=True)
+    figure = canvas(ax, (11, 4 + 2.5 * rows))
     grid = figure.add_gridspec(2, 1, height_ratios=[4, 2.5 * rows + 0.01])
     top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     axes = top.subplots()
@@ -122,30 +106,21 @@ def recovery(confusion: pd.DataFrame, estimates: pd.DataFrame) -> Figure:
     return figure
 
 
-def _figure(size: tuple[float, float], pyplot: bool) -> Figure:
-    if not pyplot:
-        return Figure(size, layout="constrained")
-    import matplotlib.pyplot as plt
-
-    return plt.figure(figsize=size, layout="constrained")
-
-
 def _leaders(axes: Axes, table: pd.DataFrame) -> pd.DataFrame:
     """The rows that fit on the axes, which are labelled with them."""
     shown = table[table.index.isin(table["frequency"].nlargest(MOST_LABELS).index)]
     _label_models(axes, shown.index, len(table))
-    axes.set_ylim(len(shown) - 0.4, -0.6)
-    axes.spines[["top", "right"]].set_visible(False)
+    tidy(axes, ylim=(len(shown) - 0.4, -0.6))
     return shown
 
 
-def _label_models(axes: Axes, names: Sequence[Any], total: int) -> None:
+def _label_models(axes: Axes, names: Sequence[Hashable], total: int) -> None:
     axes.set_yticks(range(len(names)), map(literal, names), fontsize=10 if len(names) <= 16 else 7)
     if len(names) < total:
         axes.set_ylabel(f"the {len(names)} most frequent of {total}")
 
 
-def _label_subjects(axes: Axes, labels: Sequence[Any]) -> None:
+def _label_subjects(axes: Axes, labels: Sequence[Hashable]) -> None:
     if len(labels) <= MOST_LABELS:
         axes.set_xticks(range(len(labels)), map(literal, labels), rotation=90, fontsize=8)
     axes.set_xlabel("subject" if len(labels) <= MOST_LABELS else "subjects, sorted")

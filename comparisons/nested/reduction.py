@@ -11,13 +11,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from bayesmodels.comparisons.figures.effects import plot_effects, plot_model_space
 from bayesmodels.comparisons.nested.algebra import Reducer, sample_patterns
 from bayesmodels.comparisons.nested.beliefs import Beliefs, Patterns, choose, shape_doubts, summary
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.base.text import listed
-from bayesmodels.samplers.figures.style import with_doubts
-from bayesmodels.samplers.results import Gaussian, with_warnings
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place, finished
+from bayesmodels.samplers.results import Gaussian
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,7 +33,7 @@ MAX_ENUMERATED, MAX_SEARCHED = 12, 1000
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Reduction:
+class Reduction(Plotted):
     """Reduced models, and their average.
 
     Attributes
@@ -56,6 +59,8 @@ class Reduction:
     full_prior: Gaussian
     full_posterior: Gaussian
     warnings: tuple[str, ...] = ()
+
+    NUMBER_FORMAT = "{:.3f}"
 
     @property
     def best(self) -> Any:
@@ -96,25 +101,19 @@ class Reduction:
         log_weights = log_weights - sum(np.log(sizes.loc[group].to_numpy()) for group in groups)
         return pd.Series(softmax(log_weights), name="probability").groupby(groups, sort=False).sum()
 
-    def plot(self) -> Figure:
-        """The averaged parameters that the models differ in, with intervals and probabilities."""
-        from bayesmodels.comparisons.figures.reductions import plot_effects
-
-        differing = self.parameters[np.isin(self.full_prior.labels, self.prior_sds.columns)]
-        return with_doubts(plot_effects(differing), self.warnings)
-
-    def plot_models(self) -> Figure:
+    def plot_models(self, ax: Place = None) -> Figure:
         """Which parameters each model has, beside its probability."""
-        from bayesmodels.comparisons.figures.reductions import plot_model_space
+        return finished(plot_model_space(ax, self.prior_sds > 0, self.table["probability"]), self.warnings)
 
-        return with_doubts(plot_model_space(self.prior_sds > 0, self.table["probability"]), self.warnings)
+    def _differing(self) -> pd.DataFrame:
+        return self.parameters[np.isin(self.full_prior.labels, self.prior_sds.columns)]
 
-    def __repr__(self) -> str:
+    def _parts(self) -> Parts:
         top = self.table.nlargest(8, "log_bayes_factor")
-        differing = self.parameters[np.isin(self.full_prior.labels, self.prior_sds.columns)]
-        tables = [table.to_string(float_format="{:.3f}".format) for table in (top, differing)]
-        text = f"The best {len(top)} of {len(self.table)} models\n{tables[0]}\n\nTheir average\n{tables[1]}"
-        return with_warnings(text, self.warnings)
+        return [f"The best {len(top)} of {len(self.table)} models", top, "Their average", self._differing()]
+
+    def _draw(self, ax: Place) -> Drawn:
+        return plot_effects(ax, self._differing())
 
 
 def template_priors(prior: Gaussian, templates: Templates) -> tuple[pd.Index, Array, Array]:

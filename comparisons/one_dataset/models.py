@@ -7,22 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from scipy.special import logsumexp, softmax
 
 from bayesmodels.comparisons.comparable import require_comparable
-from bayesmodels.comparisons.figures import posteriors as plots
+from bayesmodels.comparisons.figures.bayes_factors import by_model
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.evidence import check_estimate, estimate, quiet_evidence
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.recognition.observations import observed_by
-from bayesmodels.samplers.results import Evidence, with_warnings
+from bayesmodels.samplers.results import Evidence
 from bayesmodels.samplers.weights import POOR_PARETO_K
 
 # Kass and Raftery (1995), by the Bayes factor at which each grade begins.
@@ -32,7 +33,7 @@ LOO_DRAWS = 4000
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ModelComparison:
+class ModelComparison(Plotted):
     """The result of :func:`compare_models`.
 
     Attributes
@@ -47,19 +48,18 @@ class ModelComparison:
     evidences: dict[str, Evidence]
     warnings: tuple[str, ...] = ()
 
-    def plot(self, ax: Axes | None = None) -> Figure:
-        """Log Bayes factors with their errors, over Kass and Raftery's grades."""
-        return plots.bayes_factors(self.table, ax=ax)
+    NUMBER_FORMAT = "{:.4f}"
 
-    def __repr__(self) -> str:
-        shown = self.table.drop(columns=["log_bayes_factor_mcse", "probability_mcse"])
-        lines = [
+    def _parts(self) -> Parts:
+        return [
             "Model comparison, with the evidence against each model graded",
-            shown.to_string(float_format="{:.4f}".format, na_rep=""),
+            self.table.drop(columns=["log_bayes_factor_mcse", "probability_mcse"]),
+            "laplace, bic and aic are approximations on the scale of log_z: -BIC / 2 and -AIC / 2."
+            * ("bic" in self.table),
         ]
-        if "bic" in shown:
-            lines.append("laplace, bic and aic are approximations on the scale of log_z: -BIC / 2 and -AIC / 2.")
-        return with_warnings("\n".join(lines), self.warnings)
+
+    def _draw(self, ax: Place) -> Drawn:
+        return by_model(ax, self.table, self.table["log_bayes_factor"], self.table["log_bayes_factor_mcse"])
 
 
 @checked

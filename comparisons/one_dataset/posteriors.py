@@ -1,31 +1,37 @@
 """``compare_posteriors``: several methods on one model, each set against the best of them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesmodels.comparisons.figures import posteriors as plots
+from bayesmodels.comparisons.figures.posteriors import overlay
 from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.result import Parts, Result
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles
+from bayesmodels.samplers.engine.snapshot import model_and_setting
 from bayesmodels.samplers.evidence import quiet_evidence
-from bayesmodels.samplers.figures.style import with_doubts
+from bayesmodels.samplers.figures.style import Place, finished
 from bayesmodels.samplers.fit import checked_method, quiet_fit
 from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.posterior import table as summary
-from bayesmodels.samplers.results import Evidence, with_warnings
+from bayesmodels.samplers.results import Evidence
 
+type Methods = Sequence[str] | Mapping[str, Mapping[str, object]]
+
+USUAL_METHODS = ("nuts", "laplace", "mean_field", "full_rank")
 REFERENCES = ("exact", "grid", "rejection", "nuts", "gibbs", "smc", "metropolis")  # best first
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class PosteriorComparison:
+class PosteriorComparison(Result):
     """The result of :func:`compare_posteriors`.
 
     Attributes
@@ -47,26 +53,28 @@ class PosteriorComparison:
     variables: tuple[str, ...]
     warnings: tuple[str, ...] = ()
 
-    def plot(self, var_names: Sequence[str] | None = None, axes: Any = None) -> Figure:
+    NUMBER_FORMAT = "{:.3f}"
+
+    def plot(
+        self, var_names: Sequence[str] | None = None, axes: Sequence[Axes] | None = None, *, ax: Place = None
+    ) -> Figure:
         """Overlay the marginals, with the reference shaded."""
         fits = {self.reference: self.fits[self.reference]} | self.fits
-        return with_doubts(plots.marginals(fits, var_names or self.variables, axes=axes), self.warnings)
+        return finished(overlay(fits, var_names or self.variables, ax, axes), self.warnings)
 
-    def __repr__(self) -> str:
+    def _parts(self) -> Parts:
         shown = self.table.drop(columns=["accuracy", "complexity"]).dropna(axis=1, how="all")
-        text = shown.to_string(float_format="{:.3f}".format, na_rep="")
-        lines = [
+        return [
             f"Posteriors against {self.reference}",
-            text,
-            *repr(self.evidence or "No evidence").splitlines()[:1],
+            shown,
+            *(self.evidence._parts() if self.evidence else ["No evidence"]),
         ]
-        return with_warnings("\n".join(line.strip("'") for line in lines), self.warnings)
 
 
 @checked
 def compare_posteriors(
-    model: pm.Model,
-    methods: Sequence[str] | Mapping[str, Mapping[str, Any]] = ("nuts", "laplace", "mean_field", "full_rank"),
+    model: pm.Model | Methods | None = None,
+    methods: Methods | None = None,
     *,
     potentials: Roles = None,
     random_seed: Seed = None,
@@ -75,20 +83,20 @@ def compare_posteriors(
 
     Parameters
     ----------
+    model
+        A PyMC or Bambi model. It may be left out inside its ``with`` block.
     methods
-        Names of methods of :func:`fit`, or a dict from each to its options. The reference is the most
-        exact one that raised no doubt. If there is none, SMC is run to provide it.
+        Names of methods of :func:`fit`, or a dict from each to its options. By default they are ``nuts``,
+        ``laplace``, ``mean_field`` and ``full_rank``. The reference is the most exact one that raised no doubt. If
+        there is none, SMC is run to provide it.
     """
-    chosen = methods if isinstance(methods, Mapping) else {name: {} for name in np.atleast_1d(methods).tolist()}
-    if not chosen:
-        raise ValueError("Name at least one method.")
-    for method, options in chosen.items():
-        if not isinstance(options, Mapping):
-            raise TypeError(f"The options of {method!r} must be a dict, such as {{'draws': 500}}, not {options!r}.")
-        checked_method(method, options)
+    if methods is None and isinstance(model, Mapping):
+        model, methods = None, model
+    model, methods = model_and_setting(model, methods, USUAL_METHODS)
     rng = generator(random_seed)
     fits = {
-        method: quiet_fit(model, method, potentials, rng.spawn(1)[0], options) for method, options in chosen.items()
+        method: quiet_fit(model, method, potentials, rng.spawn(1)[0], options)
+        for method, options in _options_by_method(methods).items()
     }
     trusted = [name for name in REFERENCES if name in fits and not fits[name].warnings]
     if not trusted and "smc" not in fits:
@@ -98,14 +106,12 @@ def compare_posteriors(
     evidence = next((fit.evidence for fit in fits.values() if fit.evidence and fit.evidence.kind == "exact"), None)
     doubts = [f"{method}: {doubt}" for method, fit in fits.items() for doubt in fit.warnings]
     if evidence is None:
-        try:
+        with suppress(ModelError):  # the posteriors stand without it
             evidence = found = quiet_evidence(Density(model, potentials), rng, "auto", {})
             doubts += [f"evidence: {doubt}" for doubt in found.warnings]
             if found.diagnostics.get("modes", 1) > 1 and reference in ("nuts", "gibbs", "metropolis"):
                 reference = "smc"  # chains cannot weigh separate modes, even when they seem to agree
                 fits["smc"] = fits.get("smc") or quiet_fit(model, "smc", potentials, rng, {})
-        except ModelError:  # the posteriors stand without it
-            pass
 
     names = [rv.name for rv in model.free_RVs]
     truth = summary(fits[reference], 0.95, names)
@@ -119,6 +125,17 @@ def compare_posteriors(
         variables=tuple(names),
         warnings=tuple(doubts),
     )
+
+
+def _options_by_method(methods: Methods) -> Mapping[str, Mapping[str, object]]:
+    chosen = methods if isinstance(methods, Mapping) else {name: {} for name in np.atleast_1d(methods).tolist()}
+    if not chosen:
+        raise ValueError("Name at least one method.")
+    for method, options in chosen.items():
+        if not isinstance(options, Mapping):
+            raise TypeError(f"The options of {method!r} must be a dict, such as {{'draws': 500}}, not {options!r}.")
+        checked_method(method, options)
+    return chosen
 
 
 def _row(fit: Fit, own: pd.DataFrame, truth: pd.DataFrame, evidence: Evidence | None) -> dict[str, float]:

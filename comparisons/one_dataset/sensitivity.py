@@ -11,34 +11,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from bayesmodels.comparisons.figures import posteriors as plots
+from bayesmodels.comparisons.figures.bayes_factors import by_width
 from bayesmodels.comparisons.one_dataset.models import compare, grade
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.evidence import check_estimate
-from bayesmodels.samplers.figures.style import with_doubts
-from bayesmodels.samplers.results import with_warnings
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Sensitivity:
+class Sensitivity(Plotted):
     """The result of :func:`prior_sensitivity`. ``table`` has a row per width."""
 
     table: pd.DataFrame
     names: tuple[str, ...]
     warnings: tuple[str, ...] = ()
 
-    def plot(self, ax: Axes | None = None) -> Figure:
-        """The log Bayes factor against the width."""
-        return with_doubts(plots.sensitivity(self.table, self.names, ax=ax), self.warnings)
+    NUMBER_FORMAT = "{:.4f}"
 
-    def __repr__(self) -> str:
-        title = f"Log Bayes factor of {self.names[1]} over {self.names[0]}"
-        return with_warnings(f"{title}\n{self.table.to_string(float_format='{:.4f}'.format)}", self.warnings)
+    def _parts(self) -> Parts:
+        return [f"Log Bayes factor of {self.names[1]} over {self.names[0]}", self.table]
+
+    def _draw(self, ax: Place) -> Drawn:
+        return by_width(ax, self.table, self.names)
 
 
 @checked

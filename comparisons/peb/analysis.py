@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from bayesmodels.comparisons.figures.effects import plot_effects
 from bayesmodels.comparisons.nested.beliefs import (
     Beliefs,
     Patterns,
@@ -30,21 +31,22 @@ from bayesmodels.comparisons.studies.fits import ManyFits, ModelFits, fits_of
 from bayesmodels.comparisons.tables.subjects import Facts
 from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.options import Positive, checked
+from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.base.text import listed
-from bayesmodels.samplers.figures.style import with_doubts
-from bayesmodels.samplers.results import Evidence, Findings, Gaussian, with_warnings
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place
+from bayesmodels.samplers.results import Evidence, Findings, Gaussian
 
 if TYPE_CHECKING:
     import pymc as pm
-    from matplotlib.figure import Figure
 
 MAX_EFFECTS, MAX_COMBINATIONS = 3000, 200_000
 MAX_WIDENING = 1.5  # of a posterior variance over the prior's; sampling noise stays below it
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class PEB:
+class PEB(Plotted):
     """A group model of parameters.
 
     Attributes
@@ -78,6 +80,8 @@ class PEB:
     variances: Variances
     like: Literal["spm"] | None
     warnings: tuple[str, ...] = ()
+
+    NUMBER_FORMAT = "{:.3g}"
 
     @property
     def subject_means(self) -> pd.DataFrame:
@@ -156,12 +160,6 @@ class PEB:
             warnings=self.warnings,
         )
 
-    def plot(self) -> Figure:
-        """The effects, with intervals and probabilities."""
-        from bayesmodels.comparisons.figures.reductions import plot_effects
-
-        return with_doubts(plot_effects(self.effects), self.warnings)
-
     def _beliefs(self) -> Beliefs:
         return Beliefs(self.prior, self.gaussian, self.evidence, (), self.warnings)
 
@@ -176,12 +174,16 @@ class PEB:
     def _by_effect(self, result: Reduction) -> Reduction:
         return replace(result, parameters=result.parameters.set_axis(self.effects.index))
 
-    def __repr__(self) -> str:
-        table = self.effects.to_string(float_format="{:.3g}".format)
-        return with_warnings(
-            f"PEB of {len(self.design)} subjects, free energy {self.evidence.log_z:.2f}\n{table}",
-            self.warnings,
-        )
+    @property
+    def table(self) -> pd.DataFrame:
+        """The ``effects``."""
+        return self.effects
+
+    def _parts(self) -> Parts:
+        return [f"PEB of {len(self.design)} subjects, free energy {self.evidence.log_z:.2f}", self.effects]
+
+    def _draw(self, ax: Place) -> Drawn:
+        return plot_effects(ax, self.effects)
 
 
 @checked

@@ -9,20 +9,22 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax, stdtr
 
+from bayesmodels.comparisons.figures.effects import plot_predictions
 from bayesmodels.comparisons.peb.algebra import Hierarchy, best_log_precisions, given
 from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.figures.style import with_doubts
-from bayesmodels.samplers.results import with_warnings
+from bayesmodels.samplers.base.result import Parts
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    pass
 
 GRID = np.linspace(-1, 1, 81)
 REACH, ZOOMS = 8.0, 4  # the grid spans this many SDs, and is redrawn so often around the posterior
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class LeaveOneOut:
+class LeaveOneOut(Plotted):
     """Out-of-sample predictions of a covariate.
 
     Attributes
@@ -43,19 +45,14 @@ class LeaveOneOut:
     coverage: float
     warnings: tuple[str, ...] = ()
 
-    def plot(self) -> Figure:
-        """Predicted against actual."""
-        from bayesmodels.comparisons.figures.reductions import plot_predictions
+    def _parts(self) -> Parts:
+        return [
+            f"Leave-one-out prediction of {self.covariate} in {len(self.table)} subjects: r = {self.correlation:.3f} "
+            f"(one-sided p = {self.p_value:.2g}); the 95% intervals cover {self.coverage:.0%}"
+        ]
 
-        return with_doubts(plot_predictions(self.table, self.covariate, self.correlation), self.warnings)
-
-    def __repr__(self) -> str:
-        return with_warnings(
-            f"Leave-one-out prediction of {self.covariate} in {len(self.table)} subjects: "
-            f"r = {self.correlation:.3f} "
-            f"(one-sided p = {self.p_value:.2g}); the 95% intervals cover {self.coverage:.0%}",
-            self.warnings,
-        )
+    def _draw(self, ax: Place) -> Drawn:
+        return plot_predictions(ax, self.table, self.covariate, self.correlation)
 
 
 def held_out(h: Hierarchy, subject: int, column: int, start: Array, width: float) -> tuple[float, float, float, float]:

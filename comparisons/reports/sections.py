@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from importlib.metadata import version
 
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from bayesmodels.comparisons.figures import groups as plots
 from bayesmodels.comparisons.reports.folder import Section
@@ -29,8 +32,8 @@ def group_sections(group: GroupSelection, fixed: FixedEffects | None) -> list[Se
             text="Each subject's log evidences, and their model probabilities given the whole group.",
             tables={"log_z": group.log_z, "attributions": group.attributions},
             figures={
-                "log_bayes_factors": plots.figure_of(plots.bayes_factors, group.log_z, pyplot=False),
-                "attributions": plots.figure_of(plots.attributions, group.attributions, pyplot=False),
+                "log_bayes_factors": _figure(plots.bayes_factors, group.log_z),
+                "attributions": _figure(plots.attributions, group.attributions),
             },
         )
     )
@@ -63,8 +66,8 @@ def _verdict(title: str, name: str, prefix: str, table: pd.DataFrame, risk: floa
         f"frequency, is {risk:.3g}."
     )
     figures = {
-        f"{prefix}frequencies": plots.figure_of(plots.frequencies, table, pyplot=False),
-        f"{prefix}exceedance": plots.figure_of(plots.exceedance, table, pyplot=False),
+        f"{prefix}frequencies": _figure(plots.frequencies, table),
+        f"{prefix}exceedance": _figure(plots.exceedance, table),
     }
     return Section(title=title, text=text, tables={name: table}, figures=figures)
 
@@ -125,3 +128,10 @@ def closing_sections(group: GroupSelection, study: Study | None) -> list[Section
         Section(title="Diagnostics", text=text, tables={"diagnostics": diagnostics}),
         Section(title="Methods", text=" ".join(sentences)),
     ]
+
+
+def _figure(draw: Callable[[Axes, pd.DataFrame], object], table: pd.DataFrame) -> Figure:
+    """One panel, outside pyplot: it is only for saving, and needs no closing."""
+    figure = Figure((7, 4), layout="constrained")
+    draw(figure.subplots(), table)
+    return figure

@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from bayesmodels.comparisons.figures.effects import plot_effects
 from bayesmodels.comparisons.selection.evidences import MAX_LEVELS, MAX_MODELS, Evidences, Families
-from bayesmodels.comparisons.selection.inputs import evidences_of, families_of, least_sure, remarks_on
-from bayesmodels.comparisons.selection.random_effects import KINDS, GroupSelection, Method, Prior, select
+from bayesmodels.comparisons.selection.inputs import evidences_of, families_of, least_sure
+from bayesmodels.comparisons.selection.random_effects import GroupSelection, Method, Prior, select
 from bayesmodels.comparisons.tables.columns import find_column
-from bayesmodels.comparisons.tables.reading import printed
 from bayesmodels.comparisons.tables.subjects import (
     Facts,
     for_subjects,
@@ -29,13 +29,16 @@ from bayesmodels.comparisons.tables.subjects import (
 )
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import Positive, Whole, checked
+from bayesmodels.samplers.base.result import Parts, without_tiny_errors
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.base.text import listed
-from bayesmodels.samplers.results import Kind, with_warnings
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place
+from bayesmodels.samplers.results import Kind
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class GroupDifference:
+class GroupDifference(Plotted):
     """The result of :func:`between_groups`.
 
     Attributes
@@ -58,18 +61,22 @@ class GroupDifference:
     pooled: GroupSelection
     warnings: tuple[str, ...] = ()
 
-    def __repr__(self) -> str:
+    NUMBER_FORMAT = "{:.3f}"
+
+    def _parts(self) -> Parts:
         sizes = ", ".join(f"{name} ({len(group.log_z)} subjects)" for name, group in self.groups.items())
-        lines = [
+        return [
             f"Model frequencies in groups {sizes}",
             self.pooled.describe_prior(),
-            printed(self.table),
+            without_tiny_errors(self.table),
             f"Log Bayes factor for a difference {self.log_bayes_factor:.2f} ± {self.mcse:.2f}; "
             f"probability of the same frequencies {self.probability_same:.3g}",
+            self.pooled._remark(),
         ]
-        if self.pooled.evidence.kind != KINDS[self.pooled.method]:
-            lines += remarks_on(self.pooled.evidence.kind)
-        return with_warnings("\n".join(lines), self.warnings)
+
+    def _draw(self, ax: Place) -> Drawn:
+        frequencies = self.table.rename(columns={"frequency": "mean"})
+        return plot_effects(ax, frequencies, "frequency and 95% interval (line: all equal)", 1 / len(self.pooled.table))
 
 
 @checked

@@ -9,18 +9,21 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
+from bayesmodels.comparisons.figures.bayes_factors import by_model
 from bayesmodels.comparisons.selection.evidences import Families
-from bayesmodels.comparisons.selection.inputs import evidences_of, families_of, remarks_on
-from bayesmodels.comparisons.tables.reading import printed
+from bayesmodels.comparisons.selection.inputs import evidences_of, families_of, remark_on
 from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.result import Parts, without_tiny_errors
 from bayesmodels.samplers.base.text import listed
-from bayesmodels.samplers.results import Kind, with_warnings
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place
+from bayesmodels.samplers.results import Kind
 
 POSITIVE = np.log(3)  # the least log Bayes factor that Kass and Raftery call positive evidence
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class FixedEffects:
+class FixedEffects(Plotted):
     """The result of :func:`fixed_effects`.
 
     Attributes
@@ -45,12 +48,15 @@ class FixedEffects:
     warnings: tuple[str, ...] = ()
     kind: Kind = "estimate"
 
-    def __repr__(self) -> str:
-        lines = [f"Fixed-effects model comparison, {len(self.influence)} subjects", printed(self.table)]
-        lines += remarks_on(self.kind)
-        return with_warnings(
-            "\n".join(lines + ([] if self.families is None else ["", printed(self.families)])), self.warnings
-        )
+    NUMBER_FORMAT = "{:.3f}"
+
+    def _parts(self) -> Parts:
+        heading = f"Fixed-effects model comparison, {len(self.influence)} subjects"
+        families = [] if self.families is None else [self.families]
+        return [heading, without_tiny_errors(self.table), remark_on(self.kind), *families]
+
+    def _draw(self, ax: Place) -> Drawn:
+        return by_model(ax, self.table, self.table["log_group_bayes_factor"], self.table["mcse"])
 
 
 def fixed_effects(evidences: Any, *, families: Families | None = None, mcse: Any = None) -> FixedEffects:

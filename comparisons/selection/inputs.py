@@ -37,9 +37,9 @@ def least_sure(kinds: Iterable[Kind]) -> Kind:
     return max(kinds, key=SUREST_FIRST.index)
 
 
-def remarks_on(kind: Kind) -> list[str]:
+def remark_on(kind: Kind) -> str:
     """A line for a printed result, if its Monte Carlo errors are not all of its error."""
-    return [] if kind in ("exact", "estimate") else [f"It rests on evidences that are only {kind}s."]
+    return "" if kind in ("exact", "estimate") else f"It rests on evidences that are only {kind}s."
 
 
 def families_of(families: Families, models: pd.Index) -> pd.DataFrame:

@@ -16,27 +16,28 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
+from bayesmodels.comparisons.figures.groups import overview
 from bayesmodels.comparisons.selection import exact as group_exact
 from bayesmodels.comparisons.selection.dirichlet import DirichletMixture, GroupSolution
 from bayesmodels.comparisons.selection.error_propagation import inherited_errors
 from bayesmodels.comparisons.selection.evidences import Evidences, Families, as_evidences
-from bayesmodels.comparisons.selection.inputs import evidences_of, families_of, least_sure, remarks_on
+from bayesmodels.comparisons.selection.inputs import evidences_of, families_of, least_sure, remark_on
 from bayesmodels.comparisons.selection.vb import variational
 from bayesmodels.comparisons.tables.evidence_checks import declared
 from bayesmodels.comparisons.tables.evidence_reading import as_numbers
-from bayesmodels.comparisons.tables.reading import printed
 from bayesmodels.comparisons.tables.subjects import require_numbered
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import Count, checked
+from bayesmodels.samplers.base.result import VISIBLE_ERROR, Parts, without_tiny_errors
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.base.text import listed
-from bayesmodels.samplers.figures.style import with_doubts
-from bayesmodels.samplers.results import Evidence, Kind, with_warnings
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place
+from bayesmodels.samplers.results import Evidence, Kind
 
 if TYPE_CHECKING:
     import pymc as pm
-    from matplotlib.figure import Figure
 
 KINDS: dict[str, Kind] = {"nuts": "estimate", "exact": "exact", "vb": "lower bound"}
 QUICK_EXACT = 0.05  # of the exact method's limit: about a second
@@ -49,7 +50,7 @@ type Prior = float | Sequence[float] | Mapping[Any, float] | pd.Series
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class GroupSelection:
+class GroupSelection(Plotted):
     """The result of :func:`group_bms`, by any of its methods.
 
     Attributes
@@ -86,6 +87,8 @@ class GroupSelection:
     diagnostics: dict[str, float] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
+    NUMBER_FORMAT = "{:.3f}"
+
     @cached_property
     def model(self) -> pm.Model:
         """The hierarchical model in PyMC, with the subjects' assignments summed out."""
@@ -119,13 +122,6 @@ class GroupSelection:
         log_joint = new.log_z[self.table.index] + np.log(self.table["frequency"])
         return pd.DataFrame(softmax(log_joint.to_numpy(), axis=1), log_joint.index, log_joint.columns)
 
-    def plot(self) -> Figure:
-        """Log Bayes factors by subject, frequencies, exceedance and attributions, in one figure."""
-        from bayesmodels.comparisons.figures.groups import overview
-
-        table = self.table if self.families is None else self.families
-        return with_doubts(overview(self.log_z, self.attributions, table), self.warnings)
-
     def describe_prior(self) -> str:
         if self.prior.nunique() == 1:
             return f"Dirichlet prior with a count of {self.prior.iloc[0]:.3g} for each model"
@@ -133,19 +129,24 @@ class GroupSelection:
             return f"Dirichlet prior with a count of {totals.iloc[0]:.3g} for each family, shared by its models"
         return f"Dirichlet prior with counts {', '.join(f'{count:.3g}' for count in self.prior)}"
 
-    def __repr__(self) -> str:
-        error = f" ± {self.omnibus_risk_mcse:.1g}" if self.omnibus_risk_mcse >= 5e-4 else ""
-        lines = [
+    def _remark(self) -> str:
+        return "" if self.evidence.kind == KINDS[self.method] else remark_on(self.evidence.kind)
+
+    def _parts(self) -> Parts:
+        error = f" ± {self.omnibus_risk_mcse:.1g}" if self.omnibus_risk_mcse >= VISIBLE_ERROR else ""
+        parts = [
             f"Random-effects model selection ({self.method}), {len(self.log_z)} subjects",
             self.describe_prior(),
-            printed(self.table),
+            without_tiny_errors(self.table),
             f"Omnibus risk {self.omnibus_risk:.3g}{error}",
+            self._remark(),
         ]
-        if self.evidence.kind != KINDS[self.method]:
-            lines += remarks_on(self.evidence.kind)
         if self.families is not None:
-            lines += ["", printed(self.families), f"Omnibus risk of families {self.family_omnibus_risk:.3g}"]
-        return with_warnings("\n".join(lines), self.warnings)
+            parts += [without_tiny_errors(self.families), f"Omnibus risk of families {self.family_omnibus_risk:.3g}"]
+        return parts
+
+    def _draw(self, ax: Place) -> Drawn:
+        return overview(ax, self.log_z, self.attributions, self.table if self.families is None else self.families)
 
 
 @checked

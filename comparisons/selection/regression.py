@@ -9,22 +9,24 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from bayesmodels.comparisons.figures.effects import plot_effects
 from bayesmodels.comparisons.selection.evidences import MAX_LEVELS, Evidences, as_evidences
 from bayesmodels.comparisons.selection.random_effects import Prior, prior_counts
-from bayesmodels.comparisons.tables.reading import printed
 from bayesmodels.comparisons.tables.subjects import Facts, for_subjects, require_complete
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import Positive, checked
+from bayesmodels.samplers.base.result import Parts, without_tiny_errors
 from bayesmodels.samplers.base.seeds import Seed, generator
-from bayesmodels.samplers.results import with_warnings
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place
 
 if TYPE_CHECKING:
     import pymc as pm
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ModelRegression:
+class ModelRegression(Plotted):
     """The result of :func:`model_regression`.
 
     Attributes
@@ -41,9 +43,13 @@ class ModelRegression:
     warnings: tuple[str, ...] = ()
     model: pm.Model | None = field(default=None, compare=False, metadata={"saved": False})
 
-    def __repr__(self) -> str:
-        lines = ["Do the covariates predict the model?", printed(self.table), "", printed(self.effects)]
-        return with_warnings("\n".join(lines), self.warnings)
+    NUMBER_FORMAT = "{:.3f}"
+
+    def _parts(self) -> Parts:
+        return ["Do the covariates predict the model?", without_tiny_errors(self.table), "Their effects", self.effects]
+
+    def _draw(self, ax: Place) -> Drawn:
+        return plot_effects(ax, self.effects, "change in log odds, with 95% interval")
 
 
 @checked

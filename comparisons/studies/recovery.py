@@ -9,22 +9,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesmodels.comparisons.figures.groups import recovery
 from bayesmodels.comparisons.studies.study import Study, check_study, study
 from bayesmodels.comparisons.studies.subject_fit import Builder, build, flatten
 from bayesmodels.comparisons.studies.trials import Trials, by_subject, check_builds, named
-from bayesmodels.comparisons.tables.reading import printed
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.base.options import Count, checked
 from bayesmodels.samplers.base.progress import progress
+from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.engine.expressions import simulate
-from bayesmodels.samplers.figures.style import with_doubts
-from bayesmodels.samplers.results import with_warnings
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from bayesmodels.samplers.density import Density
 
 type Respond = Callable[[pd.DataFrame, np.random.Generator], pd.DataFrame]
@@ -33,7 +32,7 @@ PROBES = 32  # prior draws at which two models are compared
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Recovery:
+class Recovery(Plotted):
     """The result of :func:`recover`.
 
     Attributes
@@ -55,15 +54,23 @@ class Recovery:
     study: Study
     warnings: tuple[str, ...] = ()
 
-    def plot(self) -> Figure:
-        """The confusion matrix, and the estimates against the true values."""
-        from bayesmodels.comparisons.figures.groups import recovery
+    NUMBER_FORMAT = "{:.3f}"
 
-        return with_doubts(recovery(self.confusion, self.estimates), self.warnings)
+    @property
+    def table(self) -> pd.DataFrame:
+        """The ``confusion`` matrix."""
+        return self.confusion
 
-    def __repr__(self) -> str:
-        title = "How often each model (column) wins on data from each model (row)"
-        return with_warnings(f"{title}\n{printed(self.confusion)}\n\n{printed(self.parameters)}", self.warnings)
+    def _parts(self) -> Parts:
+        return [
+            "How often each model (column) wins on data from each model (row)",
+            self.confusion,
+            "Parameters",
+            self.parameters,
+        ]
+
+    def _draw(self, ax: Place) -> Drawn:
+        return recovery(ax, self.confusion, self.estimates)
 
 
 @checked

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.comparable import require_comparable
+from bayesmodels.comparisons.figures.groups import bayes_factors
 from bayesmodels.comparisons.studies.checkpoint import Checkpoint
 from bayesmodels.comparisons.studies.failures import describe_failures
 from bayesmodels.comparisons.studies.subject_fit import Builder, Outcome, Plan, SubjectFit, Task, build, rebuild
@@ -27,14 +28,14 @@ from bayesmodels.comparisons.tables.subjects import with_subjects
 from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.options import Count, check_options, checked
 from bayesmodels.samplers.base.progress import progress
+from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.base.text import listed
-from bayesmodels.samplers.figures.style import with_doubts
-from bayesmodels.samplers.results import with_warnings
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.figures.style import Drawn, Place, panel
 
 if TYPE_CHECKING:
     import pymc as pm
-    from matplotlib.figure import Figure
 
     from bayesmodels.samplers.density import Roles
 
@@ -42,7 +43,7 @@ type Pair = tuple[Hashable, Hashable]  # a subject and a model
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Study:
+class Study(Plotted):
     """The result of :func:`study`.
 
     Attributes
@@ -73,6 +74,9 @@ class Study:
     """What the models' Potentials were declared to be."""
     functions: Mapping[Hashable, Builder] | None = field(default=None, compare=False, metadata={"saved": False})
     data: Mapping[Hashable, Any] | None = field(default=None, compare=False, metadata={"saved": False})
+
+    MOST_ROWS = 10
+    NUMBER_FORMAT = "{:.3f}"
 
     def __post_init__(self) -> None:
         # So that a selection from the table, as of some of its models, keeps the doubts.
@@ -146,25 +150,26 @@ class Study:
             ),
         )
 
-    def plot(self) -> Figure:
-        """Log Bayes factors by subject."""
-        from bayesmodels.comparisons.figures.groups import bayes_factors, figure_of
-
-        return with_doubts(figure_of(bayes_factors, self.log_z), self.warnings)
-
     def _each_fit(self) -> Iterator[tuple[Hashable, Hashable, SubjectFit]]:
         for subject in self.log_z.index:
             yield from ((subject, model, fits[subject]) for model, fits in self.fits.items() if subject in fits)
 
-    def __repr__(self) -> str:
+    @property
+    def table(self) -> pd.DataFrame:
+        """The log evidences, ``log_z``."""
+        return self.log_z
+
+    def _parts(self) -> Parts:
         subjects, models = self.log_z.shape
         reused = f", {self.reused} fits reused" if self.reused else ""
-        lines = [
+        return [
             f"Study of {subjects} subjects and {models} models ({self.seconds:.1f} s{reused})",
-            self.log_z.rename_axis(columns=None).to_string(float_format="{:.3f}".format, max_rows=10),
+            self.log_z,
             f"Log evidences, with Monte Carlo errors up to {self.mcse.max().max():.2g}",
         ]
-        return with_warnings("\n".join(lines), self.warnings)
+
+    def _draw(self, ax: Place) -> Drawn:
+        return bayes_factors(panel(ax, (7, 4)), self.log_z)
 
 
 @checked

@@ -15,11 +15,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from cachetools import LRUCache
 
 from bayesmodels.comparisons.studies.normality import is_skewed
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.result import Parts, Result
 from bayesmodels.samplers.results import Evidence, Gaussian, Solution
 
 if TYPE_CHECKING:
@@ -37,8 +39,8 @@ _PRIORS: LRUCache[Any, Gaussian | None] = LRUCache(128)
 _ONE_AT_A_TIME = threading.Lock()  # PyTensor's graphs and our caches are not made for threads
 
 
-@dataclass(frozen=True, kw_only=True)
-class SubjectFit:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SubjectFit(Result):
     """What a study keeps of one fit.
 
     Attributes
@@ -64,7 +66,20 @@ class SubjectFit:
     gaussian: Gaussian | None = None
     prior: Gaussian | None = None
     skewed: tuple[str, ...] | None = None
-    rebuild: Callable[[], Density] | None = field(default=None, compare=False, repr=False, metadata={"saved": False})
+    rebuild: Callable[[], Density] | None = field(default=None, compare=False, metadata={"saved": False})
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Each parameter's posterior mean and SD."""
+        return pd.DataFrame({"mean": self.mean, "sd": self.sd}, pd.Index(self.parameters, name="parameter"))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Why the fit should not be trusted."""
+        return self.evidence.warnings
+
+    def _parts(self) -> Parts:
+        return [*self.evidence._parts(), self.table]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -127,13 +127,6 @@ def _as_list(names: Any) -> list[Any]:
     return [] if names is None else [names] if isinstance(names, str) else list(names)
 
 
-def printed(table: pd.DataFrame) -> str:
-    """A table to three decimals, with errors too small to show left out."""
-    hidden = [name for name in table if str(name).endswith("mcse") and not (table[name] >= 5e-4).any()]
-    shown = table.drop(columns=hidden).rename_axis(columns=None)
-    return shown.to_string(float_format="{:.3f}".format, max_rows=120, index_names=False)
-
-
 def with_labels(table: pd.DataFrame) -> pd.DataFrame:
     """The table with its row labels, if it has any, as leading columns, and one line of column names."""
     is_positional = table.index.names == [None] and isinstance(table.index, pd.RangeIndex)

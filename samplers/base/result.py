@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
 
+from bayesmodels.samplers.base.errors import warn
+
+type Parts = Sequence[str | pd.DataFrame]
+
 WARNING_STYLE = "border-left: 4px solid #e69f00; padding-left: 0.6em"
+VISIBLE_ERROR = 5e-4  # the least that shows in three decimals
 
 
 class Result:
@@ -23,7 +28,7 @@ class Result:
     """
 
     NUMBER_FORMAT: ClassVar[str] = "{:.4g}"
-    MOST_ROWS: ClassVar[int] = 24
+    MOST_ROWS: ClassVar[int] = 120
 
     if TYPE_CHECKING:  # a subclass makes each a field or a property
 
@@ -33,7 +38,7 @@ class Result:
         @property
         def warnings(self) -> tuple[str, ...]: ...
 
-    def _parts(self) -> Sequence[str | pd.DataFrame]:
+    def _parts(self) -> Parts:
         """The lines and tables to show, in order, starting with a heading. Empty lines are left out."""
         return [type(self).__name__, self.table]
 
@@ -51,3 +56,15 @@ class Result:
     @property
     def _style(self) -> dict[str, object]:
         return {"float_format": self.NUMBER_FORMAT.format, "na_rep": "", "max_rows": self.MOST_ROWS}
+
+
+def warned[R: Result](result: R) -> R:
+    """The result, after raising each of its warnings. A public function ends with this."""
+    warn(result.warnings)
+    return result
+
+
+def without_tiny_errors(table: pd.DataFrame) -> pd.DataFrame:
+    """A table to show, without its columns of Monte Carlo errors that would read 0.000."""
+    tiny = [name for name in table if str(name).endswith("mcse") and not (table[name] >= VISIBLE_ERROR).any()]
+    return table.drop(columns=tiny)

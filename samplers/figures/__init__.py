@@ -1,4 +1,4 @@
 """What all figures share, and the figure of marginal posteriors.
 
-These take arrays and labels, never a result. Import them where they are used, since Matplotlib is slow to load.
+``style`` has the palette, and ``plotted`` gives a result its ``plot``. Matplotlib loads only when something is drawn.
 """

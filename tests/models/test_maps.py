@@ -62,7 +62,7 @@ def test_files(brain, tmp_path):
         bm.models.probability_map(
             tmp_path / "scans.nii", DESIGN, "task", mask=nibabel.Nifti1Image(1.0 * mask, np.eye(4))
         )
-    shown = found.plot(section=2).images[1].get_array()
+    shown = found.plot(section=2).axes[0].images[1].get_array()
     assert shown.count() == (found.probability[..., 2] >= 0.95).sum() > 0
 
 

@@ -1,0 +1,140 @@
+"""Every result feels alike."""
+
+import dataclasses
+import inspect
+import subprocess
+import sys
+
+import bambi
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from matplotlib.colors import same_color
+from matplotlib.figure import Figure
+from scipy import stats
+
+import bayesmodels as bm
+from bayesmodels.samplers.figures.style import METHOD_COLOURS, NOTICE
+from bayesmodels.samplers.fit import METHODS
+from tests.comparisons.examples import line, make_results
+
+EXPORTED = [getattr(room, name) for room in (bm, bm.dcm, bm.models) for name in room.__all__]
+RESULTS = list(dict.fromkeys(x for x in EXPORTED if inspect.isclass(x) and bm.Result in x.__mro__[1:]))
+NOTHING_TO_SEE = {"EmpiricalBayes", "Evidence", "Specification", "SubjectFit"}
+MARKUP = "<b>&$x$"
+ROWS = pd.DataFrame({"x": [-1.0, 0, 1], "y": [0.3, 0.1, 1.2]})
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory):
+    """By class, and loaded from a file."""
+    loaded = bm.load(bm.save(make_results(), tmp_path_factory.mktemp("results") / "all.nc"))
+    return {type(result): result for result in loaded.values()}
+
+
+def test_every_result_is_exported(examples):
+    assert set(examples) == set(RESULTS)
+
+
+@pytest.mark.parametrize("kind", RESULTS, ids=lambda kind: kind.__name__)
+def test_a_result_has_a_table_warnings_and_both_forms(examples, kind):
+    result = examples[kind]
+    assert isinstance(result.table, pd.DataFrame)
+    assert len(result.table)
+    assert isinstance(result.warnings, tuple)
+    assert kind.__repr__ is bm.Result.__repr__
+    assert f"<strong>{repr(result)[:3]}" in result._repr_html_()
+    assert hasattr(result, "plot") == (kind.__name__ not in NOTHING_TO_SEE)
+
+
+@pytest.mark.parametrize("kind", [x for x in RESULTS if x.__name__ not in NOTHING_TO_SEE], ids=lambda x: x.__name__)
+def test_a_plot_makes_a_figure_or_takes_a_place_in_one(examples, kind):
+    doubted = dataclasses.replace(examples[kind], **{"notes" if kind is bm.Study else "warnings": ("a doubt",)})
+    own = doubted.plot()
+    assert isinstance(own, Figure)
+    assert NOTICE in [text.get_text() for text in own.texts]
+    figure, (_, right) = plt.subplots(1, 2)
+    assert doubted.plot(ax=right) is figure
+    assert len(plt.get_fignums()) == 2
+    figure.draw_without_rendering()
+
+
+def test_labels_stay_text_in_html():
+    with pm.Model(coords={"term": [MARKUP]}) as model:
+        pm.Normal("y", pm.Normal("effect", dims="term"), observed=[1.0])
+    log_z = pd.DataFrame({MARKUP: [-3.0, -4], "b": [-5.0, -3.5]}).rename_axis(columns=MARKUP)
+    fit = bm.fit(model, "exact")
+    results = [
+        fit,
+        bm.reduce(fit, templates={MARKUP: "effect", "full": []}),
+        bm.group_bms(log_z, "exact"),
+        bm.between_groups({MARKUP: log_z, "other": log_z}),
+        bm.models.train_classifier(ROWS, [MARKUP, "b", "b"]),
+        dataclasses.replace(fit.evidence, warnings=(MARKUP,)),
+    ]
+    for result in results:
+        assert "<b>" not in result._repr_html_()
+        assert "&lt;b&gt;&amp;$x$" in result._repr_html_()
+
+
+def test_a_method_has_its_own_colour_wherever_it_is_drawn():
+    assert set(METHOD_COLOURS) == set(METHODS)
+    assert len(set(METHOD_COLOURS.values())) == len(METHODS)
+    fits = [bm.fit(line(ROWS), method, random_seed=1) for method in ("exact", "laplace", "full_rank")]
+    for figure in (bm.plots.marginals(fits), bm.plots.marginals(fits[::2]), bm.plots.free_energy(fits[2])):
+        assert same_color(figure.axes[0].lines[-1].get_color(), METHOD_COLOURS["full_rank"])
+
+
+def test_a_gaussian_is_drawn_from_its_density_through_its_transform():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("mean"), pm.HalfNormal("sigma"), observed=np.sin(np.arange(60)))
+        fit = bm.fit("laplace", random_seed=1)
+    mean, sd = fit.gaussian.mean, np.sqrt(fit.gaussian.covariance.diagonal())
+    expected = stats.norm(mean[0], sd[0]), stats.lognorm(sd[1], scale=np.exp(mean[1]))
+    for panel, distribution in zip(bm.plots.marginals([fit, fit]).axes, expected, strict=True):
+        x, density = panel.lines[0].get_data()
+        np.testing.assert_allclose(density, distribution.pdf(x), rtol=1e-3)
+
+
+@pytest.mark.parametrize(("method", "tolerance"), [("exact", 1e-3), ("grid", 0.03)])
+def test_a_highest_density_interval_has_equal_density_at_its_ends(method, tolerance):
+    fit = bm.fit(bm.models.beta_binomial(2, 12), method, random_seed=1)
+    ends = fit.summary(0.9, interval="hdi").loc["rate", ["hdi_lower", "hdi_upper"]].to_numpy()
+    lower = np.linspace(0, 0.1, 100_001)
+    candidates = stats.beta(3, 11).ppf([lower, lower + 0.9])
+    shortest = candidates[:, np.diff(candidates, axis=0).argmin()]
+    assert ends == pytest.approx(shortest, abs=tolerance)
+
+
+def test_the_model_may_be_left_out_inside_its_block(tmp_path):
+    with line(ROWS):
+        comparison = bm.compare_posteriors(["exact", "laplace"], random_seed=1)
+        assert list(bm.compare_posteriors({"exact": {"draws": 50}}).fits) == ["exact"]
+        assert comparison.fits["exact"].log_predictive().kind == "exact"
+        assert bm.plots.predictive(random_seed=1).axes[0].get_xlabel() == "y"
+        loaded = bm.load(bm.save(comparison.fits["laplace"], tmp_path / "fit.nc"))
+        assert len(bm.reduce(loaded, "effect[slope]").table) == 2
+
+
+def test_a_bambi_model_serves_as_a_pymc_one():
+    rows = pd.DataFrame({"x": np.cos(np.arange(40)), "y": np.sin(np.arange(40))})
+    model = bambi.Model("y ~ x", rows)
+    assert bm.compare_posteriors(model, ["laplace"], random_seed=1).plot().axes
+    assert bm.plots.predictive(model, random_seed=1).axes
+
+
+def test_tables_are_analysed_and_loaded_without_pymc_or_matplotlib(tmp_path):
+    code = f"""
+import sys, bayesmodels as bm, bayesmodels.cli
+repr(bm.load(bm.save(bm.group_bms([[-1.0, -2], [-3, -1]], "exact"), {str(tmp_path / "group.nc")!r})))
+assert not {{"pymc", "pytensor", "matplotlib"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
