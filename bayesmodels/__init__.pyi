@@ -38,6 +38,7 @@ from .dcm.specification import Specification as Specification
 from .samplers.base.errors import ModelError as ModelError
 from .samplers.base.errors import TrustWarning as TrustWarning
 from .samplers.base.result import Result as Result
+from .samplers.empirical_bayes import EmpiricalBayes as EmpiricalBayes
 from .samplers.empirical_bayes import empirical_bayes as empirical_bayes
 from .samplers.evidence import evidence as evidence
 from .samplers.fit import fit as fit

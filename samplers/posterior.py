@@ -32,7 +32,7 @@ SCORES = np.linspace(-6, 6, 2401)  # at which a Gaussian is carried through a tr
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Fit(Findings, Result):
+class Fit(Result, Findings):
     """A posterior, by one method.
 
     Attributes

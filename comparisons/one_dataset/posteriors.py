@@ -92,28 +92,28 @@ def compare_posteriors(
     """
     if methods is None and isinstance(model, Mapping):
         model, methods = None, model
-    model, methods = model_and_setting(model, methods, USUAL_METHODS)
+    pymc_model, methods = model_and_setting(model, methods, USUAL_METHODS)
     rng = generator(random_seed)
     fits = {
-        method: quiet_fit(model, method, potentials, rng.spawn(1)[0], options)
+        method: quiet_fit(pymc_model, method, potentials, rng.spawn(1)[0], options)
         for method, options in _options_by_method(methods).items()
     }
     trusted = [name for name in REFERENCES if name in fits and not fits[name].warnings]
     if not trusted and "smc" not in fits:
-        fits["smc"] = quiet_fit(model, "smc", potentials, rng, {})
+        fits["smc"] = quiet_fit(pymc_model, "smc", potentials, rng, {})
     reference = (trusted or ["smc"])[0]
 
     evidence = next((fit.evidence for fit in fits.values() if fit.evidence and fit.evidence.kind == "exact"), None)
     doubts = [f"{method}: {doubt}" for method, fit in fits.items() for doubt in fit.warnings]
     if evidence is None:
         with suppress(ModelError):  # the posteriors stand without it
-            evidence = found = quiet_evidence(Density(model, potentials), rng, "auto", {})
+            evidence = found = quiet_evidence(Density(pymc_model, potentials), rng, "auto", {})
             doubts += [f"evidence: {doubt}" for doubt in found.warnings]
             if found.diagnostics.get("modes", 1) > 1 and reference in ("nuts", "gibbs", "metropolis"):
                 reference = "smc"  # chains cannot weigh separate modes, even when they seem to agree
-                fits["smc"] = fits.get("smc") or quiet_fit(model, "smc", potentials, rng, {})
+                fits["smc"] = fits.get("smc") or quiet_fit(pymc_model, "smc", potentials, rng, {})
 
-    names = [rv.name for rv in model.free_RVs]
+    names = [rv.name for rv in pymc_model.free_RVs]
     truth = summary(fits[reference], 0.95, names)
     rows = {method: _row(fit, summary(fit, 0.95, names), truth, evidence) for method, fit in fits.items()}
     warn(doubts)

@@ -75,7 +75,7 @@ def draw_marginals(fits: Mapping[str, Mapping[str, Marginal]], ax: Place, axes: 
         _overlay(each, label, {name: marginals[label] for name, marginals in fits.items()})
     entries = panels[0].get_legend_handles_labels()
     if axes is None:
-        figure.legend(*entries, frameon=False, loc="outside upper center", ncols=min(len(fits), 4))
+        figure.legend(*entries, frameon=False, loc="outside upper center", ncols=4 if ax is None else 2)
     else:
         panels[0].legend(*entries, frameon=False)
     return panels[0]
@@ -86,7 +86,8 @@ def _overlay(ax: Axes, label: str, marginals: Mapping[str, Marginal]) -> None:
     x = span([marginal.draws for marginal in marginals.values()])
     is_discrete = x.dtype.kind == "i"
     for i, (name, marginal) in enumerate(marginals.items()):
-        style = line_style(marginal.method, i - 1 if i else 0) | {"label": literal(name)}
+        style = line_style(marginal.method, max(i - 1, 0))
+        style["label"] = literal(name)
         if marginal.is_point:
             ax.axvline(marginal.draws[0], **style)
         elif i:
