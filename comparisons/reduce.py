@@ -57,12 +57,33 @@ def reduce(
     search
         Parameters of which to weigh every on/off pattern. Above 12 of them, the patterns are sampled.
     model
-        The fit's model, if the fit was loaded from a file.
+        The fit's model, if the fit was loaded from a file. It may be left out inside its ``with`` block.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
+
+    Returns
+    -------
+    Reduction
+        Each model's Bayes factor against the full one, and the average of their posteriors.
 
     Warns
     -----
     TrustWarning
         If the posterior is not close to the Gaussian that reduction takes it to be.
+
+    References
+    ----------
+    Friston and Penny (2011). Post hoc Bayesian model selection. NeuroImage 56, 2089-2099.
+
+    Friston, Litvak, Oswal, Razi, Stephan, van Wijk, Ziegler and Zeidman (2016). Bayesian model reduction and empirical
+    Bayes for group (DCM) studies. NeuroImage 128, 413-431.
+
+    Examples
+    --------
+    >>> import bayesmodels as bm
+    >>> fit = bm.fit(bm.models.normal_normal([0.1, -0.2, 0.1]), "exact")
+    >>> bm.reduce(fit, "mean").table["probability"].round(3).to_dict()
+    {'full': 0.333, 'reduced': 0.667}
     """
     if sum(x is not None for x in (off, priors, templates, search)) != 1:
         raise ValueError("Give one of off, priors, templates and search.")

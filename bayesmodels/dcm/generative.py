@@ -97,6 +97,16 @@ def model(spec: Specification, like: Like = None) -> pm.Model:
         ``"spm"`` gives SPM's model: its bilinear expansion, echo time of 0.04 s, scaled data and noise prior.
         ``variational_laplace`` then also stops where SPM does, unless it is given ``converge=True``.
 
+    Returns
+    -------
+    pm.Model
+        For any method of :func:`fit`. ``variational_laplace`` is the usual one.
+
+    Raises
+    ------
+    ModelError
+        If the time series are constant, or plainly not in percent signal change.
+
     Notes
     -----
     The variables are ``A``, ``B``, ``C`` and ``D`` (their free entries, named by arrows), ``transit``,
@@ -105,6 +115,18 @@ def model(spec: Specification, like: Like = None) -> pm.Model:
     The confounds' coefficients are integrated out exactly. To that end the observed ``bold`` is the time
     series in a rotated basis, whose first coordinates span the confounds and have their variance added.
     ``predict`` turns it back into scans.
+
+    References
+    ----------
+    Friston, Harrison and Penny (2003). Dynamic causal modelling. NeuroImage 19, 1273-1302.
+
+    Stephan, Weiskopf, Drysdale, Robinson and Friston (2007). Comparing hemodynamic models with DCM. NeuroImage 38,
+    387-401.
+
+    Stephan, Kasper, Harrison, Daunizeau, den Ouden, Breakspear and Friston (2008). Nonlinear dynamic causal models for
+    fMRI. NeuroImage 42, 649-662.
+
+    Marreiros, Kiebel and Friston (2008). Dynamic causal modelling for fMRI: a two-state model. NeuroImage 39, 269-278.
     """
     import pymc as pm
     import pytensor.tensor as pt
@@ -167,20 +189,35 @@ def simulate(
     noise: float | ArrayLike | Mapping[str, float] = 0.0,
     random_seed: Seed = None,
 ) -> pd.DataFrame:
-    """BOLD in percent signal change, scans by regions.
+    """Simulate BOLD, in percent signal change.
 
     Parameters
     ----------
+    spec
+        From ``specify`` or ``read``.
     parameters
         Values by label, as in ``{"A[V1 -> V5]": 0.4}``, or whole arrays in SPM's layout, as in ``{"A":
         matrix}``. The rest stay at their prior means.
+    like
+        As for :func:`model`.
     noise
         The SD of white noise to add, for all regions or for each: by name, or in the specification's order.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
+
+    Returns
+    -------
+    DataFrame
+        Scans by regions.
 
     Raises
     ------
     ModelError
         If the equations have no solution at these parameters.
+
+    References
+    ----------
+    Friston, Harrison and Penny (2003). Dynamic causal modelling. NeuroImage 19, 1273-1302.
     """
     if not isinstance(spec, Specification) or not isinstance(parameters, Mapping | pd.Series):
         raise TypeError("simulate takes one Specification, and a dict of its parameters' values.")
@@ -218,9 +255,19 @@ def _noise_by_region(noise: float | ArrayLike | Mapping[str, float], spec: Speci
 
 
 def predict(fit: Fit, model: pm.Model | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The prediction at the posterior mean, and the data less the fitted confounds, as scans by regions.
+    """The prediction at the posterior mean, and the data less the fitted confounds.
 
-    A fit that was loaded from a file needs its ``model`` again.
+    Parameters
+    ----------
+    fit
+        Of a model from :func:`model`.
+    model
+        That model, if the fit was loaded from a file. It may be left out inside its ``with`` block.
+
+    Returns
+    -------
+    predicted, observed : DataFrame
+        Each is scans by regions.
     """
     from pymc import Model
 

@@ -208,6 +208,11 @@ def gather[T](file: File, make: Callable[[Struct], T]) -> T | list[list[T]]:
 def read(path: File) -> Specification | list[list[Specification]]:
     """Read the model and data in one of SPM's DCM or GCM files, estimated or not, of version 7 or 7.3.
 
+    Parameters
+    ----------
+    path
+        A ``.mat`` file with the variable ``DCM`` or ``GCM``.
+
     Returns
     -------
     Specification, or list of lists of them
@@ -222,7 +227,18 @@ def read(path: File) -> Specification | list[list[Specification]]:
 
 
 def read_estimates(path: File) -> Findings | list[list[Findings]]:
-    """Read the posterior, prior and free energy that SPM found, for ``bm.reduce`` and ``bm.peb``."""
+    """Read the posterior, prior and free energy that SPM found, for ``bm.reduce`` and ``bm.peb``.
+
+    Parameters
+    ----------
+    path
+        A DCM or GCM file that SPM has estimated.
+
+    Returns
+    -------
+    Findings, or list of lists of them
+        A GCM gives ``fits[subject][model]``.
+    """
     return gather(path, estimate)
 
 
@@ -230,9 +246,22 @@ def read_estimates(path: File) -> Findings | list[list[Findings]]:
 def read_session(spm: File, vois: Sequence[File], *, echo_time: Positive, **wiring: Any) -> Specification:
     """Specify a DCM from a first-level ``SPM.mat`` and one ``VOI_*.mat`` for each region.
 
-    The inputs are the session's conditions, and the confounds are the first region's. ``wiring`` holds the
-    arguments of ``specify``: ``drives``, ``connections``, ``modulations``, ``delays``, ``centre``,
-    ``two_state``.
+    Parameters
+    ----------
+    spm
+        The path of ``SPM.mat``.
+    vois
+        The paths of the regions' files, all from one session.
+    echo_time
+        In seconds.
+    **wiring
+        Arguments of :func:`specify`: ``drives``, ``connections``, ``modulations``, ``delays``, ``centre`` and
+        ``two_state``.
+
+    Returns
+    -------
+    Specification
+        Its inputs are the session's conditions, and its confounds are the first region's.
     """
     vois = [vois] if isinstance(vois, str | PathLike) else vois
     try:

@@ -29,7 +29,22 @@ ARROW = re.compile(r"([ABCD])\[(?:(.*): )?(.*) -> (.*)\]")
 
 
 def plot_bold(fit: Fit, model: pm.Model | None = None, *, ax: Place = None) -> Figure:
-    """Predicted against observed BOLD in each region, with the confounds removed."""
+    """Predicted against observed BOLD in each region, with the confounds removed.
+
+    Parameters
+    ----------
+    fit
+        Of a model from :func:`model`.
+    model
+        That model, if the fit was loaded from a file. It may be left out inside its ``with`` block.
+    ax
+        Matplotlib axes to draw on. By default there is a new figure.
+
+    Returns
+    -------
+    Figure
+        The whole figure that was drawn on.
+    """
     predicted, observed = predict(fit, model)
     n = predicted.shape[1]
     figure = canvas(ax, (9, 0.8 + 1.4 * n))
@@ -77,6 +92,20 @@ def plot_network(result: OneFit | PEB | Reduction, covariate: str = "mean", *, a
     An arrow is red (positive) or blue (negative) where its 95% interval excludes zero, and grey elsewhere.
     A region's loop is the log of a factor on its self-inhibition. For a PEB, the effects of ``covariate`` are
     drawn.
+
+    Parameters
+    ----------
+    result
+        A fit of a DCM, a PEB of such fits, or a reduction of either.
+    covariate
+        Of a PEB's design.
+    ax
+        Matplotlib axes to draw on. By default there is a new figure.
+
+    Returns
+    -------
+    Figure
+        The whole figure that was drawn on.
     """
     panels: dict[str, list[tuple[str, str, str, pd.Series]]] = defaultdict(list)
     regions: dict[str, None] = {}

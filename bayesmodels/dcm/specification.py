@@ -92,7 +92,18 @@ class Specification(Result):
         return list(self.bold.columns)
 
     def entries(self, field: str) -> dict[str, tuple[int, ...]]:
-        """The name and array index of each free entry of a field, in SPM's order."""
+        """The name and array index of each free entry of a field, in SPM's order.
+
+        Parameters
+        ----------
+        field
+            ``"A"``, ``"B"``, ``"C"``, ``"D"``, ``"transit"``, ``"decay"`` or ``"epsilon"``.
+
+        Returns
+        -------
+        dict
+            From a name such as ``"V1 -> V5"`` to an index.
+        """
         regions, inputs = self.regions, list(self.inputs)
 
         def name(index: tuple[int, ...]) -> str:
@@ -119,7 +130,18 @@ class Specification(Result):
         return pd.DataFrame.from_dict(rows, orient="index", columns=["spm", "prior_mean", "prior_sd"])
 
     def with_bold(self, bold: pd.DataFrame) -> Specification:
-        """The same model of other time series, such as simulated ones."""
+        """The same model of other time series, such as simulated ones.
+
+        Parameters
+        ----------
+        bold
+            As many scans as before, with a column for each region.
+
+        Returns
+        -------
+        Specification
+            A copy.
+        """
         return replace(self, bold=bold[self.regions].astype(float))
 
     @property
@@ -243,6 +265,27 @@ def specify(
         Subtract each input's mean, so that A is the average connectivity and not that at rest.
     two_state
         Give each region an excitatory and an inhibitory population.
+    scans
+        How many there are, where ``bold`` has only the regions' names.
+    dt
+        The seconds between the rows of inputs that are already sampled.
+
+    Returns
+    -------
+    Specification
+        For :func:`model` and :func:`simulate`.
+
+    References
+    ----------
+    Friston, Harrison and Penny (2003). Dynamic causal modelling. NeuroImage 19, 1273-1302.
+
+    Examples
+    --------
+    >>> events = pd.DataFrame({"onset": [0, 40], "duration": 20, "trial_type": "light"})
+    >>> wiring = {"drives": ["light -> V1"], "connections": ["V1 -> V5"]}
+    >>> spec = specify(["V1", "V5"], events, repetition_time=2, echo_time=0.03, scans=40, **wiring)
+    >>> list(spec.entries("A"))
+    ['V1 -> V1', 'V1 -> V5', 'V5 -> V5']
     """
     for name, value in (("modulations", modulations), ("inputs", inputs)):
         if value is not None and not isinstance(value, Mapping):

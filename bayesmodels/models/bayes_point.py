@@ -65,6 +65,8 @@ class Basis:
 class Classifier(Plotted):
     """A trained Bayes point machine.
 
+    Its ``plot`` shows the weights with their intervals.
+
     Attributes
     ----------
     classes
@@ -87,7 +89,18 @@ class Classifier(Plotted):
     NUMBER_FORMAT = "{:.3f}"
 
     def predict(self, x: Any) -> Array:
-        """Each case's probability of ``classes[1]``, averaged over the posterior."""
+        """Each case's probability of ``classes[1]``, averaged over the posterior.
+
+        Parameters
+        ----------
+        x
+            A row of features for each case.
+
+        Returns
+        -------
+        ndarray
+            A probability for each case.
+        """
         design = self.basis(x)
         return special.ndtr(design @ self.mean / np.sqrt(1 + ((design @ self.covariance) * design).sum(1)))
 
@@ -95,6 +108,16 @@ class Classifier(Plotted):
         """A classifier that has also seen these cases. Today's posterior is their prior, so no old case is needed.
 
         The standardisation and a kernel's centres stay those of the first cases.
+
+        Parameters
+        ----------
+        x, y
+            A row of features and a label for each new case.
+
+        Returns
+        -------
+        Classifier
+            A new one. This one is unchanged.
         """
         outcome = pd.Index(self.classes).get_indexer(pd.Index(np.atleast_1d(y)).astype(object))
         if (outcome < 0).any():
@@ -126,12 +149,24 @@ def bayes_point_machine(
     ----------
     x, y
         A row of features and a label for each case.
-    kernel, length_scale
+    kernel
         ``"rbf"`` lets the boundary curve, over ``length_scale`` SDs: by default the root of half the number of
         features. It is a Gaussian process, exactly up to 300 cases and through 300 of them beyond that.
     prior
         ``"gaussian"`` is standard normal, and suits ``expectation_propagation``. ``"heavy_tailed"`` gives each
         weight a Gamma precision with a Gamma rate, so that a few can be large while the rest shrink.
+    length_scale
+        ``"rbf"`` lets the boundary curve, over ``length_scale`` SDs: by default the root of half the number of
+        features. It is a Gaussian process, exactly up to 300 cases and through 300 of them beyond that.
+
+    Returns
+    -------
+    pm.Model
+        It observes ``y``.
+
+    References
+    ----------
+    Herbrich, Graepel and Campbell (2001). Bayes point machines. Journal of Machine Learning Research 1, 245-279.
     """
     basis, outcome, _ = _prepare(x, y, kernel, prior, length_scale)
     with pm.Model(coords={"feature": basis.labels}) as model:
@@ -149,6 +184,31 @@ def train_classifier(
     """Fit :func:`bayes_point_machine`, which takes the same arguments, by expectation propagation.
 
     Under the heavy-tailed prior that alternates with variational updates of the precisions.
+
+    Parameters
+    ----------
+    x, y
+        A row of features and a label for each case.
+    kernel, prior, length_scale
+        As for :func:`bayes_point_machine`.
+
+    Returns
+    -------
+    Classifier
+        It predicts new cases, and can learn from more.
+
+    References
+    ----------
+    Herbrich, Graepel and Campbell (2001). Bayes point machines. Journal of Machine Learning Research 1, 245-279.
+
+    Minka (2001). Expectation propagation for approximate Bayesian inference. Uncertainty in Artificial Intelligence 17,
+    362-369.
+
+    Examples
+    --------
+    >>> classifier = train_classifier([[-2.0], [-1], [1], [2]], ["no", "no", "yes", "yes"])
+    >>> classifier.predict([[0.0]]).round(2).tolist()
+    [0.5]
     """
     basis, outcome, classes = _prepare(x, y, kernel, prior, length_scale)
     ones = np.ones(len(basis.labels))

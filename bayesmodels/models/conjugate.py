@@ -11,7 +11,30 @@ from bayesmodels.samplers.base.options import NonNegative, checked
 
 
 def beta_binomial(successes: Any, trials: Any = 1, *, alpha: float = 1, beta: float = 1) -> pm.Model:
-    """One ``rate`` of success with a Beta prior, for counts out of ``trials`` or for zeros and ones."""
+    """One ``rate`` of success with a Beta prior, for counts out of ``trials`` or for zeros and ones.
+
+    Parameters
+    ----------
+    successes, trials
+        Counts, and how many trials each is out of.
+    alpha, beta
+        The prior's counts of successes and failures.
+
+    Returns
+    -------
+    pm.Model
+        It observes ``successes``.
+
+    References
+    ----------
+    Gelman, Carlin, Stern, Dunson, Vehtari and Rubin (2013). Bayesian Data Analysis, third edition. CRC Press.
+
+    Examples
+    --------
+    >>> import bayesmodels as bm
+    >>> bm.fit(beta_binomial(7, 10), "exact").closed_forms["rate"]
+    beta(a=8, b=4)
+    """
     successes, trials = whole_numbers(successes, "successes"), whole_numbers(trials, "trials")
     require_positive(alpha=alpha, beta=beta)
     require_length(len(successes), "counts", trials=trials)
@@ -23,7 +46,24 @@ def beta_binomial(successes: Any, trials: Any = 1, *, alpha: float = 1, beta: fl
 
 
 def gamma_poisson(counts: Any, exposure: Any = 1, *, shape: float = 1, rate: float = 1) -> pm.Model:
-    """An ``intensity`` of events for each unit of ``exposure``, with the prior Gamma(shape, rate)."""
+    """An ``intensity`` of events for each unit of ``exposure``, with the prior Gamma(shape, rate).
+
+    Parameters
+    ----------
+    counts, exposure
+        Numbers of events, and the time or size that each was counted over.
+    shape, rate
+        The prior is worth ``shape`` events in an exposure of ``rate``.
+
+    Returns
+    -------
+    pm.Model
+        It observes ``counts``.
+
+    References
+    ----------
+    Gelman, Carlin, Stern, Dunson, Vehtari and Rubin (2013). Bayesian Data Analysis, third edition. CRC Press.
+    """
     counts, exposure = whole_numbers(counts, "counts"), numbers(exposure, "exposure")
     require_positive(exposure=exposure, shape=shape, rate=rate)
     require_length(len(counts), "counts", exposure=exposure)
@@ -33,7 +73,24 @@ def gamma_poisson(counts: Any, exposure: Any = 1, *, shape: float = 1, rate: flo
 
 
 def dirichlet_multinomial(counts: Any, *, concentration: Any = 1) -> pm.Model:
-    """The ``probabilities`` of some categories, from a count of each, with a Dirichlet prior."""
+    """The ``probabilities`` of some categories, from a count of each, with a Dirichlet prior.
+
+    Parameters
+    ----------
+    counts
+        One for each category.
+    concentration
+        The prior's count, for all categories or for each.
+
+    Returns
+    -------
+    pm.Model
+        It observes ``counts``.
+
+    References
+    ----------
+    Gelman, Carlin, Stern, Dunson, Vehtari and Rubin (2013). Bayesian Data Analysis, third edition. CRC Press.
+    """
     counts = whole_numbers(counts, "counts")
     require_positive(concentration=concentration)
     require_length(len(counts), "categories", concentration=concentration)
@@ -44,7 +101,24 @@ def dirichlet_multinomial(counts: Any, *, concentration: Any = 1) -> pm.Model:
 
 
 def normal_normal(y: Any, sigma: Any = 1, *, prior_mean: float = 0, prior_sigma: float = 1) -> pm.Model:
-    """A ``mean`` with a normal prior, seen through noise of known SD. Precisions add."""
+    """A ``mean`` with a normal prior, seen through noise of known SD. Precisions add.
+
+    Parameters
+    ----------
+    y, sigma
+        The observations, and the SD of their noise: one for all, or one for each.
+    prior_mean, prior_sigma
+        The prior's mean and SD.
+
+    Returns
+    -------
+    pm.Model
+        It observes ``y``.
+
+    References
+    ----------
+    Gelman, Carlin, Stern, Dunson, Vehtari and Rubin (2013). Bayesian Data Analysis, third edition. CRC Press.
+    """
     y = numbers(y, "y")
     require_positive(sigma=sigma, prior_sigma=prior_sigma)
     require_finite(prior_mean=prior_mean)
@@ -75,6 +149,15 @@ def normal_gamma(
     shape, rate
         The precision's prior is Gamma. With ``kappa = shape = rate = 0`` the prior is the uninformative
         limit: each mean is then Student t with n degrees of freedom, and there is no evidence.
+
+    Returns
+    -------
+    pm.Model
+        It observes ``y``.
+
+    References
+    ----------
+    Gelman, Carlin, Stern, Dunson, Vehtari and Rubin (2013). Bayesian Data Analysis, third edition. CRC Press.
     """
     y = numbers(y, "y")
     require_finite(prior_mean=prior_mean)

@@ -46,6 +46,18 @@ def rescorla_wagner(
     reward_range
         The worst and the best reward, which become 0 and 1, as the priors expect. Rewards of another size than
         that are refused without it.
+
+    Returns
+    -------
+    pm.Model
+        It observes ``choice``.
+
+    References
+    ----------
+    Rescorla and Wagner (1972). A theory of Pavlovian conditioning: variations in the effectiveness of reinforcement and
+    nonreinforcement. In Classical Conditioning II, 64-99. Appleton-Century-Crofts.
+
+    Wilson and Collins (2019). Ten simple rules for the computational modeling of behavioral data. eLife 8, e49547.
     """
     choice, reward, count = read_bandit(trials, arms)
     reward = rescaled(reward, reward_range)
@@ -77,7 +89,20 @@ def win_stay_lose_shift(trials: pd.DataFrame, *, arms: Arms = None) -> pm.Model:
     """Repeat a rewarded choice with probability ``win_stay``, and leave any other with probability ``lose_shift``.
 
     A reward above 0 is a win. The first choice, and the arm shifted to, are at random.
-    ``trials`` and ``arms`` are as for :func:`rescorla_wagner`, which explains the same data.
+
+    Parameters
+    ----------
+    trials, arms
+        As for :func:`rescorla_wagner`, which explains the same data.
+
+    Returns
+    -------
+    pm.Model
+        It observes ``choice``.
+
+    References
+    ----------
+    Wilson and Collins (2019). Ten simple rules for the computational modeling of behavioral data. eLife 8, e49547.
     """
     choice, reward, count = read_bandit(trials, arms)
     if reward.min() > 0 and np.ptp(reward):
@@ -106,6 +131,19 @@ def simulate_bandit(
     """Rescorla-Wagner learners, of whom ``sticky_share`` also tend to repeat themselves.
 
     The best arm pays on 80% of choices and the others on 20%, and it moves on every ``reversal`` trials.
+
+    Parameters
+    ----------
+    subjects, trials
+        How many learners, and how many trials each has.
+    sticky_share
+        From 0 to 1.
+    arms
+        At least 2.
+    reversal
+        The trials between changes of the best arm.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
 
     Returns
     -------

@@ -80,7 +80,18 @@ class ProbabilityMap(Result):
     series: Array | None = field(default=None, metadata={"saved": False})
 
     def model(self, *voxel: int) -> pm.Model:
-        """The model of the voxel at these indices, under the estimated priors, with its contrast as ``effect``."""
+        """The model of the voxel at these indices, under the estimated priors, with its contrast as ``effect``.
+
+        Parameters
+        ----------
+        *voxel
+            An index along each axis of space.
+
+        Returns
+        -------
+        pm.Model
+            An :func:`autoregressive_glm`.
+        """
         if self.series is None:
             raise ValueError("A saved map does not keep the scans. Call probability_map again.")
         if len(voxel) != self.mask.ndim or not self.mask[voxel]:
@@ -92,7 +103,17 @@ class ProbabilityMap(Result):
 
     @checked
     def to_nifti(self, path: str | os.PathLike[str], name: str = "probability", *, overwrite: bool = False) -> None:
-        """Write one of the images, in the space of the scans."""
+        """Write one of the images, in the space of the scans.
+
+        Parameters
+        ----------
+        path
+            It ends in ``.nii`` or ``.nii.gz``.
+        name
+            The attribute to write, such as ``"effect"``.
+        overwrite
+            Replace a file that exists.
+        """
         import nibabel
 
         require_one_of(name, "name", MAPS)
@@ -113,7 +134,22 @@ class ProbabilityMap(Result):
 
     @checked
     def plot(self, level: Share = 0.95, *, section: Whole | None = None, ax: Place = None) -> Figure:
-        """Colour the voxels above ``level`` over the effect in grey. A volume shows its ``section`` with most."""
+        """Colour the voxels where the effect is probable, over the effect in grey.
+
+        Parameters
+        ----------
+        level
+            The least probability that is coloured.
+        section
+            An index along a volume's last axis. By default, that with the most coloured voxels.
+        ax
+            Matplotlib axes to draw on. By default there is a new figure.
+
+        Returns
+        -------
+        Figure
+            The whole figure that was drawn on.
+        """
         probability, effect = np.atleast_3d(self.probability), np.atleast_3d(self.effect)
         if section is not None and section >= effect.shape[-1]:
             raise ValueError(f"section must be from 0 to {effect.shape[-1] - 1}, not {section}.")
@@ -156,6 +192,17 @@ def probability_map(
         The voxels to fit: an array, image or path. Voxels that never vary or that hold NaN are always left out.
     order
         The number of lags in the noise.
+
+    Returns
+    -------
+    ProbabilityMap
+        Images of the probability, the effect and the noise.
+
+    References
+    ----------
+    Friston and Penny (2003). Posterior probability maps and SPMs. NeuroImage 19, 1240-1249.
+
+    Penny, Kiebel and Friston (2003). Variational Bayesian inference for fMRI time series. NeuroImage 19, 727-741.
     """
     (scans, affine, space), doubts = _image(scans), list[str]()
     if not 2 <= scans.ndim <= 4 or scans.dtype.kind not in "iuf":

@@ -41,6 +41,16 @@ def hidden_markov(
     summed
         Sum the states out by the forward recursion, for ``nuts`` and ``bm.evidence``. Their probabilities
         given the series so far are then in ``filtered``.
+
+    Returns
+    -------
+    pm.Model
+        It observes ``y``.
+
+    References
+    ----------
+    Rabiner (1989). A tutorial on hidden Markov models and selected applications in speech recognition. Proceedings of
+    the IEEE 77, 257-286.
     """
     y = numbers(y, "y")
     require_classes(states, "states")
@@ -77,10 +87,22 @@ def dynamic_network(
         ``a_means`` and ``a_precisions``.
     parents
         For each column, the columns that drive it. They must form no cycle.
+    states
+        As for :func:`hidden_markov`, for every chain.
     transitions
         Fixed tables by column, with an axis for each parent's previous state, then the chain's own, then its next.
-    states, means, sigma
+    means, sigma
         As for :func:`hidden_markov`, for every chain.
+
+    Returns
+    -------
+    pm.Model
+        It observes a variable named after each column.
+
+    References
+    ----------
+    Murphy (2002). Dynamic Bayesian Networks: Representation, Inference and Learning. PhD thesis, University of
+    California, Berkeley.
     """
     (y, names), transitions = table(series, "series"), transitions or {}
     require_classes(states, "states")

@@ -28,6 +28,22 @@ def gaussian_mixture(y: Any, classes: int) -> pm.Model:
     """Each value has one of the ``labels``, drawn with the ``shares``, and that class's mean and precision.
 
     The labels are explicit, so ``coordinate_ascent``, ``em`` and ``gibbs`` serve the model.
+
+    Parameters
+    ----------
+    y
+        The values.
+    classes
+        How many Gaussians, from 2 to 32.
+
+    Returns
+    -------
+    pm.Model
+        It observes ``y``.
+
+    References
+    ----------
+    Bishop (2006). Pattern Recognition and Machine Learning. Springer.
     """
     y = numbers(y, "y")
     require_classes(classes, "classes")
@@ -56,6 +72,8 @@ def require_classes(count: int, name: str) -> None:
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Segmentation(Plotted):
     """An image's classes, from the darkest to the brightest.
+
+    Its ``plot`` shows the labels, or those of a volume's middle section.
 
     Attributes
     ----------
@@ -93,6 +111,26 @@ def segment(image: Any, classes: int, *, mask: Any = None, random_seed: Seed = N
 
     The classes are learnt from 2,000 evenly spaced quantiles of the intensities, which have the histogram of
     the whole image. Pixels that are NaN or outside ``mask`` are left out. Neighbours play no part.
+
+    Parameters
+    ----------
+    image
+        An array of intensities.
+    classes
+        How many, from 2 to 32.
+    mask
+        An array like the image, positive where pixels are to be classified.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
+
+    Returns
+    -------
+    Segmentation
+        Each pixel's class, and each class's share, mean and SD.
+
+    References
+    ----------
+    Bishop (2006). Pattern Recognition and Machine Learning. Springer.
     """
     image = np.asarray(image, float)
     if mask is not None and np.shape(mask) != image.shape:

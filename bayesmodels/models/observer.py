@@ -33,6 +33,24 @@ def predictive_coding(
     variance ``volatility``, in units of the sensory variance. With ``levels=2`` that is only its first guess,
     which it revises at ``volatility_rate``. ``sensory_sigma`` then matters: it is 1 by default, and must be given
     for stimuli on another scale.
+
+    Parameters
+    ----------
+    stimuli, responses
+        A number for each trial.
+    levels
+        1 for a fixed volatility, or 2 for one that is learnt.
+    sensory_sigma
+        The SD of the sensory noise, in the stimuli's units.
+
+    Returns
+    -------
+    pm.Model
+        It observes ``response``.
+
+    References
+    ----------
+    Piray and Daw (2020). A simple model for learning in volatile environments. PLoS Computational Biology 16, e1007963.
     """
     stimuli, responses = numbers(stimuli, "stimuli"), numbers(responses, "responses")
     require_one_of(levels, "levels", (1, 2))
@@ -63,8 +81,22 @@ def prediction_errors(
 ) -> pd.DataFrame:
     """What the observer of :func:`predictive_coding` computes on each trial, at these parameters.
 
-    The columns are ``stimulus``, ``prediction``, ``error``, its precision ``weight``, ``weighted_error``,
-    and the ``volatility`` believed afterwards.
+    Parameters
+    ----------
+    stimuli
+        A number for each trial.
+    volatility, volatility_rate, sensory_sigma
+        As in :func:`predictive_coding`. With a rate of 0 there is one level.
+
+    Returns
+    -------
+    DataFrame
+        The columns are ``stimulus``, ``prediction``, ``error``, its precision ``weight``, ``weighted_error``, and the
+        ``volatility`` believed afterwards.
+
+    References
+    ----------
+    Piray and Daw (2020). A simple model for learning in volatile environments. PLoS Computational Biology 16, e1007963.
     """
     stimuli = numbers(stimuli, "stimuli")
     if not 0 <= volatility_rate <= 1:
@@ -76,7 +108,22 @@ def prediction_errors(
 
 @checked
 def oddball(trials: Count, deviant_share: Finite = 0.15, *, random_seed: Seed = None) -> Array:
-    """Standards (0) and deviants (1), with at least two standards before each deviant."""
+    """Standards (0) and deviants (1), with at least two standards before each deviant.
+
+    Parameters
+    ----------
+    trials
+        How many.
+    deviant_share
+        From 0 to 1/3.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
+
+    Returns
+    -------
+    ndarray
+        A 0 or a 1 for each trial.
+    """
     if not 0 <= deviant_share <= 1 / 3:
         raise ValueError(f"deviant_share must lie from 0 to 1/3, not {deviant_share!r}.")
     deviants = min(round(trials * deviant_share), trials // 3)

@@ -25,6 +25,20 @@ def linear_regression(x: Any, y: Any, *, prior: Literal["ridge", "ard", "lasso",
         gives each its own. Both are conjugate, so ``gibbs`` and ``coordinate_ascent`` serve them. ``"lasso"``
         is a Laplace prior. ``"horseshoe"`` leaves large effects alone and pulls the rest hard to zero; it is
         the regularised form of Piironen and Vehtari (2017).
+
+    Returns
+    -------
+    pm.Model
+        It observes ``y``.
+
+    References
+    ----------
+    Bishop (2006). Pattern Recognition and Machine Learning. Springer.
+
+    Park and Casella (2008). The Bayesian lasso. Journal of the American Statistical Association 103, 681-686.
+
+    Piironen and Vehtari (2017). Sparsity information and regularization in the horseshoe and other shrinkage priors.
+    Electronic Journal of Statistics 11, 5018-5051.
     """
     y = numbers(y, "y")
     x, predictors = table(x, "x", len(y))
@@ -66,11 +80,22 @@ def autoregressive_glm(
     ----------
     y, design
         A time series, and its regressors as columns, among them any constant.
+    order
+        The number of lags in the noise.
     weight_sigma, autoregression_sigma
         The SDs of the zero-mean priors on ``weights`` and ``autoregression``. By default a weight's is ten
         times what would let its regressor match the size of ``y``.
     noise_prior
         The shape and rate of the Gamma prior on the innovations' ``precision``. By default it is vague.
+
+    Returns
+    -------
+    pm.Model
+        It observes ``y``.
+
+    References
+    ----------
+    Penny, Kiebel and Friston (2003). Variational Bayesian inference for fMRI time series. NeuroImage 19, 727-741.
     """
     y = numbers(y, "y")
     design, regressors = table(design, "design", len(y))

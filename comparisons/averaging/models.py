@@ -35,6 +35,8 @@ SAME_EVIDENCE = 0.05  # nats; two runs of one study agree to well within this
 class ModelAverage(Plotted):
     """The result of :func:`average_models`.
 
+    Its ``plot`` shows each parameter's average with its interval.
+
     Attributes
     ----------
     estimates
@@ -79,6 +81,8 @@ def average_models(
 
     Parameters
     ----------
+    study
+        The result of :func:`study`.
     group
         The result of :func:`group_bms` or :func:`fixed_effects`, which then weighs the models.
         Without it, each subject's own evidences do.
@@ -90,6 +94,18 @@ def average_models(
     absent
         A parameter's value in models that lack it, such as 0 for a connection: one number, or a
         dict by name. Otherwise a parameter is averaged over the models that have it.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
+
+    Returns
+    -------
+    ModelAverage
+        Each subject's averaged estimates, and their average over the subjects.
+
+    References
+    ----------
+    Penny, Stephan, Daunizeau, Rosa, Friston, Schofield and Leff (2010). Comparing families of dynamic causal models.
+    PLoS Computational Biology 6, e1000709.
     """
     if not isinstance(study, Study):
         raise TypeError(f"Averaging needs the result of bm.study, not a {type(study).__name__}.")

@@ -36,7 +36,19 @@ DIFFERENT_PRIORS = "The subjects have different priors or parameters, so there i
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ParameterAverage(Plotted):
-    """The result of :func:`average_parameters`: a ``table``, and the unconstrained ``gaussian``."""
+    """The result of :func:`average_parameters`.
+
+    Its ``plot`` shows each parameter with its interval.
+
+    Attributes
+    ----------
+    table
+        A row per parameter: ``mean``, ``sd``, a 95% interval, and the probability that it is positive.
+    gaussian
+        The posterior on the unconstrained scale.
+    subjects, method
+        How many subjects were pooled, and how.
+    """
 
     table: pd.DataFrame
     gaussian: Gaussian
@@ -69,6 +81,21 @@ def average_parameters(fits: ManyFits, model: Hashable | None = None) -> Paramet
         A study, or a fit for each subject in a list or by name.
     model
         The study's model, if it has several.
+
+    Returns
+    -------
+    ParameterAverage
+        The posterior of the shared parameters.
+
+    Raises
+    ------
+    ModelError
+        If the subjects have different parameters or priors.
+
+    References
+    ----------
+    Kasess, Stephan, Weissenbacher, Pezawas, Moser and Windischberger (2010). Multi-subject analyses with dynamic causal
+    modeling. NeuroImage 49, 3065-3074.
     """
     group = fits_of(fits, model)
     posteriors = [fit.posterior for fit in group.fits]

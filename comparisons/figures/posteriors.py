@@ -39,7 +39,24 @@ OUTSIDE = (0.1, 0.5)  # the shares of a posterior that lie outside its contours
 
 
 def marginals(fits: Fits, var_names: Sequence[str] | None = None, *, axes: Sequence[Axes] | None = None) -> Figure:
-    """Overlay each scalar's marginal, up to 12 of them. The first fit is shaded, as the reference."""
+    """Overlay each scalar's marginal, up to 12 of them. The first fit is shaded, as the reference.
+
+    A Gaussian or closed-form posterior is drawn from its density, and any other is smoothed from its draws.
+
+    Parameters
+    ----------
+    fits
+        Results of :func:`fit`: one, a list, or a dict from labels to them.
+    var_names
+        Variables, or scalars such as ``"beta[age]"``. By default, all.
+    axes
+        Matplotlib axes, one for each scalar. By default there is a new figure.
+
+    Returns
+    -------
+    Figure
+        The whole figure that was drawn on.
+    """
     named = _named(fits)
     return _figure(overlay(named, var_names, None, axes), *named.values())
 
@@ -51,7 +68,22 @@ def overlay(fits: Mapping[str, Fit], var_names: Sequence[str] | None, ax: Place,
 
 
 def pair(fits: Fits, x: str, y: str, *, ax: Place = None) -> Figure:
-    """The first fit's draws of two scalars, under contours that hold 50% and 90% of each other fit."""
+    """The first fit's draws of two scalars, under contours that hold 50% and 90% of each other fit.
+
+    Parameters
+    ----------
+    fits
+        Results of :func:`fit`: one, a list, or a dict from labels to them.
+    x, y
+        Two scalars, such as ``"beta[age]"``.
+    ax
+        Matplotlib axes to draw on. By default there is a new figure.
+
+    Returns
+    -------
+    Figure
+        The whole figure that was drawn on.
+    """
     named, ax = _named(fits), panel(ax)
     first, *others = named.values()
     draws = [[_draws(fit, x), _draws(fit, y)] for fit in named.values()]
@@ -89,7 +121,22 @@ def _contours(fit: Fit, labels: tuple[str, str], draws: Array) -> tuple[Array, A
 
 
 def bayes_rule(fit: Fit, name: str | None = None, *, ax: Place = None) -> Figure:
-    """The prior, likelihood and posterior of one scalar. The likelihood is scaled to the posterior's height."""
+    """The prior, likelihood and posterior of one scalar. The likelihood is scaled to the posterior's height.
+
+    Parameters
+    ----------
+    fit
+        A result of :func:`fit`, with its model.
+    name
+        A scalar of a free variable. By default, the first.
+    ax
+        Matplotlib axes to draw on. By default there is a new figure.
+
+    Returns
+    -------
+    Figure
+        The whole figure that was drawn on.
+    """
     if not isinstance(fit, Fit):
         raise TypeError(f"This plot takes one result of bm.fit, not a {type(fit).__name__}.")
     ax, label = panel(ax), name or next(iter(scalars(fit)))
@@ -104,7 +151,22 @@ def bayes_rule(fit: Fit, name: str | None = None, *, ax: Place = None) -> Figure
 
 
 def free_energy(fits: Fits, evidence: Evidence | None = None, *, ax: Place = None) -> Figure:
-    """Each fit's free energy by iteration, climbing under the log evidence."""
+    """Each fit's free energy by iteration, climbing under the log evidence.
+
+    Parameters
+    ----------
+    fits
+        Results of :func:`fit`: one, a list, or a dict from labels to them.
+    evidence
+        A result of :func:`evidence`, drawn as the ceiling.
+    ax
+        Matplotlib axes to draw on. By default there is a new figure.
+
+    Returns
+    -------
+    Figure
+        The whole figure that was drawn on.
+    """
     if not isinstance(evidence, Evidence | None):
         raise TypeError(f"evidence must be a result of bm.evidence, not {evidence!r}.")
     named, ax, ends = _named(fits), panel(ax), []
@@ -135,7 +197,29 @@ def predictive(
 ) -> Figure:
     """The observed data's distribution function over those of simulated data sets.
 
-    They come from the posterior of a :class:`Fit`, or from the prior if ``source`` is a model or ``prior`` is set.
+    Parameters
+    ----------
+    source
+        A :class:`Fit`, to simulate from its posterior, or a PyMC or Bambi model, to simulate from its prior. A model
+        may be left out inside its ``with`` block.
+    name
+        An observed variable. By default, the first.
+    prior
+        Simulate from the prior of a fit's model.
+    ax
+        Matplotlib axes to draw on. By default there is a new figure.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
+
+    Returns
+    -------
+    Figure
+        The whole figure that was drawn on.
+
+    References
+    ----------
+    Gabry, Simpson, Vehtari, Betancourt and Gelman (2019). Visualization in Bayesian workflow. Journal of the Royal
+    Statistical Society A 182, 389-402.
     """
     ax, rng = panel(ax), generator(random_seed)
     density = _density(source) if isinstance(source, Fit) else Density(source)

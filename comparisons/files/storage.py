@@ -45,6 +45,11 @@ def save(result: Any, path: str | os.PathLike[str], *, overwrite: bool = False) 
         format, such as ``*.mat``, is refused.
     overwrite
         Replace a file that exists. Otherwise that raises ``FileExistsError``.
+
+    Returns
+    -------
+    Path
+        Of the file.
     """
     import xarray as xr
 
@@ -100,7 +105,23 @@ def _netcdf_holds(labels: pd.Index) -> bool:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a result written by :func:`save`."""
+    """Read a result written by :func:`save`.
+
+    Parameters
+    ----------
+    path
+        A file from this version of bayesmodels or an earlier one.
+
+    Returns
+    -------
+    object
+        The result, list or dict that was saved, without its PyMC models and functions.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, or was not written by :func:`save`.
+    """
     import xarray as xr
 
     if not Path(path).is_file():

@@ -36,6 +36,8 @@ MAX_ENUMERATED, MAX_SEARCHED = 12, 1000
 class Reduction(Plotted):
     """Reduced models, and their average.
 
+    Its ``plot`` shows the averaged parameters that the models differ in, with intervals and probabilities.
+
     Attributes
     ----------
     table
@@ -68,7 +70,18 @@ class Reduction(Plotted):
         return self.table["log_bayes_factor"].idxmax()
 
     def posterior(self, model: Hashable) -> Gaussian:
-        """The posterior under one of the models."""
+        """The posterior under one of the models.
+
+        Parameters
+        ----------
+        model
+            A label of ``table``'s rows.
+
+        Returns
+        -------
+        Gaussian
+            Over all the parameters that have a Gaussian prior.
+        """
         if model not in self.table.index:
             raise ValueError(f"There is no model {model!r}. There are: {listed(self.table.index, 20)}.")
         touched = np.array([self.full_prior.labels.index(label) for label in self.prior_sds])
@@ -76,7 +89,18 @@ class Reduction(Plotted):
         return Reducer(self.full_prior, self.full_posterior, touched).average(means, sds, np.ones(1))
 
     def marginal(self, covariate: str) -> pd.Series:
-        """After ``PEB.compare``, the probability of each template for one covariate."""
+        """After ``PEB.compare``, the probability of each template for one covariate.
+
+        Parameters
+        ----------
+        covariate
+            One of those that were compared.
+
+        Returns
+        -------
+        Series
+            By template, summed over the other covariates' templates.
+        """
         if covariate not in self.table.index.names:
             raise ValueError(f"The templates are not of {covariate!r}, but of: {listed(self.table.index.names)}.")
         return self.table["probability"].groupby(level=covariate, sort=False).sum()
@@ -84,7 +108,15 @@ class Reduction(Plotted):
     def families(self, families: Mapping[Any, Iterable[Hashable]]) -> pd.Series:
         """The probability of each family of templates, all equally probable beforehand whatever their sizes.
 
-        ``families`` lists the templates of each. After ``PEB.compare``, there is a family for each covariate.
+        Parameters
+        ----------
+        families
+            ``{family: [template, ...]}``.
+
+        Returns
+        -------
+        Series
+            By family. After ``PEB.compare``, there is a family for each covariate.
         """
         index, log_weights = self.table.index, self.table["log_bayes_factor"]
         if not isinstance(families, Mapping):
@@ -102,7 +134,18 @@ class Reduction(Plotted):
         return pd.Series(softmax(log_weights), name="probability").groupby(groups, sort=False).sum()
 
     def plot_models(self, ax: Place = None) -> Figure:
-        """Which parameters each model has, beside its probability."""
+        """Which parameters each model has, beside its probability.
+
+        Parameters
+        ----------
+        ax
+            Matplotlib axes to draw on. By default there is a new figure.
+
+        Returns
+        -------
+        Figure
+            The whole figure that was drawn on.
+        """
         return finished(plot_model_space(ax, self.prior_sds > 0, self.table["probability"]), self.warnings)
 
     def _differing(self) -> pd.DataFrame:

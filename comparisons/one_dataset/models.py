@@ -36,6 +36,8 @@ LOO_DRAWS = 4000
 class ModelComparison(Plotted):
     """The result of :func:`compare_models`.
 
+    Its ``plot`` shows the log Bayes factors with their errors, over Kass and Raftery's grades.
+
     Attributes
     ----------
     table
@@ -80,8 +82,8 @@ def compare_models(
     Parameters
     ----------
     models
-        By name: a ``pm.Model``, or an :class:`Evidence` or :class:`Fit` that is already at hand.
-    method, potentials, **options
+        By name: a PyMC or Bambi model, or an :class:`Evidence` or :class:`Fit` that is already at hand.
+    method
         As for :func:`evidence`.
     prior
         Each model's prior probability, or a weight in proportion to it. They are equal by default.
@@ -91,6 +93,36 @@ def compare_models(
         Add the expected log predictive density by PSIS-LOO, which asks which model predicts best.
     same_data
         Refuse models that explain different observations, whose evidences cannot be compared.
+    potentials
+        As for :func:`evidence`.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
+    **options
+        As for :func:`evidence`.
+
+    Returns
+    -------
+    ModelComparison
+        Evidences, Bayes factors and posterior probabilities, with their Monte Carlo errors.
+
+    Raises
+    ------
+    ModelError
+        If a model has no evidence, or the models explain different data.
+
+    References
+    ----------
+    Kass and Raftery (1995). Bayes factors. Journal of the American Statistical Association 90, 773-795.
+
+    Vehtari, Gelman and Gabry (2017). Practical Bayesian model evaluation using leave-one-out cross-validation and WAIC.
+    Statistics and Computing 27, 1413-1432.
+
+    Examples
+    --------
+    >>> import bayesmodels as bm
+    >>> coins = {"fair": bm.models.beta_binomial(9, 10, alpha=50, beta=50), "any": bm.models.beta_binomial(9, 10)}
+    >>> bm.compare_models(coins, "exact").table["grade"].tolist()
+    ['positive', '']
     """
     result = compare(models, method, prior, approximations, loo, same_data, potentials, generator(random_seed), options)
     warn(result.warnings)

@@ -16,7 +16,7 @@ from bayesmodels.samplers.base.options import checked
 from bayesmodels.samplers.base.result import Parts, Result
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles
-from bayesmodels.samplers.engine.snapshot import model_and_setting
+from bayesmodels.samplers.engine.snapshot import as_pymc
 from bayesmodels.samplers.evidence import quiet_evidence
 from bayesmodels.samplers.figures.style import Place, finished
 from bayesmodels.samplers.fit import checked_method, quiet_fit
@@ -58,7 +58,22 @@ class PosteriorComparison(Result):
     def plot(
         self, var_names: Sequence[str] | None = None, axes: Sequence[Axes] | None = None, *, ax: Place = None
     ) -> Figure:
-        """Overlay the marginals, with the reference shaded."""
+        """Overlay the marginals, with the reference shaded.
+
+        Parameters
+        ----------
+        var_names
+            Variables, or scalars such as ``"beta[age]"``. By default, the free variables.
+        axes
+            Matplotlib axes, one for each scalar.
+        ax
+            Or one that they share. By default there is a new figure.
+
+        Returns
+        -------
+        Figure
+            The whole figure that was drawn on.
+        """
         fits = {self.reference: self.fits[self.reference]} | self.fits
         return finished(overlay(fits, var_names or self.variables, ax, axes), self.warnings)
 
@@ -89,15 +104,27 @@ def compare_posteriors(
         Names of methods of :func:`fit`, or a dict from each to its options. By default they are ``nuts``,
         ``laplace``, ``mean_field`` and ``full_rank``. The reference is the most exact one that raised no doubt. If
         there is none, SMC is run to provide it.
+    potentials
+        As for :func:`fit`.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
+
+    Returns
+    -------
+    PosteriorComparison
+        Each method's errors against the reference, and its fit.
+
+    Examples
+    --------
+    >>> import bayesmodels as bm
+    >>> bm.compare_posteriors(bm.models.beta_binomial(12, 30), ["exact", "laplace"], random_seed=1).reference
+    'exact'
     """
-    if methods is None and isinstance(model, Mapping):
+    if methods is None and isinstance(model, Sequence | Mapping):
         model, methods = None, model
-    pymc_model, methods = model_and_setting(model, methods, USUAL_METHODS)
-    rng = generator(random_seed)
-    fits = {
-        method: quiet_fit(pymc_model, method, potentials, rng.spawn(1)[0], options)
-        for method, options in _options_by_method(methods).items()
-    }
+    chosen = _options_by_method(USUAL_METHODS if methods is None else methods)
+    pymc_model, rng = as_pymc(model), generator(random_seed)
+    fits = {name: quiet_fit(pymc_model, name, potentials, rng.spawn(1)[0], options) for name, options in chosen.items()}
     trusted = [name for name in REFERENCES if name in fits and not fits[name].warnings]
     if not trusted and "smc" not in fits:
         fits["smc"] = quiet_fit(pymc_model, "smc", potentials, rng, {})

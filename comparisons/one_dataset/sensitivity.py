@@ -25,7 +25,17 @@ from bayesmodels.samplers.figures.style import Drawn, Place
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Sensitivity(Plotted):
-    """The result of :func:`prior_sensitivity`. ``table`` has a row per width."""
+    """The result of :func:`prior_sensitivity`.
+
+    Its ``plot`` shows the log Bayes factor against the width.
+
+    Attributes
+    ----------
+    table
+        A row per width: the ``log_bayes_factor`` with its ``mcse``, the model that it ``favours``, and its ``grade``.
+    names
+        The two models. The Bayes factor is of the second over the first.
+    """
 
     table: pd.DataFrame
     names: tuple[str, ...]
@@ -55,8 +65,25 @@ def prior_sensitivity(
     ----------
     models
         Two by name. Each is a ``pm.Model``, or a function from a width to one.
+    widths
+        The widths to try, such as prior SDs.
+    same_data
+        As for :func:`compare_models`.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
     **options
         As for :func:`evidence`.
+
+    Returns
+    -------
+    Sensitivity
+        A row for each width.
+
+    References
+    ----------
+    Lindley (1957). A statistical paradox. Biometrika 44, 187-192.
+
+    Kass and Raftery (1995). Bayes factors. Journal of the American Statistical Association 90, 773-795.
     """
     if not isinstance(models, Mapping):
         raise TypeError("Give two models by name, as in {'null': model, 'effect': function_of_the_width}.")

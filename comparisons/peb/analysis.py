@@ -49,6 +49,8 @@ MAX_WIDENING = 1.5  # of a posterior variance over the prior's; sampling noise s
 class PEB(Plotted):
     """A group model of parameters.
 
+    Its ``plot`` shows the effects, with intervals and probabilities.
+
     Attributes
     ----------
     effects
@@ -102,8 +104,17 @@ class PEB(Plotted):
     def compare(self, templates: Templates, covariates: str | Sequence[str] | None = None) -> Reduction:
         """Compare every way of giving each of ``covariates`` one of the templates.
 
-        ``templates`` are as in ``bm.reduce``, and name first-level parameters. The default covariates are the
-        mean and the first after it; the others keep all their effects.
+        Parameters
+        ----------
+        templates
+            As in :func:`reduce`. They name first-level parameters.
+        covariates
+            By default, the mean and the first after it. The others keep all their effects.
+
+        Returns
+        -------
+        Reduction
+            A row for each combination of templates.
         """
         columns, size = (
             self._columns(list(self.design)[:2] if covariates is None else covariates),
@@ -126,7 +137,20 @@ class PEB(Plotted):
 
     @checked
     def search(self, covariates: str | Sequence[str] | None = None, *, random_seed: Seed = 0) -> Reduction:
-        """Weigh every on/off pattern of the effects of ``covariates``, which by default are all."""
+        """Weigh every on/off pattern of the effects.
+
+        Parameters
+        ----------
+        covariates
+            Whose effects are switched. By default, all.
+        random_seed
+            A whole number or a NumPy Generator, which makes the result repeatable.
+
+        Returns
+        -------
+        Reduction
+            The patterns, and each effect averaged over them.
+        """
         columns, size = (
             self._columns(list(self.design) if covariates is None else covariates),
             len(self.between_sd),
@@ -140,11 +164,23 @@ class PEB(Plotted):
     def leave_one_out(
         self, covariate: str, parameters: Patterns | None = None, *, prior_width: Positive = 2.0
     ) -> peb_prediction.LeaveOneOut:
-        """Predict each subject's ``covariate`` from their ``parameters`` (by default all).
+        """Predict each subject's covariate from their parameters, with a group model of everyone else.
 
-        The covariate's prior has the other subjects' mean and ``prior_width`` times their SD. The default is
-        SPM's; 1 shrinks the predictions more, and gives them the least squared error. Parameters that were
-        picked for their effect in these same subjects make the result optimistic.
+        Parameters
+        ----------
+        covariate
+            A column of the design, other than the mean.
+        parameters
+            What to predict it from: by default all. Parameters that were picked for their effect in these same subjects
+            make the result optimistic.
+        prior_width
+            The covariate's prior has the other subjects' mean and this many times their SD. The default is SPM's; 1
+            shrinks the predictions more, and gives them the least squared error.
+
+        Returns
+        -------
+        LeaveOneOut
+            The predictions, and how well they agree with the actual values.
         """
         if not isinstance(covariate, str):
             raise TypeError(f"covariate is the name of one of: {listed(self.design, 20)}. It is not {covariate!r}.")
@@ -217,6 +253,31 @@ def peb(
         ``"single"`` one.
     like
         ``"spm"`` takes SPM's tight prior on those variances, its joint peak, and its narrowed posteriors.
+
+    Returns
+    -------
+    PEB
+        The group's effects, and each subject's posterior under the group's prior.
+
+    Raises
+    ------
+    ModelError
+        If the subjects have different parameters, or a chosen one has a prior that the group's cannot replace.
+
+    References
+    ----------
+    Friston, Litvak, Oswal, Razi, Stephan, van Wijk, Ziegler and Zeidman (2016). Bayesian model reduction and empirical
+    Bayes for group (DCM) studies. NeuroImage 128, 413-431.
+
+    Minka (2001). Expectation propagation for approximate Bayesian inference. Uncertainty in Artificial Intelligence 17,
+    362-369.
+
+    Examples
+    --------
+    >>> import bayesmodels as bm
+    >>> fits = [bm.fit(bm.models.normal_normal([y] * 20), "exact") for y in (0.9, 1.1, 0.8, 1.2)]
+    >>> bm.peb(fits).effects["mean"].round(1).tolist()
+    [1.0]
     """
     group = fits_of(fits, model)
     matrix = design_matrix(covariates_of(design, group))

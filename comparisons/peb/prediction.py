@@ -27,6 +27,8 @@ REACH, ZOOMS = 8.0, 4  # the grid spans this many SDs, and is redrawn so often a
 class LeaveOneOut(Plotted):
     """Out-of-sample predictions of a covariate.
 
+    Its ``plot`` shows predicted against actual values.
+
     Attributes
     ----------
     table

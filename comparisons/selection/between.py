@@ -41,6 +41,8 @@ from bayesmodels.samplers.results import Kind
 class GroupDifference(Plotted):
     """The result of :func:`between_groups`.
 
+    Its ``plot`` shows each group's frequencies with their intervals.
+
     Attributes
     ----------
     log_bayes_factor, mcse
@@ -102,6 +104,25 @@ def between_groups(
         As for :func:`group_bms`.
     families
         They set a fair prior and give each group a table of families. The test is still of the models.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
+
+    Returns
+    -------
+    GroupDifference
+        The Bayes factor for a difference, and the selection in each group.
+
+    References
+    ----------
+    Rigoux, Stephan, Friston and Daunizeau (2014). Bayesian model selection for group studies - revisited. NeuroImage
+    84, 971-985.
+
+    Examples
+    --------
+    >>> import bayesmodels as bm
+    >>> log_z = pd.DataFrame({"a": [0.0] * 4 + [-50] * 2, "b": [-50.0] * 4 + [0] * 2})
+    >>> round(bm.between_groups(log_z, ["young"] * 4 + ["old"] * 2).probability_same, 3)
+    0.125
     """
     if groups is None:
         if not isinstance(evidences, Mapping):
@@ -167,6 +188,18 @@ def between_conditions(
         As for :func:`group_bms`. VBA's prior is 0.5.
     families
         Count a change only if it is to another family of models.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
+
+    Returns
+    -------
+    GroupSelection
+        Of the combinations of models, with the answer in ``families``.
+
+    References
+    ----------
+    Rigoux, Stephan, Friston and Daunizeau (2014). Bayesian model selection for group studies - revisited. NeuroImage
+    84, 971-985.
     """
     parts, kind = _in_one_order(conditions, "condition")
     subjects, models = next(iter(parts.values())).log_z.axes

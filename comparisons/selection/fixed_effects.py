@@ -26,6 +26,8 @@ POSITIVE = np.log(3)  # the least log Bayes factor that Kass and Raftery call po
 class FixedEffects(Plotted):
     """The result of :func:`fixed_effects`.
 
+    Its ``plot`` shows the group Bayes factors.
+
     Attributes
     ----------
     table
@@ -73,6 +75,22 @@ def fixed_effects(evidences: Any, *, families: Families | None = None, mcse: Any
         ``{family: [model, ...]}``. Families are then equally probable a priori, whatever their sizes.
     mcse
         Monte Carlo errors of the log evidences: one number, or a table like theirs. A study brings its own.
+
+    Returns
+    -------
+    FixedEffects
+        The summed log evidences, and each subject's influence on the winner.
+
+    References
+    ----------
+    Stephan, Penny, Daunizeau, Moran and Friston (2009). Bayesian model selection for group studies. NeuroImage 46,
+    1004-1017.
+
+    Examples
+    --------
+    >>> log_z = pd.DataFrame({"a": [-10.0, -12, -11], "b": [-12.0, -13, -14]})
+    >>> fixed_effects(log_z).table["log_group_bayes_factor"].tolist()
+    [0.0, -6.0]
     """
     data, kind = evidences_of(evidences, mcse)
     log_z, (subjects, models) = data.log_z.to_numpy(), data.log_z.axes

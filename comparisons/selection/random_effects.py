@@ -53,6 +53,8 @@ type Prior = float | Sequence[float] | Mapping[Any, float] | pd.Series
 class GroupSelection(Plotted):
     """The result of :func:`group_bms`, by any of its methods.
 
+    Its ``plot`` shows log Bayes factors by subject, attributions, frequencies and exceedances.
+
     Attributes
     ----------
     table
@@ -98,18 +100,44 @@ class GroupSelection(Plotted):
 
     @checked
     def draws(self, count: Count = 4000, random_seed: Seed = None) -> pd.DataFrame:
-        """Independent draws of the frequencies."""
+        """Independent draws of the frequencies.
+
+        Parameters
+        ----------
+        count
+            How many.
+        random_seed
+            A whole number or a NumPy Generator, which makes the result repeatable.
+
+        Returns
+        -------
+        DataFrame
+            A row for each draw and a column for each model.
+        """
         return pd.DataFrame(self.posterior.draws(count, generator(random_seed)), columns=self.table.index)
 
     def pairwise(self) -> pd.DataFrame:
-        """The probability that the row's model is more frequent than the column's."""
+        """The probability that the row's model is more frequent than the column's.
+
+        Returns
+        -------
+        DataFrame
+            Models by models, with NaN on the diagonal.
+        """
         return pd.DataFrame(self.posterior.pairwise(), self.table.index, self.table.index)
 
     def diagnose(self, evidences: Any) -> pd.DataFrame:
         """New subjects' model probabilities, with the group's frequencies as their prior.
 
-        ``evidences`` is a study or table of subjects who were not in the group, or one subject's
-        log evidences by model.
+        Parameters
+        ----------
+        evidences
+            A study or table of subjects who were not in the group, or one subject's log evidences by model.
+
+        Returns
+        -------
+        DataFrame
+            Subjects by models.
         """
         if isinstance(evidences, Mapping | pd.Series):
             evidences = as_numbers(pd.DataFrame([evidences]))
@@ -123,6 +151,13 @@ class GroupSelection(Plotted):
         return pd.DataFrame(softmax(log_joint.to_numpy(), axis=1), log_joint.index, log_joint.columns)
 
     def describe_prior(self) -> str:
+        """The prior in words, as for a paper's methods.
+
+        Returns
+        -------
+        str
+            A phrase that gives the Dirichlet counts.
+        """
         if self.prior.nunique() == 1:
             return f"Dirichlet prior with a count of {self.prior.iloc[0]:.3g} for each model"
         if self.membership is not None and np.ptp(totals := self.prior @ self.membership) < 1e-9:
@@ -179,6 +214,24 @@ def group_bms(
         Monte Carlo errors of the log evidences: one number, or a table like theirs. A study brings its own.
     draws
         Draws per chain for ``"nuts"``. The default falls from 2,500 as the table grows.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
+
+    Returns
+    -------
+    GroupSelection
+        Each model's frequency and exceedance probability, and each subject's model.
+
+    References
+    ----------
+    Stephan, Penny, Daunizeau, Moran and Friston (2009). Bayesian model selection for group studies. NeuroImage 46,
+    1004-1017.
+
+    Rigoux, Stephan, Friston and Daunizeau (2014). Bayesian model selection for group studies - revisited. NeuroImage
+    84, 971-985.
+
+    Penny, Stephan, Daunizeau, Rosa, Friston, Schofield and Leff (2010). Comparing families of dynamic causal models.
+    PLoS Computational Biology 6, e1000709.
 
     Examples
     --------

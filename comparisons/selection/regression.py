@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 class ModelRegression(Plotted):
     """The result of :func:`model_regression`.
 
+    Its ``plot`` shows the effects with their intervals.
+
     Attributes
     ----------
     table
@@ -68,8 +70,22 @@ def model_regression(
     covariates
         Columns of the study's trials, or a Series or DataFrame by subject. Numbers are standardised,
         so their units do not matter; text is a factor.
+    prior
+        The Dirichlet count of each model, as for :func:`group_bms`.
     effect_sd
         The prior SD of the change in the log odds between two models, for one SD of a covariate.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
+
+    Returns
+    -------
+    ModelRegression
+        The Bayes factor for each covariate, and its effects.
+
+    References
+    ----------
+    Stephan, Penny, Daunizeau, Moran and Friston (2009). Bayesian model selection for group studies. NeuroImage 46,
+    1004-1017.
     """
     from bayesmodels.samplers.base.runtime import one_thread
     from bayesmodels.samplers.density import Density

@@ -35,6 +35,8 @@ PROBES = 32  # prior draws at which two models are compared
 class Recovery(Plotted):
     """The result of :func:`recover`.
 
+    Its ``plot`` shows the confusion matrix, and the estimates against the true values.
+
     Attributes
     ----------
     confusion
@@ -96,13 +98,24 @@ def recover(
         Needed when a model reads earlier responses, as a learner does. ``respond(rows, rng)`` plays
         the experiment: it returns the rows with everything that follows from the responses, such as
         the rewards, filled in again. It must draw its random numbers alike whatever the responses.
+    random_seed
+        A whole number or a NumPy Generator, which makes the result repeatable.
     **options
         Passed to :func:`study`.
+
+    Returns
+    -------
+    Recovery
+        The confusion matrix, and how well each parameter was recovered.
 
     Raises
     ------
     ModelError
         If a model cannot simulate its own data. The message says why.
+
+    References
+    ----------
+    Wilson and Collins (2019). Ten simple rules for the computational modeling of behavioral data. eLife 8, e49547.
     """
     from bayesmodels.samplers.engine.description import digest
 

@@ -46,6 +46,8 @@ type Pair = tuple[Hashable, Hashable]  # a subject and a model
 class Study(Plotted):
     """The result of :func:`study`.
 
+    Its ``plot`` shows log Bayes factors by subject.
+
     Attributes
     ----------
     log_z, mcse
@@ -94,7 +96,13 @@ class Study(Plotted):
         return (*([failed] if len(self.failures) else []), *self.notes, *doubts)
 
     def evidences(self) -> pd.DataFrame:
-        """A row per fit that ended: its log evidence and error, how it was found, and any doubts."""
+        """A row per fit that ended: its log evidence and error, how it was found, and any doubts.
+
+        Returns
+        -------
+        DataFrame
+            With the columns ``subject``, ``model``, ``log_z``, ``mcse``, ``method``, ``kind`` and ``warnings``.
+        """
         warn(self.warnings)
         rows = [
             (subject, model, it.log_z, it.mcse, it.method, it.kind, " ".join(it.warnings))
@@ -104,7 +112,18 @@ class Study(Plotted):
         return pd.DataFrame(rows, columns=["subject", "model", "log_z", "mcse", "method", "kind", "warnings"])
 
     def estimates(self, model: Hashable | None = None) -> pd.DataFrame:
-        """A row per subject, model and parameter: the posterior mean and SD, and the subject's columns."""
+        """A row per subject, model and parameter: the posterior mean and SD, and the subject's columns.
+
+        Parameters
+        ----------
+        model
+            Keep only this model.
+
+        Returns
+        -------
+        DataFrame
+            With the columns ``subject``, ``model``, ``parameter``, ``mean`` and ``sd``, then those of ``subjects``.
+        """
         if model is not None and model not in self.fits:
             raise ValueError(f"The study has no model {model!r}. It has: {listed(self.fits, 20)}.")
         rows = [
@@ -118,7 +137,18 @@ class Study(Plotted):
         return with_subjects(table, self.subjects)
 
     def model(self, name: Hashable, subject: Hashable) -> pm.Model:
-        """Build one subject's model again, to look at it more closely with :func:`fit`."""
+        """Build one subject's model again, to look at it more closely with :func:`fit`.
+
+        Parameters
+        ----------
+        name, subject
+            The labels of the model and the subject.
+
+        Returns
+        -------
+        pm.Model
+            Of that subject's data.
+        """
         if self.functions is None or self.data is None:
             raise ValueError(
                 "A study loaded from a file has no model functions. Run bm.study again: with its "
@@ -130,7 +160,13 @@ class Study(Plotted):
         return build(self.functions[name], self.data[subject])
 
     def without_failures(self) -> Study:
-        """The study without the subjects for whom a fit failed. Results built on it say who was left out."""
+        """The study without the subjects for whom a fit failed. Results built on it say who was left out.
+
+        Returns
+        -------
+        Study
+            This same one, if nothing failed.
+        """
         failed = self.log_z.isna().any(axis=1)
         if not failed.any():
             return self
@@ -198,7 +234,7 @@ def study(
         A table with a row per trial, or its path, or a dict from each subject to data of any kind.
     by
         The column that names the subject.
-    method, **options
+    method
         As for :func:`evidence`, or any method of :func:`fit` that gives an evidence.
     cores
         How many processes to use: all cores by default. With 1, the fits run in this process.
@@ -210,13 +246,25 @@ def study(
         Refuse models that explain different observations, whose evidences cannot be compared.
     allow_missing
         Say that the model functions deal with missing values. Otherwise a fit that meets one is doubted.
+    progressbar
+        Show progress in a terminal or a notebook.
     random_seed
         A fit's numbers depend on this and on the names of its subject and model, and on nothing else.
+    **options
+        As for :func:`evidence`, or any method of :func:`fit` that gives an evidence.
 
     Returns
     -------
     Study
         A fit that fails is listed in ``failures``, and the others go on.
+
+    Examples
+    --------
+    >>> import bayesmodels as bm
+    >>> trials = pd.DataFrame({"subject": ["ann", "ann", "bob", "bob"], "y": [0.2, 0.5, 2.1, 1.7]})
+    >>> models = {"mean": lambda rows: bm.models.normal_normal(rows["y"])}
+    >>> bm.study(models, trials, method="exact", cores=1).log_z["mean"].round(2).to_dict()
+    {'ann': -2.45, 'bob': -3.63}
     """
     started = time.perf_counter()
     check_study({"method": method, "cores": cores, "scheduler": scheduler, "checkpoint": checkpoint, **options})

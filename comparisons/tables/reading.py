@@ -114,6 +114,16 @@ def read_evidences(
     sheet
         The worksheet or MATLAB variable, where the file has several.
 
+    Returns
+    -------
+    DataFrame
+        Log evidences, subjects by models.
+
+    Raises
+    ------
+    ValueError
+        If the table could be misread, or seems to hold something else. The message says how to settle it.
+
     Examples
     --------
     >>> bic = pd.DataFrame({"simple": [210.5, 188.0], "full": [204.5, 191.0]})
