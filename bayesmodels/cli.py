@@ -181,8 +181,8 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
     import bayesmodels as bm
     from bayesmodels.comparisons.reports.folder import Section, write_report
     from bayesmodels.comparisons.reports.sections import study_sections
-    from bayesmodels.comparisons.selection.evidences import membership
     from bayesmodels.comparisons.studies.failures import describe_failures
+    from bayesmodels.comparisons.tables.families import membership
 
     warnings.simplefilter("ignore", bm.TrustWarning)  # results print their own
     out = out or Path(f"{data.absolute().stem}-study")

@@ -4,11 +4,21 @@ A density changes with the unit of measurement and a probability does not. So tw
 same values: they must give a density to as many of them, or the unit would choose the winner.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.results import Evidence, Observed
+
+
+@contextmanager
+def naming(whose: str) -> Iterator[None]:
+    """Say which of many models or subjects a refusal is about."""
+    try:
+        yield
+    except (ModelError, TypeError) as error:
+        raise (ModelError if isinstance(error, ModelError) else TypeError)(f"{whose}: {error}") from error
 
 
 def require_comparable(evidences: Mapping[Any, Evidence | Observed], same_data: bool, whose: str = "") -> None:

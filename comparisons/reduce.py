@@ -12,8 +12,8 @@ from bayesmodels.comparisons.nested.beliefs import Patterns, beliefs_of, choose,
 from bayesmodels.comparisons.nested.reduction import Priors, Reduction, Templates, score, search_among, template_priors
 from bayesmodels.comparisons.peb.analysis import PEB
 from bayesmodels.comparisons.studies.fits import OneFit, as_fitted
-from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.result import warned
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.results import Gaussian
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from bayesmodels.samplers.density import Density
 
 PROBED = 32  # models whose means are checked against the true density
-DECISIVE = 5.0  # nats
+DECISIVE = 5.0  # nats, or odds of 150 to 1: a model that is this far behind has no weight
+HARMLESS = 1.0  # nats, or odds of 3 to 1: an error that moves a Bayes factor by less than one grade
 
 
 @checked
@@ -102,8 +103,7 @@ def reduce(
         result = score(beliefs, *template_priors(beliefs.prior, pair if templates is None else templates))
     if fitted.density is not None and fit.gaussian is not None:
         result = replace(result, warnings=result.warnings + density_doubts(result, fitted.posterior, fitted.density()))
-    warn(result.warnings)
-    return result
+    return warned(result)
 
 
 def density_doubts(result: Reduction, whole: Gaussian, density: Density) -> tuple[str, ...]:
@@ -119,11 +119,9 @@ def density_doubts(result: Reduction, whole: Gaussian, density: Density) -> tupl
     # An error does no harm if the model is decisively beaten with it or without.
     behind = result.table["log_bayes_factor"].max() - result.table.loc[names, "log_bayes_factor"].to_numpy()
     errors = np.where(np.minimum(behind, behind - errors) < DECISIVE, np.abs(errors), 0)
-    if errors.max() < 1:
+    if errors.max() < HARMLESS:
         return ()
     return (
-        "The posterior is poorly described by a Gaussian: "
-        f"at the mean of model {names[errors.argmax()]!s}, its log "
-        f"density is off by {errors.max():.3g} nats, and the Bayes factor may be too. "
-        "Refit the models that matter.",
+        f"The posterior is poorly described by a Gaussian: at the mean of model {names[errors.argmax()]!s}, its log "
+        f"density is off by {errors.max():.3g} nats, and the Bayes factor may be too. Refit the models that matter.",
     )

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch
 
-from bayesmodels.comparisons.nested.beliefs import summary
+from bayesmodels.comparisons.intervals import gaussian_table
 from bayesmodels.comparisons.nested.reduction import Reduction
 from bayesmodels.comparisons.peb.analysis import PEB
 from bayesmodels.comparisons.studies.fits import OneFit, as_fitted
@@ -66,7 +66,7 @@ def strengths(result: OneFit | PEB | Reduction, covariate: str) -> tuple[pd.Data
         table, doubts = result.effects if isinstance(result, PEB) else result.parameters, result.warnings
     else:
         fit = as_fitted(result)
-        table, doubts = summary(fit.posterior), fit.warnings
+        table, doubts = gaussian_table(fit.posterior), fit.warnings
     covariates = list(table.index.unique(0)) if table.index.nlevels > 1 else ["mean"]
     if covariate not in covariates:
         raise ValueError(f"There is no covariate {covariate!r}. There are: {', '.join(covariates)}.")

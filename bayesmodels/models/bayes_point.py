@@ -14,12 +14,11 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from bayesmodels.comparisons.figures.effects import plot_effects
-from bayesmodels.comparisons.nested.beliefs import summary
+from bayesmodels.comparisons.intervals import gaussian_table
 from bayesmodels.models.inputs import codes, require_length, require_positive, spread, table
 from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import checked
-from bayesmodels.samplers.base.result import Parts
+from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.base.seeds import generator
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
@@ -123,13 +122,12 @@ class Classifier(Plotted):
         if (outcome < 0).any():
             raise ValueError(f"y must hold only the classes {self.classes}.")
         trained = _train(self, self.basis(x, len(outcome)), outcome)
-        warn(trained.warnings)
-        return trained
+        return warned(trained)
 
     @property
     def table(self) -> pd.DataFrame:
         """The posterior of each weight."""
-        return summary(Gaussian(mean=self.mean, covariance=self.covariance, labels=tuple(self.basis.labels)))
+        return gaussian_table(Gaussian(mean=self.mean, covariance=self.covariance, labels=tuple(self.basis.labels)))
 
     def _parts(self) -> Parts:
         heading = f"Bayes point machine for {self.classes[1]!r} against {self.classes[0]!r}, from {self.cases} cases"
@@ -216,8 +214,7 @@ def train_classifier(
         classes=classes, basis=basis, prior=prior, mean=0 * ones, covariance=np.diag(ones), precisions=ones
     )
     trained = _train(blank, basis(x), outcome)
-    warn(trained.warnings)
-    return trained
+    return warned(trained)
 
 
 def _train(before: Classifier, design: Array, outcome: Array) -> Classifier:

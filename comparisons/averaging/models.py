@@ -11,17 +11,18 @@ import pandas as pd
 from scipy.special import log_softmax, logsumexp, softmax
 
 from bayesmodels.comparisons.figures.effects import plot_effects
+from bayesmodels.comparisons.intervals import TAILS, draws_table
 from bayesmodels.comparisons.selection.evidences import as_evidences
 from bayesmodels.comparisons.selection.fixed_effects import FixedEffects
 from bayesmodels.comparisons.selection.random_effects import GroupSelection
 from bayesmodels.comparisons.studies.fits import study_fits
 from bayesmodels.comparisons.studies.study import Study
 from bayesmodels.comparisons.studies.subject_fit import KEPT_DRAWS, SubjectFit
+from bayesmodels.comparisons.tables.families import family_sizes
 from bayesmodels.comparisons.tables.subjects import rows_of, with_subjects
 from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import Positive, checked
-from bayesmodels.samplers.base.result import Parts
+from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.figures.plotted import Plotted
@@ -132,30 +133,24 @@ def average_models(
 
     index = pd.MultiIndex.from_product([log_weights.index, parameters])
     estimates = pd.DataFrame(np.vstack(rows), index, ["mean", "sd", "lower", "upper", "present"]).dropna()
-    by_parameter = estimates.groupby("parameter", sort=False)
-    means, sds = by_parameter["mean"], by_parameter["sd"]
     draws = pd.DataFrame(totals / np.maximum(counted, 1), columns=parameters).loc[:, counted > 0]
-    # The means are known better than the kept draws show. An absent parameter's exact zeros must not gain a sign.
-    draws += (draws != 0) * (means.mean() - draws.mean())
-    table = pd.DataFrame(
-        {
-            "mean": means.mean(),
-            "sd": sds.apply(np.linalg.norm) / sds.size(),
-            "lower": draws.quantile(0.025),
-            "upper": draws.quantile(0.975),
-            "probability_positive": (draws > 0).mean(),
-            "between_subjects_sd": means.std(),
-        },
-        draws.columns,
-    )
     result = ModelAverage(
-        table=table,
+        table=_over_subjects(estimates, draws),
         estimates=with_subjects(estimates.reset_index(), study.subjects),
         weights=pd.DataFrame(softmax(log_weights.to_numpy(), axis=1), *log_weights.axes),
         warnings=tuple(dict.fromkeys(data.warnings + (group.warnings if group else ()))),
     )
-    warn(result.warnings)
-    return result
+    return warned(result)
+
+
+def _over_subjects(estimates: pd.DataFrame, draws: pd.DataFrame) -> pd.DataFrame:
+    """The posterior of each parameter's average over the subjects, of which these are the ``draws``."""
+    by_parameter = estimates.groupby("parameter", sort=False)
+    means, sds = by_parameter["mean"], by_parameter["sd"]
+    # The means are known better than the kept draws show. An absent parameter's exact zeros must not gain a sign.
+    draws += (draws != 0) * (means.mean() - draws.mean())
+    table = draws_table(draws.to_numpy(), draws.columns)
+    return table.assign(mean=means.mean(), sd=sds.apply(np.linalg.norm) / sds.size(), between_subjects_sd=means.std())
 
 
 def _mix(
@@ -178,7 +173,7 @@ def _mix(
     draws = kept[models, rng.integers(KEPT_DRAWS, size=(DRAWS, 1)), np.arange(len(fill))]
     draws[:, np.isnan(mean)] = np.nan
     present = np.exp(log_weights - logsumexp(log_weights)) @ has
-    return np.column_stack([mean, sd, *np.quantile(draws, [0.025, 0.975], axis=0), present]), draws
+    return np.column_stack([mean, sd, *np.quantile(draws, TAILS, axis=0), present]), draws
 
 
 def _log_weights(log_z: pd.DataFrame, group: GroupSelection | FixedEffects | None) -> pd.DataFrame:
@@ -188,8 +183,8 @@ def _log_weights(log_z: pd.DataFrame, group: GroupSelection | FixedEffects | Non
         raise ValueError(f"The group result is of other models than the study: {listed(group.table.index)}.")
     log_z = log_z[group.table.index]
     if isinstance(group, FixedEffects):
-        sizes = 1.0 if group.membership is None else group.membership @ group.membership.sum()
-        return pd.DataFrame(0.0, *log_z.axes) + (group.table["log_z"] - np.log(np.asarray(sizes, float)))
+        sizes = 1.0 if group.membership is None else family_sizes(group.membership)
+        return pd.DataFrame(0.0, *log_z.axes) + (group.table["log_z"] - np.log(sizes))
     # For a subject outside the group, and where an attribution underflows, the frequencies are the prior.
     predicted = log_z + np.log(group.table["frequency"])
     predicted = predicted.sub(logsumexp(predicted.to_numpy(), axis=1), axis=0)
@@ -223,9 +218,7 @@ def _chosen(
 
 def _absent_values(absent: float | Mapping[str, float] | None, parameters: pd.Index) -> Array:
     values = absent.values() if isinstance(absent, Mapping) else [] if absent is None else [absent]
-    if not all(
-        isinstance(value, Real) and not isinstance(value, bool) and np.isfinite(float(value)) for value in values
-    ):
+    if not all(isinstance(x, Real) and not isinstance(x, bool) and np.isfinite(float(x)) for x in values):
         raise ValueError(f"absent must be a finite number, or a dict of them by parameter, not {absent!r}.")
     if not isinstance(absent, Mapping):
         return np.full(len(parameters), np.nan if absent is None else absent, float)

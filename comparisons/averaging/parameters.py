@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from bayesmodels.comparisons.figures.effects import plot_effects
+from bayesmodels.comparisons.intervals import draws_table, gaussian_table
 from bayesmodels.comparisons.nested.beliefs import normal_prior, shape_doubts
 from bayesmodels.comparisons.studies.fits import ManyFits, fits_of
 from bayesmodels.comparisons.studies.study import Study
@@ -114,8 +115,8 @@ def average_parameters(fits: ManyFits, model: Hashable | None = None) -> Paramet
         table = _on_own_scales(gaussian, densities[0])
     else:
         gaussian = _add_precisions(posteriors, [normal_prior(fit, first) for fit in group.fits])
-        mean, sd = gaussian.mean, np.sqrt(gaussian.covariance.diagonal())
-        table = _table(gaussian.labels, mean, sd, mean + ndtri(0.025) * sd, mean + ndtri(0.975) * sd, ndtr(mean / sd))
+        table = gaussian_table(gaussian)
+        table["probability_positive"] = ndtr(table["mean"] / table["sd"])
     warn(doubts)
     method = "product of likelihoods" if densities else "sum of precisions"
     return ParameterAverage(table=table, gaussian=gaussian, subjects=len(posteriors), method=method, warnings=doubts)
@@ -128,9 +129,7 @@ def _add_precisions(posteriors: list[Gaussian], priors: list[Gaussian]) -> Gauss
             "These fits have no normal prior on all their parameters, so pooling needs their models. "
             "Pass the result of bm.study; with its checkpoint, nothing is refitted."
         )
-    if not all(
-        np.allclose(each.mean, prior.mean) and np.allclose(each.covariance, prior.covariance) for each in priors
-    ):
+    if not all(np.allclose(x.mean, prior.mean) and np.allclose(x.covariance, prior.covariance) for x in priors):
         raise ModelError(DIFFERENT_PRIORS)
     powers = np.array([1] * len(posteriors) + [1 - len(posteriors)])
     precisions = powers[:, None, None] * np.linalg.inv([each.covariance for each in (*posteriors, prior)])
@@ -165,10 +164,4 @@ def _on_own_scales(gaussian: Gaussian, density: Density) -> pd.DataFrame:
     rng = np.random.default_rng(0)
     half = rng.multivariate_normal(0 * gaussian.mean, gaussian.covariance, DRAWS // 2, method="cholesky")
     labels, draws = flatten(density.constrain(gaussian.mean + np.vstack([half, -half])), density.model)
-    ends = np.quantile(draws, [0.025, 0.975], axis=0)
-    return _table(labels, draws.mean(axis=0), draws.std(axis=0), *ends, (draws > 0).mean(axis=0))
-
-
-def _table(labels: tuple[str, ...], *columns: Array) -> pd.DataFrame:
-    names = ["mean", "sd", "lower", "upper", "probability_positive"]
-    return pd.DataFrame(np.column_stack(columns), pd.Index(labels, name="parameter"), names)
+    return draws_table(draws, pd.Index(labels, name="parameter"))

@@ -33,11 +33,8 @@ class Reducer:
         self.involved = np.flatnonzero(np.isin(group, group[touched]))
         self.touched = np.searchsorted(self.involved, touched)
         self.posterior, self.sd = posterior, sd[self.involved]
-        before, after, units = (
-            part(prior, self.involved),
-            part(posterior, self.involved),
-            np.outer(self.sd, self.sd),
-        )
+        before, after = part(prior, self.involved), part(posterior, self.involved)
+        units = np.outer(self.sd, self.sd)
         self.centre, self.prior_mean = after.mean, (before.mean - after.mean) / self.sd
         self.root = np.linalg.cholesky(before.covariance / units)
         prior_precision, self.precision = (np.linalg.inv(g.covariance / units) for g in (before, after))
@@ -59,8 +56,7 @@ class Reducer:
                 factor = np.linalg.cholesky(np.eye(size) + root.mT @ self.curvature @ root)
             except np.linalg.LinAlgError:
                 raise ModelError(
-                    "This prior gives no posterior: "
-                    "it is wider than the full model's where the data say little. "
+                    "This prior gives no posterior: it is wider than the full model's where the data say little. "
                     "Fit the model with the widest prior, and reduce that."
                 ) from None
             root = np.linalg.solve(factor, root.mT).mT
@@ -86,17 +82,12 @@ class Reducer:
         regression = shared @ self.precision
         rest = self.posterior.covariance - regression @ shared.T
         regression[self.involved], rest[self.involved], rest[:, self.involved] = np.diag(self.sd), 0, 0
-        mean, covariance = (
-            self.posterior.mean + regression @ mean,
-            rest + regression @ covariance @ regression.T,
-        )
+        mean = self.posterior.mean + regression @ mean
+        covariance = rest + regression @ covariance @ regression.T
         fixed = (sds == 0).all(axis=0) & (means == means[0]).all(axis=0)
         where = self.involved[self.touched[fixed]]
-        mean[where], covariance[where], covariance[:, where] = (
-            means[0, fixed],
-            0,
-            0,
-        )  # exactly, with no rounding
+        mean[where] = means[0, fixed]  # exactly, with no rounding
+        covariance[where] = covariance[:, where] = 0
         return Gaussian(mean=mean, covariance=covariance, labels=self.posterior.labels)
 
 

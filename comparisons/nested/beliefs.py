@@ -7,17 +7,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from bayesmodels.comparisons.studies.fits import Fitted
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base.text import as_list, listed
 from bayesmodels.samplers.results import Evidence, Gaussian
 
 type Patterns = str | Iterable[str]
 
-Z95 = 1.959964
 TRANSFORM = re.compile(r"_[a-z-]+__(?=\[|$)")  # what PyMC adds to the name of a transformed variable
 NOTHING = Gaussian(mean=np.empty(0), covariance=np.empty((0, 0)), labels=())
 
@@ -40,18 +38,15 @@ def part(gaussian: Gaussian, where: Sequence[int] | Array) -> Gaussian:
     return Gaussian(mean=gaussian.mean[where], covariance=gaussian.covariance[np.ix_(where, where)], labels=labels)
 
 
+def named_part(gaussian: Gaussian, labels: Iterable[str]) -> Gaussian:
+    return part(gaussian, [gaussian.labels.index(label) for label in labels])
+
+
 def log_normal(points: Array, gaussian: Gaussian) -> Array:
     """The log density at each row."""
     root = np.linalg.cholesky(gaussian.covariance)
     scores = (points - gaussian.mean) @ np.linalg.inv(root).T
     return -(np.vecdot(scores, scores) + len(root) * np.log(2 * np.pi)) / 2 - np.log(root.diagonal()).sum()
-
-
-def summary(gaussian: Gaussian) -> pd.DataFrame:
-    """Each mean, SD and 95% interval."""
-    mean, sd = gaussian.mean, np.sqrt(np.maximum(np.diag(gaussian.covariance), 0))
-    columns = {"mean": mean, "sd": sd, "lower": mean - Z95 * sd, "upper": mean + Z95 * sd}
-    return pd.DataFrame(columns, pd.Index(gaussian.labels, name="parameter"))
 
 
 def choose(labels: Sequence[str], patterns: Patterns, *, transformed: bool = False) -> list[int]:
@@ -62,7 +57,7 @@ def choose(labels: Sequence[str], patterns: Patterns, *, transformed: bool = Fal
     if not isinstance(patterns, Iterable):
         raise TypeError(f"Name parameters by a label, a variable or a pattern, or a list of them, not {patterns!r}.")
     chosen = set()
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+    for pattern in as_list(patterns):
         found = _matches(labels, str(pattern))
         if transformed:
             found += _matches([TRANSFORM.sub("", label) for label in labels], str(pattern))
@@ -101,8 +96,7 @@ def beliefs_of(fit: Fitted, prior: Gaussian) -> Beliefs:
         raise ModelError("This fit does not hold a Gaussian prior. If it has one, give its pm.Model as model=.")
     if not prior.labels:
         raise ModelError("No variable of this model has a Gaussian prior. Give those of interest a Normal one.")
-    where = [fit.posterior.labels.index(label) for label in prior.labels]
-    return Beliefs(prior, part(fit.posterior, where), fit.evidence, fit.skewed, fit.warnings)
+    return Beliefs(prior, named_part(fit.posterior, prior.labels), fit.evidence, fit.skewed, fit.warnings)
 
 
 def shape_doubts(skewed: Iterable[str], used: Sequence[str]) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -12,12 +12,14 @@ import pandas as pd
 from scipy.special import softmax
 
 from bayesmodels.comparisons.figures.effects import plot_effects, plot_model_space
+from bayesmodels.comparisons.intervals import gaussian_table
 from bayesmodels.comparisons.nested.algebra import Reducer, sample_patterns
-from bayesmodels.comparisons.nested.beliefs import Beliefs, Patterns, choose, shape_doubts, summary
+from bayesmodels.comparisons.nested.beliefs import Beliefs, Patterns, choose, shape_doubts
+from bayesmodels.comparisons.tables.families import Families, membership
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.base.result import Parts
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base.text import as_list, listed
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place, finished
 from bayesmodels.samplers.results import Gaussian
@@ -29,7 +31,9 @@ if TYPE_CHECKING:
 type Priors = Mapping[str, float | tuple[float, float]]
 type Templates = Mapping[Any, Patterns | Priors] | pd.DataFrame
 
-MAX_ENUMERATED, MAX_SEARCHED = 12, 1000
+MAX_ENUMERATED = 12  # parameters, whose 4,096 patterns are quicker to list than to sample
+MAX_SEARCHED = 1000  # each flip costs its square
+NOISY = 0.05  # a standard error of a probability that could change a conclusion
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -105,7 +109,7 @@ class Reduction(Plotted):
             raise ValueError(f"The templates are not of {covariate!r}, but of: {listed(self.table.index.names)}.")
         return self.table["probability"].groupby(level=covariate, sort=False).sum()
 
-    def families(self, families: Mapping[Any, Iterable[Hashable]]) -> pd.Series:
+    def families(self, families: Families) -> pd.Series:
         """The probability of each family of templates, all equally probable beforehand whatever their sizes.
 
         Parameters
@@ -118,19 +122,10 @@ class Reduction(Plotted):
         Series
             By family. After ``PEB.compare``, there is a family for each covariate.
         """
-        index, log_weights = self.table.index, self.table["log_bayes_factor"]
-        if not isinstance(families, Mapping):
-            raise TypeError(f"families maps each family's name to its templates, not {families!r}.")
-        members = [
-            (name, family)
-            for family, names in families.items()
-            for name in ([names] if isinstance(names, str) else names)
-        ]
-        family_of, sizes = dict(members), pd.Series([family for _, family in members]).value_counts()
-        if len(members) != len(family_of) or set(family_of) != set(index.get_level_values(0)):
-            raise ValueError(f"Put each template in one family: {listed(index.unique(0), 40)}.")
-        groups = [index.get_level_values(level).map(family_of) for level in range(index.nlevels)]
-        log_weights = log_weights - sum(np.log(sizes.loc[group].to_numpy()) for group in groups)
+        index = self.table.index
+        members = membership(families, index.unique(0))
+        groups = [index.get_level_values(level).map(members.idxmax(axis=1)) for level in range(index.nlevels)]
+        log_weights = self.table["log_bayes_factor"] - sum(np.log(members.sum().loc[x].to_numpy()) for x in groups)
         return pd.Series(softmax(log_weights), name="probability").groupby(groups, sort=False).sum()
 
     def plot_models(self, ax: Place = None) -> Figure:
@@ -159,6 +154,11 @@ class Reduction(Plotted):
         return plot_effects(ax, self._differing())
 
 
+def unreduced(prior: Gaussian, count: int) -> tuple[Array, Array]:
+    """The prior means and SDs of ``count`` models, a row each, that are all still the full one."""
+    return np.tile(prior.mean, (count, 1)), np.tile(np.sqrt(prior.covariance.diagonal()), (count, 1))
+
+
 def template_priors(prior: Gaussian, templates: Templates) -> tuple[pd.Index, Array, Array]:
     """The templates' names, and each one's prior means and SDs of all parameters."""
     if isinstance(templates, pd.DataFrame):
@@ -168,10 +168,10 @@ def template_priors(prior: Gaussian, templates: Templates) -> tuple[pd.Index, Ar
         templates = {name: list(row.index[row == 0]) for name, row in templates.iterrows()}
     if not isinstance(templates, Mapping) or not templates:
         raise ValueError("templates maps each model's name to the parameters that it switches off.")
-    means, sds = (np.tile(x, (len(templates), 1)) for x in (prior.mean, np.sqrt(np.diag(prior.covariance))))
+    means, sds = unreduced(prior, len(templates))
     for row, changes in enumerate(templates.values()):
         if not isinstance(changes, Mapping):
-            changes = dict.fromkeys([changes] if isinstance(changes, str) else changes, 0.0)
+            changes = dict.fromkeys(as_list(changes), 0.0)
         for pattern, value in changes.items():
             numbers = np.append(value, 0.0) if np.ndim(value) == 0 else np.asarray(value, float)
             if numbers.shape != (2,) or not np.isfinite(numbers).all() or numbers[1] < 0:
@@ -187,7 +187,8 @@ def score(beliefs: Beliefs, names: pd.Index, means: Array, sds: Array, weights: 
     touched = np.flatnonzero(((means != prior.mean) | (sds != np.sqrt(np.diag(prior.covariance)))).any(axis=0))
     if not len(touched):
         raise ValueError("Every model is the full one. Switch something off.")
-    on, means, sds, reducer = sds > 0, means[:, touched], sds[:, touched], Reducer(prior, posterior, touched)
+    on, reducer = sds > 0, Reducer(prior, posterior, touched)
+    means, sds = means[:, touched], sds[:, touched]
     table = pd.DataFrame({"log_bayes_factor": (log_factors := reducer.log_bayes_factors(means, sds))}, names)
     if beliefs.evidence is not None:
         table["log_z"] = beliefs.evidence.log_z + log_factors
@@ -198,7 +199,9 @@ def score(beliefs: Beliefs, names: pd.Index, means: Array, sds: Array, weights: 
     columns = [prior.labels[k] for k in touched]
     return Reduction(
         table=table,
-        parameters=summary(average).assign(probability=present / (present + absent), kept=on[log_factors.argmax()]),
+        parameters=gaussian_table(average).assign(
+            probability=present / (present + absent), kept=on[log_factors.argmax()]
+        ),
         gaussian=average,
         prior_means=pd.DataFrame(means, names, columns),
         prior_sds=pd.DataFrame(sds, names, columns),
@@ -222,7 +225,7 @@ def search_among(beliefs: Beliefs, where: list[int], rng: np.random.Generator) -
         sampled, peaks, probability, error = sample_patterns(reducer, rng)
         patterns, which = np.unique(np.vstack([sampled, peaks, np.ones(len(where), bool)]), axis=0, return_inverse=True)
         weights = np.bincount(which[: len(sampled)], minlength=len(patterns)) / len(sampled)
-    means, sds = (np.tile(x, (len(patterns), 1)) for x in (prior.mean, np.sqrt(np.diag(prior.covariance))))
+    means, sds = unreduced(prior, len(patterns))
     means[:, where] *= patterns
     sds[:, where] *= patterns
     if weights is not None and len(patterns) == 1:  # every parameter is needed; list a rival to show it
@@ -233,7 +236,7 @@ def search_among(beliefs: Beliefs, where: list[int], rng: np.random.Generator) -
         return result
     rows, parameters, doubts = [prior.labels[k] for k in where], result.parameters.copy(), result.warnings
     parameters.loc[rows, "probability"] = probability
-    if error.max() > 0.05:
+    if error.max() > NOISY:
         doubts += (
             f"The search's chains disagree about {rows[error.argmax()]}, whose probability is uncertain by "
             f"{error.max():.2f}. Search fewer parameters, or compare templates.",

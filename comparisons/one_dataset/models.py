@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 from arviz_stats.base import array_stats
 from scipy.special import logsumexp, softmax
 
-from bayesmodels.comparisons.comparable import require_comparable
+from bayesmodels.comparisons.comparable import naming, require_comparable
 from bayesmodels.comparisons.figures.bayes_factors import by_model
 from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.base.options import checked
-from bayesmodels.samplers.base.result import Parts
+from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles
@@ -25,6 +26,8 @@ from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.recognition.observations import observed_by
 from bayesmodels.samplers.results import Evidence
 from bayesmodels.samplers.weights import POOR_PARETO_K
+
+type Rival = pm.Model | Evidence | Fit
 
 # Kass and Raftery (1995), by the Bayes factor at which each grade begins.
 GRADES = {1: "not worth more than a bare mention", 3: "positive", 20: "strong", 150: "very strong"}
@@ -66,7 +69,7 @@ class ModelComparison(Plotted):
 
 @checked
 def compare_models(
-    models: Mapping[str, Any],
+    models: Mapping[str, Rival],
     method: str = "auto",
     *,
     prior: Mapping[str, float] | None = None,
@@ -103,7 +106,7 @@ def compare_models(
     Returns
     -------
     ModelComparison
-        Evidences, Bayes factors and posterior probabilities, with their Monte Carlo errors.
+        EvidenceTable, Bayes factors and posterior probabilities, with their Monte Carlo errors.
 
     Raises
     ------
@@ -124,76 +127,76 @@ def compare_models(
     >>> bm.compare_models(coins, "exact").table["grade"].tolist()
     ['positive', '']
     """
-    result = compare(models, method, prior, approximations, loo, same_data, potentials, generator(random_seed), options)
-    warn(result.warnings)
-    return result
-
-
-def compare(
-    models: Mapping[str, Any],
-    method: str,
-    prior: Mapping[str, float] | None,
-    approximations: bool,
-    loo: bool,
-    same_data: bool,
-    potentials: Roles,
-    rng: np.random.Generator,
-    options: dict[str, Any],
-) -> ModelComparison:
-    """:func:`compare_models`, raising no warning itself."""
     if not isinstance(models, Mapping) or len(models) < 2:
         raise ValueError("Give at least two models by name, as in {'null': model, 'effect': other_model}.")
     check_estimate(method, options)
-    weights = np.array([1.0 if prior is None else prior.get(name, np.nan) for name in models])
-    has_others = prior is not None and len(prior) != len(models)
-    if has_others or not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
-        raise ValueError(f"prior needs a probability for each of {', '.join(map(repr, models))}, and for no other.")
-    sources = {name: _source(name, given, potentials) for name, given in models.items()}
-    require_comparable(
-        {name: it if isinstance(it, Evidence) else observed_by(it) for name, it in sources.items()}, same_data
-    )
+    weights = _prior_weights(prior, list(models))
+    sources = comparable_sources(models, potentials, same_data)
 
-    evidences, extras, doubts, remarks = {}, {}, [], []
-    for (name, source), stream in zip(sources.items(), rng.spawn(len(sources)), strict=True):
-        extras[name] = extra = dict.fromkeys(APPROXIMATIONS if approximations else (), np.nan)
-        if isinstance(source, Evidence):
-            evidences[name] = source
-            continue
+    evidences, rows, remarks = {}, {}, list[str]()
+    for (name, source), rng in zip(sources.items(), generator(random_seed).spawn(len(sources)), strict=True):
+        evidences[name] = evidence_of(name, source, rng, method, options)
+        rows[name] = dict.fromkeys(APPROXIMATIONS if approximations else (), np.nan)
         with one_thread():
-            try:
-                evidences[name] = quiet_evidence(source, stream, method, options)
-            except ModelError as error:
-                raise ModelError(f"Model {name!r}: {error}") from error
-            for approximation in APPROXIMATIONS if approximations else ():
-                try:
-                    found = quiet_evidence(source, stream, approximation, {})
-                    extra[approximation] = found.log_z
-                    remarks += [f"{name}, {approximation}: {doubt}" for doubt in found.warnings]
-                except ModelError as error:  # its cell stays empty
-                    remarks.append(f"{name}, {approximation}: {error}")
-            extra |= _leave_one_out(name, source, stream) if loo else {}
-        if extra.get("loo_pareto_k", 0) > POOR_PARETO_K:
-            shape = extra["loo_pareto_k"]
-            doubts.append(f"{name}: LOO is unreliable, as one observation sways the posterior (Pareto k {shape:.2f}).")
-
-    doubts = [f"{name}: {doubt}" for name, found in evidences.items() for doubt in found.warnings] + doubts
-    table = _table(evidences, weights).join(pd.DataFrame.from_dict(extras, orient="index"))
-    if any(found.warnings for found in evidences.values()):
+            if approximations and isinstance(source, Density):
+                rows[name] |= _approximations(name, source, rng, remarks)
+            if loo and isinstance(source, Density):
+                rows[name] |= _leave_one_out(name, source, rng, remarks)
+    table = _table(evidences, weights).join(pd.DataFrame.from_dict(rows, orient="index"))
+    if doubts := doubts_by_model(evidences):
         table["doubted"] = [bool(found.warnings) for found in evidences.values()]
-    return ModelComparison(table=table, evidences=evidences, warnings=tuple(doubts + remarks))
+    return warned(ModelComparison(table=table, evidences=evidences, warnings=(*doubts, *remarks)))
+
+
+def comparable_sources(
+    models: Mapping[str, Rival], potentials: Roles, same_data: bool
+) -> dict[str, Evidence | Density]:
+    """Each model's evidence, or else its density. Those that cannot be compared are refused before any is estimated."""
+    sources = {}
+    for name, given in models.items():
+        if isinstance(given, Fit) and (given.evidence or given.model is not None):
+            given = given.evidence or given.model
+        with naming(f"Model {name!r}"):
+            sources[name] = given if isinstance(given, Evidence) else Density(given, potentials)
+    observed = {name: it if isinstance(it, Evidence) else observed_by(it) for name, it in sources.items()}
+    require_comparable(observed, same_data)
+    return sources
+
+
+def evidence_of(
+    name: str, source: Evidence | Density, rng: np.random.Generator, method: str, options: dict
+) -> Evidence:
+    with one_thread(), naming(f"Model {name!r}"):
+        return source if isinstance(source, Evidence) else quiet_evidence(source, rng, method, options)
+
+
+def doubts_by_model(evidences: Mapping[str, Evidence]) -> list[str]:
+    return [f"{name}: {doubt}" for name, found in evidences.items() for doubt in found.warnings]
 
 
 def grade(log_bayes_factor: float) -> str:
     return [label for start, label in GRADES.items() if abs(log_bayes_factor) >= np.log(start)][-1]
 
 
-def _source(name: str, given: Any, potentials: Roles) -> Evidence | Density:
-    if isinstance(given, Fit) and (given.evidence or given.model is not None):
-        given = given.evidence or given.model
-    try:
-        return given if isinstance(given, Evidence) else Density(given, potentials)
-    except (ModelError, TypeError) as error:
-        raise type(error)(f"Model {name!r}: {error}") from error
+def _prior_weights(prior: Mapping[str, float] | None, names: list[str]) -> Array:
+    weights = np.array([1.0 if prior is None else prior.get(name, np.nan) for name in names])
+    has_others = prior is not None and len(prior) != len(names)
+    if has_others or not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+        raise ValueError(f"prior needs a probability for each of {', '.join(map(repr, names))}, and for no other.")
+    return weights
+
+
+def _approximations(name: str, density: Density, rng: np.random.Generator, remarks: list[str]) -> dict[str, float]:
+    """Those that the model has. Doubts and refusals are added to ``remarks``."""
+    row = {}
+    for method in APPROXIMATIONS:
+        try:
+            found = quiet_evidence(density, rng, method, {})
+            row[method] = found.log_z
+            remarks += [f"{name}, {method}: {doubt}" for doubt in found.warnings]
+        except ModelError as error:
+            remarks.append(f"{name}, {method}: {error}")
+    return row
 
 
 def _table(evidences: dict[str, Evidence], weights: Array) -> pd.DataFrame:
@@ -201,21 +204,21 @@ def _table(evidences: dict[str, Evidence], weights: Array) -> pd.DataFrame:
     is_best = np.arange(len(log_z)) == log_z.argmax()
     with np.errstate(divide="ignore"):
         probability = softmax(log_z + np.log(weights))
-    slopes = np.diag(probability) - np.outer(probability, probability)
+    jacobian = np.diag(probability) - np.outer(probability, probability)
     columns = {
         "log_z": log_z,
         "mcse": mcse,
         "log_bayes_factor": log_z - log_z.max(),
         "log_bayes_factor_mcse": np.hypot(mcse, mcse[is_best]) * ~is_best,
         "probability": probability,
-        "probability_mcse": np.sqrt(slopes**2 @ mcse**2),
+        "probability_mcse": np.sqrt(jacobian**2 @ mcse**2),
         "grade": np.where(is_best, "", [grade(x) for x in log_z - log_z.max()]),
         "kind": [found.kind for found in evidences.values()],
     }
     return pd.DataFrame(columns, pd.Index(list(evidences), name="model"))
 
 
-def _leave_one_out(name: str, density: Density, rng: np.random.Generator) -> dict[str, float]:
+def _leave_one_out(name: str, density: Density, rng: np.random.Generator, remarks: list[str]) -> dict[str, float]:
     """Weights of 1 / p(y_i | x) remove observation i from the posterior (Vehtari, Gelman and Gabry, 2017)."""
     points = estimate(density, rng, tolerance=0.05, draws=LOO_DRAWS).points[0]
     terms = np.hstack([x.reshape(len(points), -1) for x in density.factors(points, density.likelihood).values()]).T
@@ -228,8 +231,6 @@ def _leave_one_out(name: str, density: Density, rng: np.random.Generator) -> dic
     if varies.any():
         log_weights, shapes = array_stats.psislw(terms[varies])
         each[varies] = logsumexp(log_weights + terms[varies], axis=1) - logsumexp(log_weights, axis=1)
-    return {
-        "elpd_loo": each.sum(),
-        "elpd_loo_se": np.sqrt(len(each) * each.var()),
-        "loo_pareto_k": np.nanmax(shapes),
-    }
+    if (shape := np.nanmax(shapes)) > POOR_PARETO_K:
+        remarks.append(f"{name}: LOO is unreliable, as one observation sways the posterior (Pareto k {shape:.2f}).")
+    return {"elpd_loo": each.sum(), "elpd_loo_se": np.sqrt(len(each) * each.var()), "loo_pareto_k": shape}

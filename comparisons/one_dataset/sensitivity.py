@@ -13,7 +13,7 @@ import pandas as pd
 import pymc as pm
 
 from bayesmodels.comparisons.figures.bayes_factors import by_width
-from bayesmodels.comparisons.one_dataset.models import compare, grade
+from bayesmodels.comparisons.one_dataset.models import comparable_sources, doubts_by_model, evidence_of, grade
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import checked
 from bayesmodels.samplers.base.result import Parts
@@ -97,12 +97,13 @@ def prior_sensitivity(
     check_estimate(method, options | {"potentials": potentials})
     for width in widths:
         current |= {name: models[name](width) for name in varying}
-        result = compare(current, method, None, False, False, same_data, potentials, rng, options)
-        current = dict(result.evidences)  # so a fixed model is estimated once
-        first, second = result.evidences.values()
+        sources = comparable_sources(current, potentials, same_data)
+        evidences = {name: evidence_of(name, it, rng.spawn(1)[0], method, options) for name, it in sources.items()}
+        current = dict(evidences)  # so a fixed model is estimated once
+        first, second = evidences.values()
         factor = second.log_z - first.log_z
         rows.append((factor, np.hypot(first.mcse, second.mcse), list(models)[int(factor > 0)], grade(factor)))
-        doubts += [f"At width {width:g}, {doubt}" for doubt in result.warnings]
+        doubts += [f"At width {width:g}, {doubt}" for doubt in doubts_by_model(evidences)]
     warn(doubts)
     table = pd.DataFrame(rows, pd.Index(widths, name="width"), ["log_bayes_factor", "mcse", "favours", "grade"])
     return Sensitivity(table=table, names=tuple(models), warnings=tuple(doubts))

@@ -9,7 +9,6 @@ Parameters are measured from the first level's prior mean, in its prior SDs, and
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
@@ -29,7 +28,7 @@ type Variances = Literal["each", "variable", "single"]
 # As in SPM, subjects are expected to differ by a quarter of the prior SD, and never by more than 14 of them.
 BETWEEN_PRECISION, FLOOR = 16.0, float(np.exp(-8))
 SPM_SD, WIDE_SD = 0.25, 3.0  # the prior SD of the log of the factor by which that precision is off
-LEAST_INFORMATION = 1e-8
+LEAST_INFORMATION = 1e-8  # of the prior's precision, so that a direction that the data leave alone has a reading too
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,10 +45,14 @@ class Hierarchy:
     components: Array
     """Which of the log precisions each parameter has."""
     spm: bool
+    first_prior: Gaussian
+    """The subjects' average prior, which sets the units."""
+    widening: Array
+    """The largest ratio of each subject's posterior variance to their prior's."""
 
     def rows(self, chosen: Array) -> Hierarchy:
-        arrays = {name: getattr(self, name)[chosen] for name in ("readings", "loadings", "offsets", "design")}
-        return replace(self, **arrays)
+        theirs = replace(self, readings=self.readings[chosen], loadings=self.loadings[chosen])
+        return replace(theirs, offsets=self.offsets[chosen], design=self.design[chosen])
 
     @property
     def log_precision_sd(self) -> float:
@@ -66,7 +69,7 @@ class Estimate:
     log_joint: float
     """Of the readings and log precisions, with the effects integrated out."""
     objective: float
-    slope: Array
+    gradient: Array
 
 
 def readings_of(prior: Gaussian, posterior: Gaussian, centre: Array, unit: Array) -> tuple[Array, Array, float, float]:
@@ -88,13 +91,11 @@ def units_of(design: pd.DataFrame) -> Array:
 
 def hierarchy(
     first_level: list[tuple[Gaussian, Gaussian]], design: pd.DataFrame, variances: Variances, like: str | None
-) -> tuple[Hierarchy, Gaussian, Array]:
-    """The second level in standard units, the average prior, and how much each posterior widened."""
+) -> Hierarchy:
+    """The second level in standard units."""
     priors, labels = [prior for prior, _ in first_level], first_level[0][0].labels
-    centre, covariance = (
-        np.mean([p.mean for p in priors], axis=0),
-        np.mean([p.covariance for p in priors], axis=0),
-    )
+    centre = np.mean([p.mean for p in priors], axis=0)
+    covariance = np.mean([p.covariance for p in priors], axis=0)
     sd, rows = np.sqrt(np.diag(covariance)), []
     for prior, posterior in first_level:
         if like == "spm":  # SPM adds a sixteenth of the prior's precision to each posterior
@@ -102,13 +103,9 @@ def hierarchy(
             posterior = replace(posterior, covariance=np.linalg.inv(precision))
         rows.append(readings_of(prior, posterior, centre, sd))
     readings, loadings, offsets, widening = map(np.array, zip(*rows, strict=True))
-    groups = {
-        "each": labels,
-        "variable": [label.split("[")[0] for label in labels],
-        "single": [""] * len(labels),
-    }
+    groups = {"each": labels, "variable": [label.split("[")[0] for label in labels], "single": [""] * len(labels)}
     matrix = (design - design.mean()).to_numpy() / units_of(design) + np.eye(design.shape[1])[0]
-    h = Hierarchy(
+    return Hierarchy(
         readings=readings,
         loadings=loadings,
         offsets=offsets,
@@ -116,12 +113,14 @@ def hierarchy(
         correlation=covariance / np.outer(sd, sd),
         components=pd.factorize(np.array(groups[variances]))[0],
         spm=like == "spm",
+        first_prior=Gaussian(mean=centre, covariance=covariance, labels=labels),
+        widening=widening,
     )
-    return h, Gaussian(mean=centre, covariance=covariance, labels=labels), widening
 
 
-def updated(prior: Gaussian, posterior: Gaussian, where: Array, mean: Array, variances: Array) -> Gaussian:
+def updated(prior: Gaussian, posterior: Gaussian, labels: list[str], mean: Array, variances: Array) -> Gaussian:
     """A subject's posterior when the prior of some parameters becomes the group's, which may be wider."""
+    where = [prior.labels.index(label) for label in labels]
     before, after = part(prior, where), part(posterior, where)
     readings, loadings, _, _ = readings_of(before, after, mean, np.ones(len(where)))
     covariance = np.linalg.inv(loadings.T @ loadings + np.diag(1 / variances))
@@ -156,21 +155,21 @@ def given(h: Hierarchy, log_precisions: Array) -> Estimate:
     if not h.spm:  # SPM finds the joint peak, which takes the effects as known and so underestimates the variances
         uncertainty = np.tensordot(pairs, covariance.reshape(covariates, size, covariates, size), ((1, 2), (0, 2)))
         by_variance += (weights @ uncertainty * weights).sum(axis=(0, 2)) / 2
-    slope = np.bincount(h.components, -by_variance * variances * growth / (FLOOR + growth))
+    gradient = np.bincount(h.components, -by_variance * variances * growth / (FLOOR + growth))
     return Estimate(
         mean=mean,
         covariance=covariance,
         variances=variances,
         log_joint=peak + occam,
         objective=peak if h.spm else peak + occam,
-        slope=slope - scores / h.log_precision_sd,
+        gradient=gradient - scores / h.log_precision_sd,
     )
 
 
 def best_log_precisions(h: Hierarchy, start: Array | None = None) -> Array:
     def loss(log_precisions: Array) -> tuple[float, Array]:
         estimate = given(h, log_precisions)
-        return -estimate.objective, -estimate.slope
+        return -estimate.objective, -estimate.gradient
 
     start = np.zeros(h.components.max() + 1) if start is None else start
     options = {"ftol": 1e-14, "gtol": 1e-6}
@@ -180,16 +179,17 @@ def best_log_precisions(h: Hierarchy, start: Array | None = None) -> Array:
 def free_energy(h: Hierarchy, log_precisions: Array) -> float:
     """The log Bayes factor against the first-level priors, by Laplace's method over the log precisions."""
     at_peak, nudge = given(h, log_precisions), 1e-4
-    slopes = [given(h, log_precisions + step).slope for step in nudge * np.eye(len(log_precisions))]
-    curvature = (at_peak.slope - np.array(slopes)) / nudge * h.log_precision_sd**2
+    gradients = [given(h, log_precisions + step).gradient for step in nudge * np.eye(len(log_precisions))]
+    curvature = (at_peak.gradient - np.array(gradients)) / nudge * h.log_precision_sd**2
     return float(at_peak.log_joint - np.linalg.slogdet(curvature)[1] / 2)
 
 
-def as_model(h: Hierarchy, prior: Gaussian, covariates: Sequence[str], units: Array) -> pm.Model:
-    """The same model in PyMC, with the effects in the parameters' and covariates' own ``units``."""
+def as_model(h: Hierarchy, design: pd.DataFrame) -> pm.Model:
+    """The same model in PyMC, with the effects in the parameters' and covariates' own units."""
     import pymc as pm
     import pytensor.tensor as pt
 
+    prior, covariates, units = h.first_prior, design.columns, units_of(design)
     size, sd = len(h.components), np.sqrt(np.diag(prior.covariance))
     centre = np.outer(np.arange(len(covariates)) == 0, prior.mean)
     with pm.Model(coords={"covariate": list(covariates), "parameter": list(prior.labels)}) as model:

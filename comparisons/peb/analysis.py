@@ -12,28 +12,46 @@ import pandas as pd
 from scipy.special import expit
 
 from bayesmodels.comparisons.figures.effects import plot_effects
+from bayesmodels.comparisons.intervals import gaussian_table
 from bayesmodels.comparisons.nested.beliefs import (
     Beliefs,
     Patterns,
     beliefs_of,
     choose,
+    named_part,
     normal_prior,
     part,
     shape_doubts,
-    summary,
 )
-from bayesmodels.comparisons.nested.reduction import Reduction, Templates, score, search_among, template_priors
-from bayesmodels.comparisons.peb import algebra as peb_fit
-from bayesmodels.comparisons.peb import prediction as peb_prediction
-from bayesmodels.comparisons.peb.algebra import Variances, hierarchy, units_of, updated
+from bayesmodels.comparisons.nested.reduction import (
+    Reduction,
+    Templates,
+    score,
+    search_among,
+    template_priors,
+    unreduced,
+)
+from bayesmodels.comparisons.peb.algebra import (
+    Estimate,
+    Hierarchy,
+    Variances,
+    as_model,
+    best_log_precisions,
+    free_energy,
+    given,
+    hierarchy,
+    units_of,
+    updated,
+)
 from bayesmodels.comparisons.peb.design import covariates_of, design_matrix
+from bayesmodels.comparisons.peb.prediction import LeaveOneOut, leave_one_out
 from bayesmodels.comparisons.studies.fits import ManyFits, ModelFits, fits_of
 from bayesmodels.comparisons.tables.subjects import Facts
 from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.options import Positive, checked
-from bayesmodels.samplers.base.result import Parts
+from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.base.seeds import Seed, generator
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base.text import as_list, listed
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.results import Evidence, Findings, Gaussian
@@ -41,7 +59,9 @@ from bayesmodels.samplers.results import Evidence, Findings, Gaussian
 if TYPE_CHECKING:
     import pymc as pm
 
-MAX_EFFECTS, MAX_COMBINATIONS = 3000, 200_000
+MAX_EFFECTS = 3000  # whose covariance is inverted at each step
+MAX_COMBINATIONS = 200_000  # of templates, each a row of every effect's prior
+LEVELS = ("covariate", "parameter")
 MAX_WIDENING = 1.5  # of a posterior variance over the prior's; sampling noise stays below it
 
 
@@ -98,8 +118,7 @@ class PEB(Plotted):
     @cached_property
     def model(self) -> pm.Model:
         """The second level as a PyMC model of ``effects`` and ``between_sd``, for ``bm.fit``."""
-        h, prior, _ = hierarchy(self.first_level, self.design, self.variances, self.like)
-        return peb_fit.as_model(h, prior, list(self.design), units_of(self.design))
+        return as_model(hierarchy(self.first_level, self.design, self.variances, self.like), self.design)
 
     def compare(self, templates: Templates, covariates: str | Sequence[str] | None = None) -> Reduction:
         """Compare every way of giving each of ``covariates`` one of the templates.
@@ -116,24 +135,19 @@ class PEB(Plotted):
         Reduction
             A row for each combination of templates.
         """
-        columns, size = (
-            self._columns(list(self.design)[:2] if covariates is None else covariates),
-            len(self.between_sd),
-        )
+        columns = self._columns(self.design.columns[:2] if covariates is None else covariates)
         if not 0 < len(templates) ** len(columns) <= MAX_COMBINATIONS:
             raise ValueError(f"Compare from 1 to {MAX_COMBINATIONS} combinations, not {len(templates)}^{len(columns)}.")
         choices = np.indices([len(templates)] * len(columns)).reshape(len(columns), -1)
-        full = self.prior.mean, np.sqrt(np.diag(self.prior.covariance))
-        means, sds = (np.tile(x, (choices.shape[1], 1)) for x in full)
+        means, sds = unreduced(self.prior, choices.shape[1])
         for column, chosen in zip(columns, choices, strict=True):
-            block = np.arange(size) + column * size
+            block = self._effects_of(column)
             prior = replace(part(self.prior, block), labels=tuple(self.between_sd.index))
             names, template_means, template_sds = template_priors(prior, templates)
             means[:, block], sds[:, block] = template_means[chosen], template_sds[chosen]
         levels = [names.rename(self.design.columns[column]) for column in columns]
         index = pd.MultiIndex.from_product(levels) if len(levels) > 1 else levels[0]
-        warn(self.warnings)
-        return self._by_effect(score(self._beliefs(), index, means, sds))
+        return warned(self._by_effect(score(self._beliefs(), index, means, sds)))
 
     @checked
     def search(self, covariates: str | Sequence[str] | None = None, *, random_seed: Seed = 0) -> Reduction:
@@ -151,19 +165,14 @@ class PEB(Plotted):
         Reduction
             The patterns, and each effect averaged over them.
         """
-        columns, size = (
-            self._columns(list(self.design) if covariates is None else covariates),
-            len(self.between_sd),
-        )
-        where = [column * size + k for column in sorted(columns) for k in range(size)]
-        result = self._by_effect(search_among(self._beliefs(), where, generator(random_seed)))
-        warn(result.warnings)
-        return result
+        columns = self._columns(self.design if covariates is None else covariates)
+        where = [k for column in sorted(columns) for k in self._effects_of(column)]
+        return warned(self._by_effect(search_among(self._beliefs(), where, generator(random_seed))))
 
     @checked
     def leave_one_out(
         self, covariate: str, parameters: Patterns | None = None, *, prior_width: Positive = 2.0
-    ) -> peb_prediction.LeaveOneOut:
+    ) -> LeaveOneOut:
         """Predict each subject's covariate from their parameters, with a group model of everyone else.
 
         Parameters
@@ -189,23 +198,22 @@ class PEB(Plotted):
             raise ValueError("Leave-one-out needs a covariate other than the mean, and two more subjects than effects.")
         where = choose(labels, labels if parameters is None else parameters, transformed=True)
         chosen = [(part(prior, where), part(posterior, where)) for prior, posterior in self.first_level]
-        h = hierarchy(chosen, self.design, self.variances, self.like)[0]
-        warn(self.warnings)
-        return replace(
-            peb_prediction.leave_one_out(h, self.design[covariate], column, prior_width),
-            warnings=self.warnings,
-        )
+        h = hierarchy(chosen, self.design, self.variances, self.like)
+        return warned(replace(leave_one_out(h, self.design[covariate], column, prior_width), warnings=self.warnings))
 
     def _beliefs(self) -> Beliefs:
         return Beliefs(self.prior, self.gaussian, self.evidence, (), self.warnings)
 
     def _columns(self, covariates: str | Sequence[str]) -> list[int]:
-        names = [covariates] if isinstance(covariates, str) else list(dict.fromkeys(covariates))
+        names = list(dict.fromkeys(as_list(covariates)))
         if not names:
             raise ValueError(f"Name at least one covariate. The design has: {listed(self.design, 20)}.")
         if unknown := [name for name in names if name not in self.design]:
             raise ValueError(f"There is no covariate {unknown[0]!r}. The design has: {listed(self.design, 20)}.")
         return [self.design.columns.get_loc(name) for name in names]
+
+    def _effects_of(self, column: int) -> list[int]:
+        return list(range(column * len(self.between_sd), (column + 1) * len(self.between_sd)))
 
     def _by_effect(self, result: Reduction) -> Reduction:
         return replace(result, parameters=result.parameters.set_axis(self.effects.index))
@@ -283,45 +291,28 @@ def peb(
     matrix = design_matrix(covariates_of(design, group))
     labels = _chosen(group, matrix, parameters)
     beliefs, further, unsettled = _first_level(group, labels, matrix, variances)
-    places = [np.array([b.prior.labels.index(label) for label in labels]) for b in beliefs]
-    first_level = [(part(b.prior, k), part(b.posterior, k)) for b, k in zip(beliefs, places, strict=True)]
+    first_level = [(named_part(b.prior, labels), named_part(b.posterior, labels)) for b in beliefs]
 
-    h, first_prior, widening = hierarchy(first_level, matrix, variances, like)
-    log_precisions = peb_fit.best_log_precisions(h)
-    fit, sd = peb_fit.given(h, log_precisions), np.sqrt(np.diag(first_prior.covariance))
-    index = pd.MultiIndex.from_product([matrix.columns, labels], names=["covariate", "parameter"])
-    scale, effect_labels = np.kron(1 / units_of(matrix), sd), tuple(f"{c} on {p}" for c, p in index)
-    centre, units = np.kron(np.eye(matrix.shape[1])[0], first_prior.mean), np.outer(scale, scale)
-    prior = Gaussian(
-        mean=centre, covariance=np.kron(np.eye(matrix.shape[1]), h.correlation) * units, labels=effect_labels
-    )
-    posterior = Gaussian(mean=centre + scale * fit.mean, covariance=fit.covariance * units, labels=effect_labels)
-    effects = summary(posterior).set_axis(index)
-    # The Savage-Dickey ratio: the prior's density at zero over the posterior's.
-    log_odds = ((effects["mean"] / effects["sd"]) ** 2 - (centre / scale) ** 2) / 2 + np.log(effects["sd"] / scale)
-    expected = first_prior.mean + sd * (h.design @ fit.mean.reshape(matrix.shape[1], -1))
+    h = hierarchy(first_level, matrix, variances, like)
+    log_precisions = best_log_precisions(h)
+    estimate = given(h, log_precisions)
+    prior, posterior = _in_own_units(h, estimate, matrix)
+    sd = np.sqrt(h.first_prior.covariance.diagonal())
+    between_sd = np.sqrt(estimate.variances) * sd
+    expected = h.first_prior.mean + sd * (h.design @ estimate.mean.reshape(matrix.shape[1], -1))
+    subjects = [updated(b.prior, b.posterior, labels, x, between_sd**2) for b, x in zip(beliefs, expected, strict=True)]
 
-    for k in np.flatnonzero(widening > MAX_WIDENING):
+    for k in np.flatnonzero(h.widening > MAX_WIDENING):
         further[k] += ("The posterior is wider than the prior, so its likelihood is not Gaussian.",)
     doubts = group.warnings(further, matrix.index) + unsettled
-    evidences = [b.evidence for b in beliefs if b.evidence is not None]
-    evidences = evidences if len(evidences) == len(beliefs) else []
-    base = sum(evidence.log_z for evidence in evidences)
+    base, mcse = _first_level_evidence(beliefs)
+    log_z = base + free_energy(h, log_precisions)
     warn(doubts)
     return PEB(
-        effects=effects.assign(probability=expit(log_odds)),
-        between_sd=pd.Series(np.sqrt(fit.variances) * sd, pd.Index(labels, name="parameter"), name="between_sd"),
-        subjects={
-            name: updated(b.prior, b.posterior, where, mean, fit.variances * sd**2)
-            for name, b, where, mean in zip(matrix.index, beliefs, places, expected, strict=True)
-        },
-        evidence=Evidence(
-            log_z=base + peb_fit.free_energy(h, log_precisions),
-            mcse=float(np.linalg.norm([evidence.mcse for evidence in evidences])),
-            method="peb",
-            kind="approximation",
-            warnings=doubts,
-        ),
+        effects=_effects(prior, posterior).set_axis(pd.MultiIndex.from_product([matrix.columns, labels], names=LEVELS)),
+        between_sd=pd.Series(between_sd, pd.Index(labels, name="parameter"), name="between_sd"),
+        subjects=dict(zip(matrix.index, subjects, strict=True)),
+        evidence=Evidence(log_z=log_z, mcse=mcse, method="peb", kind="approximation", warnings=doubts),
         gaussian=posterior,
         prior=prior,
         design=matrix,
@@ -331,6 +322,32 @@ def peb(
         like=like,
         warnings=doubts,
     )
+
+
+def _in_own_units(h: Hierarchy, estimate: Estimate, matrix: pd.DataFrame) -> tuple[Gaussian, Gaussian]:
+    """The effects' prior and posterior, per unit of each covariate."""
+    labels = tuple(f"{covariate} on {parameter}" for covariate in matrix for parameter in h.first_prior.labels)
+    identity = np.eye(matrix.shape[1])
+    centre = np.kron(identity[0], h.first_prior.mean)
+    scale = np.kron(1 / units_of(matrix), np.sqrt(h.first_prior.covariance.diagonal()))
+    units = np.outer(scale, scale)
+    prior = Gaussian(mean=centre, covariance=np.kron(identity, h.correlation) * units, labels=labels)
+    return prior, replace(prior, mean=centre + scale * estimate.mean, covariance=estimate.covariance * units)
+
+
+def _effects(prior: Gaussian, posterior: Gaussian) -> pd.DataFrame:
+    """An effect's odds of being present are the Savage-Dickey ratio: the prior density at zero over the posterior."""
+    before, after = gaussian_table(prior), gaussian_table(posterior)
+    at_zero = [-((table["mean"] / table["sd"]) ** 2) / 2 - np.log(table["sd"]) for table in (before, after)]
+    return after.assign(probability=expit((at_zero[0] - at_zero[1]).to_numpy()))
+
+
+def _first_level_evidence(beliefs: list[Beliefs]) -> tuple[float, float]:
+    """The subjects' summed log evidence and its error, or zeros if any of them has none."""
+    found = [b.evidence for b in beliefs if b.evidence is not None]
+    if len(found) < len(beliefs):
+        return 0.0, 0.0
+    return sum(each.log_z for each in found), float(np.linalg.norm([each.mcse for each in found]))
 
 
 def _chosen(group: ModelFits, matrix: pd.DataFrame, parameters: Patterns | None) -> list[str]:

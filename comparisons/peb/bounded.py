@@ -19,8 +19,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.nested.beliefs import Beliefs, part
-from bayesmodels.comparisons.peb import algebra as peb_fit
+from bayesmodels.comparisons.nested.beliefs import Beliefs, named_part
+from bayesmodels.comparisons.peb.algebra import Estimate, Hierarchy, Variances, best_log_precisions, given, hierarchy
 from bayesmodels.comparisons.peb.priors import FirstPrior
 from bayesmodels.comparisons.peb.tilted import draw, redraw
 from bayesmodels.comparisons.studies.fits import Fitted
@@ -54,7 +54,7 @@ class Subject:
     def __init__(self, name: Hashable, fit: Fitted, prior: FirstPrior):
         self.name, self.reference = name, prior.reference
         self.log_mass = prior_mass(prior.density, np.random.default_rng(0))[0]
-        posterior = part(fit.posterior, [fit.posterior.labels.index(label) for label in prior.density.labels])
+        posterior = named_part(fit.posterior, prior.density.labels)
         self.drawn = self.draws = draw(prior, posterior, prior.reference)  # as first weighted, and as last
         self.doubts: tuple[str, ...] = ()
         own = fit.evidence
@@ -92,7 +92,7 @@ class Subject:
 
 
 def refitted(
-    fits: Sequence[Fitted], priors: Sequence[FirstPrior], design: pd.DataFrame, variances: peb_fit.Variances
+    fits: Sequence[Fitted], priors: Sequence[FirstPrior], design: pd.DataFrame, variances: Variances
 ) -> tuple[list[Beliefs], tuple[str, ...]]:
     """Each subject's Gaussian fit under the reference prior, and any doubt about them as a whole."""
     references = [prior.reference for prior in priors]
@@ -101,15 +101,13 @@ def refitted(
         sites = list(map(Subject.site, subjects, references))
         last, log_precisions = None, None
         for _ in range(MOST_ROUNDS):
-            first_level = [
-                (prior, _times(prior, site, prior)[0]) for prior, site in zip(references, sites, strict=True)
-            ]
-            h, average, _ = peb_fit.hierarchy(first_level, design, variances, None)
-            log_precisions = peb_fit.best_log_precisions(h, log_precisions)
-            estimate = peb_fit.given(h, log_precisions)
+            first_level = [(x, _times(x, site, x)[0]) for x, site in zip(references, sites, strict=True)]
+            h = hierarchy(first_level, design, variances, None)
+            log_precisions = best_log_precisions(h, log_precisions)
+            estimate = given(h, log_precisions)
             if last is not None and _largest_move(last, estimate) < SETTLED:
                 return list(map(_as_beliefs, subjects, sites)), ()
-            sites = list(map(_damped, sites, map(Subject.site, subjects, _cavities(h, estimate, average))))
+            sites = list(map(_damped, sites, map(Subject.site, subjects, _cavities(h, estimate))))
             last = estimate
     return list(map(_as_beliefs, subjects, sites)), (
         f"The subjects' likelihoods are too far from Gaussian for the effects to settle in {MOST_ROUNDS} rounds. "
@@ -117,13 +115,13 @@ def refitted(
     )
 
 
-def _largest_move(before: peb_fit.Estimate, after: peb_fit.Estimate) -> float:
+def _largest_move(before: Estimate, after: Estimate) -> float:
     """Of any effect's mean or SD, in that SD."""
     old, new = np.sqrt(before.covariance.diagonal()), np.sqrt(after.covariance.diagonal())
     return float(np.abs(np.array([after.mean - before.mean, new - old]) / new).max())
 
 
-def _cavities(h: peb_fit.Hierarchy, estimate: peb_fit.Estimate, average: Gaussian) -> list[Gaussian]:
+def _cavities(h: Hierarchy, estimate: Estimate) -> list[Gaussian]:
     """Each subject's prior, from the others alone."""
     covariates, size = h.design.shape[1], len(h.components)
     means = h.design @ estimate.mean.reshape(covariates, size)
@@ -133,19 +131,15 @@ def _cavities(h: peb_fit.Hierarchy, estimate: peb_fit.Estimate, average: Gaussia
     precisions = np.linalg.inv(spreads)
     spreads = np.linalg.inv(precisions - gains @ h.loadings)
     means = np.matvec(spreads, np.matvec(precisions, means) - np.matvec(gains, h.readings))
-    sd = np.sqrt(average.covariance.diagonal())
-    return [
-        replace(
-            average, mean=average.mean + sd * mean, covariance=(spread + np.diag(estimate.variances)) * np.outer(sd, sd)
-        )
-        for mean, spread in zip(means, spreads, strict=True)
-    ]
+    sd = np.sqrt(h.first_prior.covariance.diagonal())
+    means = h.first_prior.mean + sd * means
+    spreads = (spreads + np.diag(estimate.variances)) * np.outer(sd, sd)
+    return [replace(h.first_prior, mean=mean, covariance=spread) for mean, spread in zip(means, spreads, strict=True)]
 
 
 def _damped(old: Site, new: Site) -> Site:
-    return Site(
-        old.precision + DAMPING * (new.precision - old.precision), old.shift + DAMPING * (new.shift - old.shift)
-    )
+    precision = old.precision + DAMPING * (new.precision - old.precision)
+    return Site(precision, old.shift + DAMPING * (new.shift - old.shift))
 
 
 def _times(prior: Gaussian, site: Site, reference: Gaussian) -> tuple[Gaussian, float]:
@@ -168,6 +162,5 @@ def _as_beliefs(subject: Subject, site: Site) -> Beliefs:
         method="peb",
         kind="approximation",
     )
-    return Beliefs(
-        reference, posterior, evidence, (), subject.doubts + ((subject.thinness(),) if draws.is_thin else ())
-    )
+    doubts = subject.doubts + ((subject.thinness(),) if draws.is_thin else ())
+    return Beliefs(reference, posterior, evidence, (), doubts)

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import softmax, stdtr
 
 from bayesmodels.comparisons.figures.effects import plot_predictions
+from bayesmodels.comparisons.intervals import TAILS
 from bayesmodels.comparisons.peb.algebra import Hierarchy, best_log_precisions, given
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.result import Parts
@@ -85,7 +86,7 @@ def held_out(h: Hierarchy, subject: int, column: int, start: Array, width: float
     if len(levels) == 2:  # two groups, taken as equally probable so that leaving one out does not tip the odds
         values = (levels - centre[column]) / unit[column]
         weights = softmax(log_likelihood(values))
-        lower, upper = values[np.searchsorted(np.cumsum(weights), [0.025, 0.975])]
+        lower, upper = values[np.searchsorted(np.cumsum(weights), TAILS)]
     else:  # the prior has the others' mean, and `width` times their SD
         values = REACH * width * GRID
         for zoom in range(ZOOMS):
@@ -94,7 +95,7 @@ def held_out(h: Hierarchy, subject: int, column: int, start: Array, width: float
             if spread > 3 * (values[1] - values[0]) or zoom == ZOOMS - 1:
                 break
             values = weights @ values + REACH * max(spread, (values[1] - values[0]) / 2) * GRID
-        lower, upper = np.interp([0.025, 0.975], np.cumsum(weights) - weights / 2, values)
+        lower, upper = np.interp(TAILS, np.cumsum(weights) - weights / 2, values)
     mean = weights @ values
     mean, lower, upper, sd = unit[column] * np.array([mean, lower, upper, np.sqrt(weights @ (values - mean) ** 2)])
     return centre[column] + mean, sd, centre[column] + lower, centre[column] + upper

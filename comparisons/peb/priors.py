@@ -9,7 +9,7 @@ import numpy as np
 from pymc.logprob.transforms import CircularTransform
 from scipy import special
 
-from bayesmodels.comparisons.nested.beliefs import log_normal, part
+from bayesmodels.comparisons.nested.beliefs import log_normal, named_part
 from bayesmodels.comparisons.studies.fits import Fitted
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
@@ -82,7 +82,7 @@ def first_priors(
 def _first_prior(density: Density, normal: Gaussian, labels: Sequence[str]) -> FirstPrior:
     where = np.array([density.labels.index(label) for label in labels])
     is_normal = np.isin(labels, normal.labels)
-    normal = part(normal, [normal.labels.index(label) for label in labels if label in normal.labels])
+    normal = named_part(normal, [label for label in labels if label in normal.labels])
     others: dict[str, Array | slice] = {}
     for name in density.names:
         chosen = np.isin(density.columns(name), where[~is_normal])
@@ -98,9 +98,8 @@ def _first_prior(density: Density, normal: Gaussian, labels: Sequence[str]) -> F
 
     mean, covariance = np.zeros(len(labels)), np.zeros((len(labels),) * 2)
     mean[is_normal], covariance[np.ix_(is_normal, is_normal)] = normal.mean, normal.covariance
-    for k, (lower, median, upper) in zip(
-        np.flatnonzero(~is_normal), _quantiles(density, where[~is_normal]), strict=True
-    ):
+    rest = np.flatnonzero(~is_normal)
+    for k, (lower, median, upper) in zip(rest, _quantiles(density, where[rest]), strict=True):
         mean[k], covariance[k, k] = median, ((upper - lower) / 2) ** 2
     reference = Gaussian(mean=mean, covariance=covariance, labels=tuple(labels))
     return FirstPrior(density=density, where=where, normal=normal, others=others, reference=reference)

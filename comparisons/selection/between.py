@@ -15,10 +15,17 @@ import pandas as pd
 from scipy.special import expit
 
 from bayesmodels.comparisons.figures.effects import plot_effects
-from bayesmodels.comparisons.selection.evidences import MAX_LEVELS, MAX_MODELS, Evidences, Families
-from bayesmodels.comparisons.selection.inputs import evidences_of, families_of, least_sure
+from bayesmodels.comparisons.selection.evidences import (
+    MAX_LEVELS,
+    MAX_MODELS,
+    EvidenceTable,
+    Source,
+    as_evidences,
+    least_sure,
+)
 from bayesmodels.comparisons.selection.random_effects import GroupSelection, Method, Prior, select
 from bayesmodels.comparisons.tables.columns import find_column
+from bayesmodels.comparisons.tables.families import Families, membership
 from bayesmodels.comparisons.tables.subjects import (
     Facts,
     for_subjects,
@@ -27,14 +34,13 @@ from bayesmodels.comparisons.tables.subjects import (
     require_complete,
     rows_of,
 )
-from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.options import Positive, Whole, checked
-from bayesmodels.samplers.base.result import Parts, without_tiny_errors
+from bayesmodels.samplers.base.result import Parts, warned, without_tiny_errors
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
-from bayesmodels.samplers.results import Kind
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -83,7 +89,7 @@ class GroupDifference(Plotted):
 
 @checked
 def between_groups(
-    evidences: Any,
+    evidences: Source | Mapping[Any, Source],
     groups: Facts | None = None,
     *,
     method: Method = "auto",
@@ -127,23 +133,21 @@ def between_groups(
     if groups is None:
         if not isinstance(evidences, Mapping):
             raise ValueError("Give each subject's group, or a dict with a table of log evidences for each group.")
-        parts, kind = _in_one_order(evidences, "group")
+        parts = _in_one_order(evidences, "group")
         log_z = pd.concat({name: part.log_z for name, part in parts.items()}, names=["group"])
-        doubts = tuple(f"In group {name}: {doubt}" for name, part in parts.items() for doubt in part.warnings)
-        data = Evidences(log_z=log_z, mcse=np.vstack([part.mcse for part in parts.values()]), warnings=doubts)
+        data = _combined(parts, "group", log_z, np.vstack([part.mcse for part in parts.values()]))
         labels = log_z.index.get_level_values(0)
     else:
-        data, kind = evidences_of(evidences)
+        data = as_evidences(evidences)
         labels = _group_of_each(groups, data)
     codes, names = pd.factorize(labels, sort=groups is not None)
     if not 2 <= len(names) <= MAX_LEVELS:
         raise ValueError(f"There must be 2 to {MAX_LEVELS} groups, not {len(names)}. See also model_regression.")
 
     rng = generator(random_seed)
-    pooled = select(data, kind, method, prior, families, None, rng)
+    pooled = select(data, method, prior, families, None, rng)
     each = {
-        name: select(data.rows(codes == k), kind, method, prior, families, None, rng)
-        for k, name in enumerate(names.tolist())
+        name: select(data.rows(codes == k), method, prior, families, None, rng) for k, name in enumerate(names.tolist())
     }
     log_factor = sum(group.evidence.log_z for group in each.values()) - pooled.evidence.log_z
     # The subjects' errors are common to both hypotheses, and cancel as far as their attributions agree.
@@ -158,13 +162,12 @@ def between_groups(
         pooled=pooled,
         warnings=tuple(dict.fromkeys(doubt for group in (pooled, *each.values()) for doubt in group.warnings)),
     )
-    warn(result.warnings)
-    return result
+    return warned(result)
 
 
 @checked
 def between_conditions(
-    conditions: Mapping[Any, Any],
+    conditions: Mapping[Any, Source],
     *,
     factor: Whole | None = None,
     method: Method = "auto",
@@ -201,7 +204,7 @@ def between_conditions(
     Rigoux, Stephan, Friston and Daunizeau (2014). Bayesian model selection for group studies - revisited. NeuroImage
     84, 971-985.
     """
-    parts, kind = _in_one_order(conditions, "condition")
+    parts = _in_one_order(conditions, "condition")
     subjects, models = next(iter(parts.values())).log_z.axes
     for name, part in parts.items():
         parts[name] = _in_order_of(subjects, part, f"condition {name}")
@@ -211,25 +214,20 @@ def between_conditions(
         raise ValueError(f"With factor={factor}, each condition's name must be a tuple with a level at that position.")
 
     combinations = np.array(list(product(range(len(models)), repeat=len(parts))))
-    kinds = combinations if families is None else families_of(families, models).to_numpy().argmax(axis=1)[combinations]
+    kinds = combinations if families is None else membership(families, models).to_numpy().argmax(axis=1)[combinations]
     others = [() if factor is None else name[:factor] + name[factor + 1 :] for name in parts]
     same = (kinds == kinds[:, [others.index(levels) for levels in others]]).all(axis=1)
     if same.all():
         raise ValueError(f"No two conditions differ in factor {factor} alone.")
     chosen = list(zip(parts.values(), combinations.T, strict=True))
     names = pd.Index([" → ".join(map(str, models[row])) for row in combinations], name="model")
-    data = Evidences(
-        log_z=pd.DataFrame(sum(part.log_z.to_numpy()[:, k] for part, k in chosen), subjects, names),
-        mcse=np.sqrt(sum(part.mcse[:, k] ** 2 for part, k in chosen)),
-        warnings=tuple(f"In condition {name}: {doubt}" for name, part in parts.items() for doubt in part.warnings),
-    )
+    log_z = pd.DataFrame(sum(part.log_z.to_numpy()[:, k] for part, k in chosen), subjects, names)
+    data = _combined(parts, "condition", log_z, np.sqrt(sum(part.mcse[:, k] ** 2 for part, k in chosen)))
     split = {"same": names[same], "different": names[~same]}
-    result = select(data, kind, method, prior, split, None, generator(random_seed))
-    warn(result.warnings)
-    return result
+    return warned(select(data, method, prior, split, None, generator(random_seed)))
 
 
-def _group_of_each(groups: Facts, data: Evidences) -> pd.Series:
+def _group_of_each(groups: Facts, data: EvidenceTable) -> pd.Series:
     table = for_subjects(groups, data.log_z.index, data.subjects, "groups")
     column = table.columns[0] if table.shape[1] == 1 else find_column(table, "group")
     if column is None:
@@ -238,7 +236,7 @@ def _group_of_each(groups: Facts, data: Evidences) -> pd.Series:
     return table[column]
 
 
-def _in_order_of(subjects: pd.Index, part: Evidences, what: str) -> Evidences:
+def _in_order_of(subjects: pd.Index, part: EvidenceTable, what: str) -> EvidenceTable:
     own = part.log_z.index
     rows = rows_of(subjects, own, what)
     if odd := [*subjects[rows < 0], *own.delete(rows[rows >= 0])]:
@@ -252,15 +250,21 @@ def _in_order_of(subjects: pd.Index, part: Evidences, what: str) -> Evidences:
     return part.rows(rows)
 
 
-def _in_one_order(tables: Mapping[Any, Any], what: str) -> tuple[dict[Any, Evidences], Kind]:
-    """Several tables of evidences with their models in one order, and the least sure kind among them."""
+def _in_one_order(tables: Mapping[Any, Source], what: str) -> dict[Any, EvidenceTable]:
+    """Several tables of evidences with their models in one order."""
     if not isinstance(tables, Mapping) or len(tables) < 2:
         raise ValueError(f"Give a dict with a study or table of log evidences for each {what}, at least two.")
-    given, kinds = zip(*map(evidences_of, tables.values()), strict=True)
-    models, parts = given[0].log_z.columns, {}
-    for name, part in zip(tables, given, strict=True):
+    parts = {name: as_evidences(table) for name, table in tables.items()}
+    models = next(iter(parts.values())).log_z.columns
+    for name, part in parts.items():
         if odd := set(models) ^ set(part.log_z.columns):
             raise ValueError(f"The {what} {name} does not have the same models as the first: see {listed(odd)}.")
         order = part.log_z.columns.get_indexer(models)
         parts[name] = replace(part, log_z=part.log_z.iloc[:, order], mcse=part.mcse[:, order])
-    return parts, least_sure(kinds)
+    return parts
+
+
+def _combined(parts: Mapping[Any, EvidenceTable], what: str, log_z: pd.DataFrame, mcse: Array) -> EvidenceTable:
+    """A table that was made of the parts, with all their doubts."""
+    doubts = tuple(f"In {what} {name}: {doubt}" for name, part in parts.items() for doubt in part.warnings)
+    return EvidenceTable(log_z=log_z, mcse=mcse, kind=least_sure(part.kind for part in parts.values()), warnings=doubts)

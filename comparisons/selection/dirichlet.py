@@ -8,7 +8,7 @@ NUTS samples them, and the variational scheme keeps one set of fractional counts
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import betainc, betaincinv, gammainc, gammainccinv, gammaincinv, gammaln
@@ -71,7 +71,7 @@ class DirichletMixture:
         for model in np.flatnonzero(low < high):
             weights = np.bincount(self.counts[:, model], self.weights)
             shapes, weights = self.prior[model] + np.flatnonzero(weights), weights[weights != 0]
-            while high[model] - low[model] > 1e-7:
+            while high[model] - low[model] > 1e-7:  # by bisection
                 middle = (low[model] + high[model]) / 2
                 (low if weights @ betainc(shapes, total - shapes, middle) < level else high)[model] = middle
         return (low + high) / 2
@@ -95,11 +95,8 @@ class DirichletMixture:
 
     def merge(self, membership: Array) -> DirichletMixture:
         """The frequencies of families; ``membership`` is a Boolean table of models by families."""
-        return DirichletMixture(
-            prior=self.prior @ membership,
-            counts=self.counts @ membership.astype(self.counts.dtype),
-            weights=self.weights,
-        )
+        counts = self.counts @ membership.astype(self.counts.dtype)
+        return replace(self, prior=self.prior @ membership, counts=counts)
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         components = rng.choice(len(self.weights), count, p=self.weights)

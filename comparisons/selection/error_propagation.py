@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesmodels.comparisons.selection.dirichlet import DirichletMixture
-from bayesmodels.comparisons.selection.evidences import Evidences
+from bayesmodels.comparisons.selection.evidences import EvidenceTable
 from bayesmodels.comparisons.selection.vb import variational
 from bayesmodels.samplers.base.arrays import Array
 
@@ -13,7 +13,7 @@ REPEATS = 32  # gives each standard error to about an eighth of itself
 WORK = 5e8  # cells of the table times draws
 
 
-def inherited_errors(posterior: DirichletMixture, members: Array | None, data: Evidences, method: str) -> Array:
+def inherited_errors(posterior: DirichletMixture, members: Array | None, data: EvidenceTable, method: str) -> Array:
     """Standard errors of the frequencies (row 0) and exceedances (row 1), of models or of families.
 
     The table is perturbed by its errors, many times. The variational scheme is simply run again. The

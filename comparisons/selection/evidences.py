@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesmodels.comparisons.files.storage import load
-from bayesmodels.comparisons.studies.failures import describe_failures
+from bayesmodels.comparisons.studies.failures import require_no_failures
+from bayesmodels.comparisons.studies.study import Study
 from bayesmodels.comparisons.tables.columns import MODEL_NAMES, SUBJECT_NAMES
 from bayesmodels.comparisons.tables.evidence_checks import declared
 from bayesmodels.comparisons.tables.evidence_reading import (
@@ -22,21 +24,35 @@ from bayesmodels.comparisons.tables.evidence_reading import (
     finite_values,
     read_log_evidences,
 )
+from bayesmodels.comparisons.tables.reading import File
+from bayesmodels.comparisons.tables.subjects import for_subjects, require_numbered
 from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.figures.plotted import Plotted
+from bayesmodels.samplers.results import Kind
 
-MAX_MODELS, MAX_CELLS = 2_000, 20_000_000
+type Source = Study | RestsOnEvidences | EvidenceTable | pd.DataFrame | Mapping[Any, ArrayLike] | ArrayLike | File
+type Errors = ArrayLike | Mapping[Any, float] | pd.Series | pd.DataFrame
+
+MAX_MODELS = 2_000  # the sampler and the table of pairs grow with its square
+MAX_CELLS = 20_000_000  # 160 MB, of which an analysis holds several copies
+SUREST_FIRST: tuple[Kind, ...] = ("exact", "estimate", "lower bound", "approximation")
 MAX_LEVELS = 20  # beyond this, a grouping is surely a measurement or a label
 
-type Families = Mapping[Any, Iterable[Hashable]] | Sequence[Hashable] | pd.Series
+
+class RestsOnEvidences(Plotted):
+    """A result that keeps the table that it came from, and so can stand for it in another analysis."""
+
+    log_z: pd.DataFrame
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evidences:
+class EvidenceTable:
     """Log evidences and their Monte Carlo errors, subjects by models, with any doubts about them."""
 
     log_z: pd.DataFrame
     mcse: Array
+    kind: Kind = "exact"
+    """The least sure kind among them."""
     warnings: tuple[str, ...] = ()
     subjects: pd.DataFrame = field(default_factory=pd.DataFrame)
     """From a study, the columns of its trials that have one value for each subject."""
@@ -46,53 +62,57 @@ class Evidences:
         log_z = self.log_z.to_numpy()
         return np.exp(log_z - log_z.max(axis=1, keepdims=True))
 
-    def rows(self, which: Array) -> Evidences:
+    def rows(self, which: Array) -> EvidenceTable:
         return replace(self, log_z=self.log_z.iloc[which], mcse=self.mcse[which])
 
 
-def as_evidences(source: Any, mcse: Any = None, **reading: Any) -> Evidences:
+def as_evidences(source: Source, mcse: Errors | None = None, **reading: Any) -> EvidenceTable:
     """Take a study, a table or array of subjects by models, or the path of a table or a saved study.
 
-    ``reading`` holds the options of ``read_evidences``, for the path of a table.
+    ``mcse`` replaces the source's own errors. ``reading`` holds the options of ``read_evidences``, for a path.
     """
-    is_path = isinstance(source, str | os.PathLike)
-    if is_path and Path(source).suffix.lower() == ".nc":
-        source, is_path = load(source), False
-    if isinstance(source, Evidences) and mcse is None:
-        return source
-    if isinstance(getattr(source, "log_z", None), pd.DataFrame) and not isinstance(source, pd.DataFrame):
-        return _of_result(source, mcse)
-    if not is_path:
-        source = as_frame(source)
-        _check_size(source)
-        for name in source.columns:
-            if str(name).lower() in ("subject", "participant", "id") or str(name).startswith("Unnamed: "):
-                raise ValueError(
-                    f"The column {name!r} is not a model. Make it the index with .set_index({name!r}), "
-                    "or pass the table through bm.read_evidences."
-                )
-        if str(source.index.name).lower() in MODEL_NAMES or str(source.columns.name).lower() in SUBJECT_NAMES:
-            raise ValueError("The table's labels say that it is models by subjects. Transpose it with .T.")
-        log_z, own_mcse = checked_log_evidences(source), None
-    else:
-        log_z, own_mcse = read_log_evidences(source, **reading)
-        _check_size(log_z)
-    errors = _errors(own_mcse if mcse is None else mcse, log_z)
-    return Evidences(log_z=log_z, mcse=errors, warnings=tuple(log_z.attrs["warnings"]))
+    data = _read(source, reading)
+    _check_size(data.log_z)
+    if mcse is not None:
+        data = replace(data, mcse=_checked_errors(_matched_errors(mcse, data.log_z), data.log_z))
+    return replace(data, kind=least_sure([data.kind, "estimate" if data.mcse.any() else "exact"]))
 
 
-def _of_result(result: Any, mcse: Any) -> Evidences:
-    """The log evidences of a study or another of our results, which need no questioning."""
-    if len(getattr(result, "failures", ())):
-        raise ValueError(
-            f"Some fits failed: {describe_failures(result.failures)}. Mend them and run the study again, "
-            "or leave their subjects out with study.without_failures() (in a command, --drop-failed)."
-        )
-    _check_size(result.log_z)
-    log_z = declared(as_numbers(result.log_z), result.warnings)
-    errors = _errors(getattr(result, "mcse", None) if mcse is None else mcse, log_z)
-    known = getattr(result, "subjects", pd.DataFrame())
-    return Evidences(log_z=log_z, mcse=errors, warnings=result.warnings, subjects=known)
+def _read(source: Source, reading: Mapping[str, Any]) -> EvidenceTable:
+    match source:
+        case EvidenceTable():
+            return source
+        case str() | os.PathLike() if Path(source).suffix.lower() == ".nc":
+            return _read(load(source), reading)
+        case str() | os.PathLike():
+            return _of_table(*read_log_evidences(source, **reading))
+        case Study():
+            require_no_failures(source.failures)
+            data = _of_table(declared(as_numbers(source.log_z), source.warnings), source.mcse)
+            kind = least_sure(fit.evidence.kind for fits in source.fits.values() for fit in fits.values())
+            return replace(data, kind=kind, subjects=source.subjects)
+        case RestsOnEvidences():
+            return _of_table(declared(source.log_z, source.warnings))
+    table = as_frame(source)
+    _check_size(table)  # before the slower checks of its values
+    _check_labels(table)
+    return _of_table(checked_log_evidences(table))
+
+
+def _of_table(log_z: pd.DataFrame, mcse: pd.DataFrame | None = None) -> EvidenceTable:
+    errors = np.zeros(log_z.shape) if mcse is None else _checked_errors(mcse, log_z)
+    return EvidenceTable(log_z=log_z, mcse=errors, warnings=tuple(log_z.attrs["warnings"]))
+
+
+def _check_labels(table: pd.DataFrame) -> None:
+    for name in table.columns:
+        if str(name).lower() in ("subject", "participant", "id") or str(name).startswith("Unnamed: "):
+            raise ValueError(
+                f"The column {name!r} is not a model. Make it the index with .set_index({name!r}), "
+                "or pass the table through bm.read_evidences."
+            )
+    if str(table.index.name).lower() in MODEL_NAMES or str(table.columns.name).lower() in SUBJECT_NAMES:
+        raise ValueError("The table's labels say that it is models by subjects. Transpose it with .T.")
 
 
 def _check_size(table: pd.DataFrame) -> None:
@@ -106,47 +126,36 @@ def _check_size(table: pd.DataFrame) -> None:
         )
 
 
-def _errors(mcse: Any, log_z: pd.DataFrame) -> Array:
-    if mcse is None:
-        return np.zeros(log_z.shape)
-    if isinstance(mcse, pd.Series):
-        mcse = mcse.reindex(log_z.columns).to_numpy()
-    if not isinstance(mcse, pd.DataFrame):
-        try:
-            mcse = pd.DataFrame(np.broadcast_to(mcse, log_z.shape), log_z.index, log_z.columns)
-        except ValueError:
-            raise ValueError(f"mcse has shape {np.shape(mcse)}, but the log evidences have {log_z.shape}.") from None
+def _matched_errors(mcse: Errors, log_z: pd.DataFrame) -> pd.DataFrame:
+    """A user's errors, matched to the subjects and models by name."""
+    subjects, models = log_z.axes
+    if isinstance(mcse, pd.DataFrame):
+        return for_subjects(mcse, subjects, pd.DataFrame(), "mcse")
+    if isinstance(mcse, Mapping | pd.Series):
+        if set(mcse.keys()) != set(models):
+            raise ValueError("As a dict or a Series, mcse has one error for each model. Otherwise give a table.")
+        return pd.DataFrame(dict(mcse), subjects)
+    for labels, kind, size in zip((models, subjects), ("model", "subject"), np.shape(mcse)[::-1], strict=False):
+        if size > 1:
+            require_numbered(labels, "mcse", kind)
+    try:
+        return pd.DataFrame(np.broadcast_to(mcse, log_z.shape), subjects, models)
+    except ValueError:
+        raise ValueError(f"mcse has shape {np.shape(mcse)}, but the log evidences have {log_z.shape}.") from None
+
+
+def _checked_errors(mcse: pd.DataFrame, log_z: pd.DataFrame) -> Array:
     errors = finite_values(mcse.reindex_like(log_z), "Monte Carlo error")
     if (errors < 0).any():
         raise ValueError(f"A Monte Carlo error cannot be negative, but mcse holds {errors.min():g}.")
     return errors
 
 
-def membership(families: Families, models: pd.Index) -> pd.DataFrame:
-    """A Boolean table of models by families, from ``{family: models}`` or each model's family."""
-    if isinstance(families, pd.Series):
-        families = families.to_dict()
-    if not isinstance(families, Mapping):
-        if len(families) != len(models):
-            raise ValueError(f"`families` has {len(families)} labels for {len(models)} models.")
-        pairs = list(zip(models, families, strict=True))
-    elif set(families) <= set(models) and all(np.isscalar(family) for family in families.values()):
-        pairs = list(families.items())
-    else:
-        pairs = [
-            (model, family)
-            for family, members in families.items()
-            for model in ([members] if isinstance(members, str) else members)
-        ]
-    family_of: dict[Hashable, Hashable] = {}
-    for model, family in pairs:
-        if model not in models:
-            raise ValueError(f"Family {family} names {model!r}, which is not one of: {listed(models, 20)}.")
-        if family_of.setdefault(model, family) != family:
-            raise ValueError(f"Model {model} is in two families, {family_of[model]} and {family}.")
-    if len(family_of) < len(models):
-        raise ValueError(f"Every model needs a family: {listed(m for m in models if m not in family_of)} has none.")
-    names = pd.Index(list(dict.fromkeys(family_of.values())), name="family")
-    if len(names) < 2:
-        raise ValueError("Comparing families needs at least two of them.")
-    return pd.DataFrame([[family_of[model] == name for name in names] for model in models], models, names)
+def least_sure(kinds: Iterable[Kind]) -> Kind:
+    """The kind of a result that rests on all of these. A group's evidence on lower bounds is one too."""
+    return max(kinds, key=SUREST_FIRST.index)
+
+
+def remark_on(kind: Kind) -> str:
+    """A line for a printed result, if its Monte Carlo errors are not all of its error."""
+    return "" if kind in ("exact", "estimate") else f"It rests on evidences that are only {kind}s."

@@ -73,10 +73,9 @@ def exact(likelihood: Array, prior: Array) -> GroupSolution:
         ahead = behind / behind.max()
 
     matter = weights > NEGLIGIBLE / len(weights)
+    posterior = DirichletMixture(prior=prior, counts=counts.T[matter], weights=weights[matter] / weights[matter].sum())
     return GroupSolution(
-        posterior=DirichletMixture(
-            prior=prior, counts=counts.T[matter], weights=weights[matter] / weights[matter].sum()
-        ),
+        posterior=posterior,
         attributions=attributions / attributions.sum(axis=1, keepdims=True),
         log_z=float(log_z),
         diagnostics={"terms": sizes[-1]},

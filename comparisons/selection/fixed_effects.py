@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from bayesmodels.comparisons.figures.bayes_factors import by_model
-from bayesmodels.comparisons.selection.evidences import Families
-from bayesmodels.comparisons.selection.inputs import evidences_of, families_of, remark_on
+from bayesmodels.comparisons.selection.evidences import Errors, Source, as_evidences, remark_on
+from bayesmodels.comparisons.tables.families import Families, family_sizes, membership
+from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.result import Parts, without_tiny_errors
 from bayesmodels.samplers.base.text import listed
@@ -61,7 +61,7 @@ class FixedEffects(Plotted):
         return by_model(ax, self.table, self.table["log_group_bayes_factor"], self.table["mcse"])
 
 
-def fixed_effects(evidences: Any, *, families: Families | None = None, mcse: Any = None) -> FixedEffects:
+def fixed_effects(evidences: Source, *, families: Families | None = None, mcse: Errors | None = None) -> FixedEffects:
     """Compare models on the assumption that all subjects use the same one.
 
     One extreme subject can outvote all the others, and the result warns when that happens.
@@ -92,10 +92,10 @@ def fixed_effects(evidences: Any, *, families: Families | None = None, mcse: Any
     >>> fixed_effects(log_z).table["log_group_bayes_factor"].tolist()
     [0.0, -6.0]
     """
-    data, kind = evidences_of(evidences, mcse)
+    data = as_evidences(evidences, mcse)
     log_z, (subjects, models) = data.log_z.to_numpy(), data.log_z.axes
-    members = None if families is None else families_of(families, models)
-    log_prior = 0.0 if members is None else -np.log((members @ members.sum()).to_numpy(float))
+    members = None if families is None else membership(families, models)
+    log_prior = 0.0 if members is None else -np.log(family_sizes(members))
     totals, variances = log_z.sum(axis=0), (data.mcse**2).sum(axis=0)
     if np.isneginf(totals).all():
         raise ValueError("Each model has zero evidence for some subject, so no one model fits them all.")
@@ -113,9 +113,7 @@ def fixed_effects(evidences: Any, *, families: Families | None = None, mcse: Any
         models,
     )
 
-    ends = np.zeros((1, len(models)))  # sums before and after each subject: subtracting fails on -inf
-    without = np.vstack([ends, log_z.cumsum(axis=0)[:-1]]) + np.vstack([log_z[::-1].cumsum(axis=0)[-2::-1], ends])
-    winners = (without + log_prior).argmax(axis=1) if len(subjects) > 1 else np.array([best])
+    winners = (_totals_without_each(log_z) + log_prior).argmax(axis=1) if len(subjects) > 1 else np.array([best])
     influence = pd.DataFrame(
         {"log_bayes_factor": log_z[:, best] - log_z[:, second], "winner_without": models[winners]}, subjects
     )
@@ -134,5 +132,11 @@ def fixed_effects(evidences: Any, *, families: Families | None = None, mcse: Any
         family_table = pd.DataFrame({"log_z": family_log_z, "probability": softmax(family_log_z)}, members.columns)
     warn(doubts)
     return FixedEffects(
-        table=table, influence=influence, families=family_table, membership=members, warnings=doubts, kind=kind
+        table=table, influence=influence, families=family_table, membership=members, warnings=doubts, kind=data.kind
     )
+
+
+def _totals_without_each(log_z: Array) -> Array:
+    """The sums before and after each subject, since subtracting from the total fails on -inf."""
+    ends = np.zeros((1, log_z.shape[1]))
+    return np.vstack([ends, log_z.cumsum(axis=0)[:-1]]) + np.vstack([log_z[::-1].cumsum(axis=0)[-2::-1], ends])

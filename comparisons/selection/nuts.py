@@ -26,6 +26,7 @@ from bayesmodels.samplers.integration.proposal import Flow
 from bayesmodels.samplers.results import Solution
 
 CHAINS = 4
+FREE_EXACT = 0.01  # of the exact method's limit: quicker than a bridge
 WORK = 2e8  # draws per chain times cells of the table, within the limits below
 FEWEST_DRAWS, USUAL_DRAWS = 750, 2500
 MOST_VALUES = 10_000_000  # in all draws together
@@ -88,7 +89,7 @@ def sample(likelihood: Array, prior: Array, draws: int | None, rng: np.random.Ge
             (weights[rows, None] / (frequencies[rows] @ likelihood.T)).T @ frequencies[rows]
             for rows in _batches(frequencies, likelihood)
         )
-        if group_exact.cost(*likelihood.shape) < 0.01:
+        if group_exact.cost(*likelihood.shape) < FREE_EXACT:
             log_z, log_z_error = group_exact.exact(likelihood, prior).log_z, 0.0
         else:
             log_z, log_z_error = _log_evidence(density, chains.points, rng)

@@ -20,19 +20,26 @@ from bayesmodels.comparisons.figures.groups import overview
 from bayesmodels.comparisons.selection import exact as group_exact
 from bayesmodels.comparisons.selection.dirichlet import DirichletMixture, GroupSolution
 from bayesmodels.comparisons.selection.error_propagation import inherited_errors
-from bayesmodels.comparisons.selection.evidences import Evidences, Families, as_evidences
-from bayesmodels.comparisons.selection.inputs import evidences_of, families_of, least_sure, remark_on
+from bayesmodels.comparisons.selection.evidences import (
+    Errors,
+    EvidenceTable,
+    RestsOnEvidences,
+    Source,
+    as_evidences,
+    least_sure,
+    remark_on,
+)
 from bayesmodels.comparisons.selection.vb import variational
 from bayesmodels.comparisons.tables.evidence_checks import declared
 from bayesmodels.comparisons.tables.evidence_reading import as_numbers
+from bayesmodels.comparisons.tables.families import Families, family_sizes, membership
 from bayesmodels.comparisons.tables.subjects import require_numbered
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import Count, checked
-from bayesmodels.samplers.base.result import VISIBLE_ERROR, Parts, without_tiny_errors
+from bayesmodels.samplers.base.result import VISIBLE_ERROR, Parts, warned, without_tiny_errors
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.base.text import listed
-from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.results import Evidence, Kind
 
@@ -42,7 +49,7 @@ if TYPE_CHECKING:
 KINDS: dict[str, Kind] = {"nuts": "estimate", "exact": "exact", "vb": "lower bound"}
 QUICK_EXACT = 0.05  # of the exact method's limit: about a second
 FEWEST_DRAWS = 100  # of a chain; fewer cannot tell their own error
-LARGEST_COUNT = 1e6  # of the prior
+LARGEST_COUNT = 1e6  # of the prior. Beyond it, the difference of two log-gamma functions loses its digits
 NOISY = 0.05  # a standard error of a probability that could change a conclusion
 
 type Method = Literal["nuts", "exact", "vb", "auto"]
@@ -50,7 +57,7 @@ type Prior = float | Sequence[float] | Mapping[Any, float] | pd.Series
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class GroupSelection(Plotted):
+class GroupSelection(RestsOnEvidences):
     """The result of :func:`group_bms`, by any of its methods.
 
     Its ``plot`` shows log Bayes factors by subject, attributions, frequencies and exceedances.
@@ -126,7 +133,7 @@ class GroupSelection(Plotted):
         """
         return pd.DataFrame(self.posterior.pairwise(), self.table.index, self.table.index)
 
-    def diagnose(self, evidences: Any) -> pd.DataFrame:
+    def diagnose(self, evidences: Source) -> pd.DataFrame:
         """New subjects' model probabilities, with the group's frequencies as their prior.
 
         Parameters
@@ -186,12 +193,12 @@ class GroupSelection(Plotted):
 
 @checked
 def group_bms(
-    evidences: Any,
+    evidences: Source,
     method: Method = "nuts",
     *,
     prior: Prior = 1.0,
     families: Families | None = None,
-    mcse: Any = None,
+    mcse: Errors | None = None,
     draws: Count | None = None,
     random_seed: Seed = None,
 ) -> GroupSelection:
@@ -243,48 +250,30 @@ def group_bms(
         raise ValueError(f"The method {method!r} takes no draws. Leave them out, or use 'nuts'.")
     if draws is not None and draws < FEWEST_DRAWS:
         raise ValueError(f"draws must be at least {FEWEST_DRAWS}, not {draws}.")
-    result = select(*evidences_of(evidences, mcse), method, prior, families, draws, generator(random_seed))
-    warn(result.warnings)
-    return result
+    return warned(select(as_evidences(evidences, mcse), method, prior, families, draws, generator(random_seed)))
 
 
 def select(
-    data: Evidences,
-    kind: Kind,
+    data: EvidenceTable,
     method: Method,
     prior: Prior,
     families: Families | None,
     draws: int | None,
     rng: np.random.Generator,
 ) -> GroupSelection:
-    """:func:`group_bms` on checked evidences of some ``kind``, raising no warning itself."""
+    """:func:`group_bms` on checked evidences, raising no warning itself."""
     subjects, models = data.log_z.axes
-    members = None if families is None else families_of(families, models)
-    counts, likelihood = prior_counts(prior, models, members), data.likelihood()
+    members = None if families is None else membership(families, models)
+    counts = prior_counts(prior, models, members)
     if method == "auto":
-        method = "exact" if group_exact.cost(*likelihood.shape) < QUICK_EXACT else "nuts"
-    solution = _solve(method, likelihood, counts, draws, rng)
+        method = "exact" if group_exact.cost(*data.log_z.shape) < QUICK_EXACT else "nuts"
+    solution = _solve(method, data.likelihood(), counts, draws, rng)
 
-    def log_odds_of(frequencies: Array) -> float:
-        return np.log(likelihood @ frequencies).sum() - solution.log_z
-
-    null = np.full(len(models), 1 / len(models))
-    log_odds = log_odds_of(null)
-    risk = float(expit(log_odds))
-    # An error in one log evidence moves a group's evidence by that subject's attribution.
-    shifts = (solution.attributions - likelihood * null / (likelihood @ null)[:, None]) * data.mcse
-    odds_error = np.hypot(solution.log_z_error, np.linalg.norm(shifts))
-    risk_error = float(expit(log_odds + odds_error) - expit(log_odds - odds_error)) / 2
-
+    risk, risk_error = _omnibus_risk(solution, data, np.full(len(models), 1 / len(models)))
     table = _table(solution, None, data, method, risk).set_axis(models)
     family_table = family_risk = None
     if members is not None:
-        if method == "vb":  # VBA's null also makes the models within a family equally frequent
-            family_risk = float(expit(log_odds_of((members / members.sum()).mean(axis=1).to_numpy())))
-        else:
-            merged = solution.posterior.merge(members.to_numpy())
-            odds = merged.weights @ merged.density_ratios(np.full(members.shape[1], 1 / members.shape[1]))
-            family_risk = float(odds / (1 + odds))
+        family_risk = _family_risk(solution, data, members, method)
         family_table = _table(solution, members.to_numpy(), data, method, family_risk).set_axis(members.columns)
 
     doubts = data.warnings + solution.warnings
@@ -304,7 +293,7 @@ def select(
             log_z=float(solution.log_z + data.log_z.to_numpy().max(axis=1).sum()),
             mcse=float(np.hypot(solution.log_z_error, np.linalg.norm(solution.attributions * data.mcse))),
             method=method,
-            kind=least_sure([kind, KINDS[method]]),
+            kind=least_sure([data.kind, KINDS[method]]),
             warnings=doubts,
             diagnostics={"sampling_error": solution.log_z_error},
         ),
@@ -317,6 +306,24 @@ def select(
         diagnostics=solution.diagnostics,
         warnings=doubts,
     )
+
+
+def _omnibus_risk(solution: GroupSolution, data: EvidenceTable, null: Array) -> tuple[float, float]:
+    """The probability, at even prior odds, that the frequencies are ``null``; and its standard error."""
+    likelihood = data.likelihood()
+    log_odds = np.log(likelihood @ null).sum() - solution.log_z
+    # An error in one log evidence moves a group's evidence by that subject's attribution.
+    shifts = (solution.attributions - likelihood * null / (likelihood @ null)[:, None]) * data.mcse
+    error = np.hypot(solution.log_z_error, np.linalg.norm(shifts))
+    return float(expit(log_odds)), float(expit(log_odds + error) - expit(log_odds - error)) / 2
+
+
+def _family_risk(solution: GroupSolution, data: EvidenceTable, members: pd.DataFrame, method: str) -> float:
+    if method == "vb":  # VBA's null also makes the models within a family equally frequent
+        return _omnibus_risk(solution, data, 1 / family_sizes(members) / members.shape[1])[0]
+    merged = solution.posterior.merge(members.to_numpy())
+    odds = merged.weights @ merged.density_ratios(np.full(members.shape[1], 1 / members.shape[1]))
+    return float(odds / (1 + odds))
 
 
 def _solve(method: str, likelihood: Array, prior: Array, draws: int | None, rng: np.random.Generator) -> GroupSolution:
@@ -340,11 +347,13 @@ def prior_counts(prior: Prior, models: pd.Index, members: pd.DataFrame | None) -
         )
     counts = counts.astype(float)
     if counts.ndim == 0 and members is not None:
-        return counts / (members @ members.sum()).to_numpy(float)
+        return counts / family_sizes(members)
     return np.broadcast_to(counts, len(models)).copy()
 
 
-def _table(solution: GroupSolution, members: Array | None, data: Evidences, method: str, risk: float) -> pd.DataFrame:
+def _table(
+    solution: GroupSolution, members: Array | None, data: EvidenceTable, method: str, risk: float
+) -> pd.DataFrame:
     posterior = solution.posterior if members is None else solution.posterior.merge(members)
     means, exceedances = posterior.means(), posterior.exceedances()
     inherited = inherited_errors(solution.posterior, members, data, method)

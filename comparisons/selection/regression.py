@@ -10,13 +10,13 @@ import pandas as pd
 from scipy.special import expit
 
 from bayesmodels.comparisons.figures.effects import plot_effects
-from bayesmodels.comparisons.selection.evidences import MAX_LEVELS, Evidences, as_evidences
+from bayesmodels.comparisons.intervals import draws_table
+from bayesmodels.comparisons.selection.evidences import MAX_LEVELS, EvidenceTable, Source, as_evidences
 from bayesmodels.comparisons.selection.random_effects import Prior, prior_counts
 from bayesmodels.comparisons.tables.subjects import Facts, for_subjects, require_complete
 from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import Positive, checked
-from bayesmodels.samplers.base.result import Parts, without_tiny_errors
+from bayesmodels.samplers.base.result import Parts, warned, without_tiny_errors
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
@@ -56,7 +56,7 @@ class ModelRegression(Plotted):
 
 @checked
 def model_regression(
-    evidences: Any, covariates: Facts, *, prior: Prior = 1.0, effect_sd: Positive = 1.0, random_seed: Seed = None
+    evidences: Source, covariates: Facts, *, prior: Prior = 1.0, effect_sd: Positive = 1.0, random_seed: Seed = None
 ) -> ModelRegression:
     """Test whether covariates predict which model a subject uses.
 
@@ -110,27 +110,15 @@ def model_regression(
     log_factors = np.array([full.evidence.log_z - evidence.log_z for evidence in reduced])
     errors = [np.hypot(full.evidence.mcse, evidence.mcse) for evidence in reduced]
     draws = density.constrain(full.points.reshape(-1, density.size))["effect"]
-    draws = draws.reshape(len(draws), -1)
-    lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
+    effects = pd.MultiIndex.from_product([design.columns, models], names=["covariate", "model"])
+    columns = {"log_bayes_factor": log_factors, "mcse": errors, "probability": expit(log_factors)}
     result = ModelRegression(
-        table=pd.DataFrame(
-            {"log_bayes_factor": log_factors, "mcse": errors, "probability": expit(log_factors)},
-            pd.Index(terms, name="covariate"),
-        ),
-        effects=pd.DataFrame(
-            {
-                "mean": draws.mean(axis=0),
-                "lower": lower,
-                "upper": upper,
-                "probability_positive": (draws > 0).mean(axis=0),
-            },
-            pd.MultiIndex.from_product([design.columns, models], names=["covariate", "model"]),
-        ),
+        table=pd.DataFrame(columns, pd.Index(terms, name="covariate")),
+        effects=draws_table(draws.reshape(len(draws), -1), effects).drop(columns="sd"),
         warnings=data.warnings + tuple(doubt for each in (full.evidence, *reduced) for doubt in each.warnings),
         model=density.model,
     )
-    warn(result.warnings)
-    return result
+    return warned(result)
 
 
 def _design(covariate: pd.Series) -> pd.DataFrame:
@@ -146,7 +134,7 @@ def _design(covariate: pd.Series) -> pd.DataFrame:
     return indicators - indicators.mean()
 
 
-def _regression_model(data: Evidences, design: pd.DataFrame, prior: Array, effect_sd: float) -> pm.Model:
+def _regression_model(data: EvidenceTable, design: pd.DataFrame, prior: Array, effect_sd: float) -> pm.Model:
     import pymc as pm
     import pytensor.tensor as pt
 

@@ -14,7 +14,7 @@ from typing import Protocol
 
 import cloudpickle
 
-from bayesmodels.comparisons.studies.subject_fit import Outcome, Plan, Task, fit_subject
+from bayesmodels.comparisons.studies.subject_fit import Outcome, Plan, Task, fit_subject, source_file
 
 GRACE_SECONDS = 2.0  # how long an interrupted study waits for the fits that its workers still hold
 
@@ -40,8 +40,7 @@ class Workers(Protocol):
 
 def own_modules(plan: Plan) -> list[ModuleType]:
     """The user's own modules: those beside the model functions or under the working directory."""
-    functions = [getattr(function, "func", function) for function in plan.functions.values()]
-    sources = [function.__code__.co_filename for function in functions if hasattr(function, "__code__")]
+    sources = filter(None, map(source_file, plan.functions.values()))
     folders = (os.getcwd(), *(os.path.dirname(os.path.abspath(source)) for source in sources))
     return [
         module

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.studies.failures import describe_failures
-from bayesmodels.comparisons.studies.normality import is_skewed
+from bayesmodels.comparisons.comparable import naming
+from bayesmodels.comparisons.studies.failures import require_no_failures
+from bayesmodels.comparisons.studies.normality import is_skewed, moments
 from bayesmodels.comparisons.studies.study import Study
 from bayesmodels.comparisons.studies.subject_fit import LARGEST_COVARIANCE, SubjectFit
 from bayesmodels.samplers.base.errors import ModelError
@@ -107,12 +108,7 @@ def study_fits(study: Study, model: Hashable | None) -> dict[Hashable, SubjectFi
         (model,) = study.fits
     if model not in study.fits:
         raise ValueError(f"Choose one of the study's models with model=: {listed(study.fits, 20)}.")
-    failed = study.failures[[name == model for name in study.failures["model"]]]
-    if len(failed):
-        raise ValueError(
-            f"Some fits failed: {describe_failures(failed)}. Mend them and run the study again, "
-            "or leave their subjects out with study.without_failures()."
-        )
+    require_no_failures(study.failures[[name == model for name in study.failures["model"]]])
     return {subject: study.fits[model][subject] for subject in study.log_z.index}
 
 
@@ -121,8 +117,6 @@ def as_fitted(fit: OneFit, model: pm.Model | None = None) -> Fitted:
     if not isinstance(fit, Findings | SubjectFit):
         raise TypeError(f"Expected a fit, not {type(fit).__name__}.")
     density = _density_of(fit, model)
-    doubts = () if fit.evidence is None else fit.evidence.warnings
-    method = "" if fit.evidence is None else fit.evidence.method
     if isinstance(fit, SubjectFit):
         posterior, skewed = _kept_posterior(fit)
     elif fit.gaussian is not None:
@@ -133,10 +127,8 @@ def as_fitted(fit: OneFit, model: pm.Model | None = None) -> Fitted:
         raise ModelError("This fit does not hold its posterior as a Gaussian. Give its pm.Model as model=.")
     if model is not None and density is not None and not set(posterior.labels) <= set(density().labels):
         raise ModelError(f"This is not the model of the fit, whose parameters are: {listed(posterior.labels, 20)}.")
-    if isinstance(fit, Findings):
-        doubts = fit.warnings + doubts
-    if isinstance(fit, Fit):
-        method = fit.method
+    doubts = fit.warnings + (fit.evidence.warnings if fit.evidence else ())
+    method = fit.method if isinstance(fit, Fit) else fit.evidence and fit.evidence.method
     if method in FACTORISED:
         doubts += (f"{method} ignores posterior correlations, on which this analysis relies. Use 'laplace' or 'nuts'.",)
     return Fitted(
@@ -150,10 +142,8 @@ def as_fitted(fit: OneFit, model: pm.Model | None = None) -> Fitted:
 
 
 def _of_subject(name: Hashable, fit: OneFit) -> Fitted:
-    try:
+    with naming(f"Subject {name}"):
         return as_fitted(fit)
-    except (ModelError, TypeError) as error:
-        raise type(error)(f"Subject {name}: {error}") from error
 
 
 def _density_of(fit: OneFit, model: pm.Model | None) -> Callable[[], Density] | None:
@@ -186,15 +176,10 @@ def _moments(fit: Fit, density: Density) -> tuple[Gaussian, tuple[str, ...]]:
     draws = density.unconstrain({name: np.concatenate(np.asarray(posterior[name])) for name in density.names})
     if len(draws) < DRAWS_PER_PARAMETER * density.size:
         raise ModelError(f"{len(draws)} draws are too few to estimate the posterior's covariance. Draw more.")
-    gaussian = Gaussian(mean=draws.mean(axis=0), covariance=np.atleast_2d(np.cov(draws.T)), labels=density.labels)
-    return gaussian, tuple(compress(density.labels, is_skewed(draws)))
+    return moments(draws, density.labels)
 
 
 def _one_line(doubts: Mapping[Hashable, tuple[str, ...]]) -> tuple[str, ...]:
     doubted = [name for name, own in doubts.items() if own]
-    if not doubted:
-        return ()
-    first = doubted[0]
-    return (
-        f"The fits of {len(doubted)} subjects ({listed(doubted)}) are in doubt. For {first}: {' '.join(doubts[first])}",
-    )
+    heading = f"The fits of {len(doubted)} subjects ({listed(doubted)}) are in doubt."
+    return (f"{heading} For {doubted[0]}: {' '.join(doubts[doubted[0]])}",) if doubted else ()

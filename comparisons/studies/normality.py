@@ -1,11 +1,20 @@
 """Whether draws are plainly not Gaussian."""
 
+from itertools import compress
+
 import numpy as np
 
 from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.results import Gaussian
 
 MAX_SKEW, MAX_KURTOSIS = 0.5, 0.8  # beyond these, the density two SDs out is wrong by about half a nat
 BATCHES = 10  # their spread gives a standard error that allows for autocorrelation
+
+
+def moments(draws: Array, labels: tuple[str, ...]) -> tuple[Gaussian, tuple[str, ...]]:
+    """The Gaussian of the draws' mean and covariance, and the labels of those that it plainly misses."""
+    gaussian = Gaussian(mean=draws.mean(axis=0), covariance=np.atleast_2d(np.cov(draws.T)), labels=labels)
+    return gaussian, tuple(compress(labels, is_skewed(draws)))
 
 
 def is_skewed(draws: Array, standard_errors: float = 2.0) -> Array:

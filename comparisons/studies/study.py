@@ -28,7 +28,7 @@ from bayesmodels.comparisons.tables.subjects import with_subjects
 from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.options import Count, check_options, checked
 from bayesmodels.samplers.base.progress import progress
-from bayesmodels.samplers.base.result import Parts
+from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.figures.plotted import Plotted
@@ -180,10 +180,7 @@ class Study(Plotted):
             subjects=self.subjects[~failed],
             fits={model: {subject: fits[subject] for subject in kept} for model, fits in self.fits.items()},
             failures=self.failures.iloc[:0],
-            notes=(
-                *self.notes,
-                f"Left out because a fit failed: subject {listed(failed.index[failed], 50)}.",
-            ),
+            notes=(*self.notes, f"Left out because a fit failed: subject {listed(failed.index[failed], 50)}."),
         )
 
     def _each_fit(self) -> Iterator[tuple[Hashable, Hashable, SubjectFit]]:
@@ -299,9 +296,7 @@ def study(
         advance = stack.enter_context(progress("Fitting", total, progressbar))
         run(plan, _tasks(data, functions, saved), total, cores, scheduler, keep)
 
-    result = _assemble(plan, data, fits, errors, reused, time.perf_counter() - started)
-    warn(result.warnings)
-    return result
+    return warned(_assemble(plan, data, fits, errors, reused, time.perf_counter() - started))
 
 
 def check_study(options: Mapping[str, Any]) -> None:
@@ -346,19 +341,17 @@ def _assemble(
     if not fits:
         raise ModelError(f"Every fit failed: {describe_failures(failures.iloc[:1])}.")
 
-    def table(name: str) -> pd.DataFrame:
-        values = [getattr(fits[pair].evidence, name) if pair in fits else np.nan for pair in pairs]
-        return pd.DataFrame(np.reshape(values, (len(subjects), -1)), subjects, models, dtype=float)
+    found = [(fits[pair].evidence.log_z, fits[pair].evidence.mcse) if pair in fits else (np.nan,) * 2 for pair in pairs]
+    log_z, mcse = np.array(found, float).T.reshape(2, len(subjects), -1)
 
     def with_model(subject: Hashable, model: Hashable) -> SubjectFit:
         fit, potentials = fits[subject, model], plan.options.get("potentials")
-        return replace(
-            fit, rebuild=partial(rebuild, plan.functions[model], data, subject, potentials, fit.evidence.data)
-        )
+        density = partial(rebuild, plan.functions[model], data, subject, potentials, fit.evidence.data)
+        return replace(fit, rebuild=density)
 
     return Study(
-        log_z=declared(table("log_z")),
-        mcse=table("mcse"),
+        log_z=pd.DataFrame(log_z, subjects, models),
+        mcse=pd.DataFrame(mcse, subjects, models),
         fits={model: {who: with_model(who, model) for who in data if (who, model) in fits} for model in plan.functions},
         failures=failures,
         subjects=data.constants().set_axis(subjects) if isinstance(data, Trials) else pd.DataFrame(index=subjects),

@@ -7,21 +7,22 @@ import threading
 import traceback
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
-from itertools import compress, product
 from math import prod
 from pathlib import Path
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from cachetools import LRUCache
 
-from bayesmodels.comparisons.studies.normality import is_skewed
+from bayesmodels.comparisons.studies.normality import moments
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.base.result import Parts, Result
+from bayesmodels.samplers.base.text import element_labels
 from bayesmodels.samplers.results import Evidence, Gaussian, Solution
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ type Builder = Callable[[Any], pm.Model]
 
 KEPT_DRAWS = 200
 LARGEST_DERIVED = 16  # a Deterministic with more elements is taken for a per-trial quantity
-LARGEST_COVARIANCE = 500
+LARGEST_COVARIANCE = 500  # parameters, at which one fit's covariance takes 2 MB
 
 _PRIORS: LRUCache[Any, Gaussian | None] = LRUCache(128)
 _ONE_AT_A_TIME = threading.Lock()  # PyTensor's graphs and our caches are not made for threads
@@ -165,9 +166,15 @@ def rebuild(
     return density
 
 
+def source_file(function: Builder) -> str | None:
+    """The file in which a model function was written, unless it is some other kind of callable."""
+    function = function.func if isinstance(function, partial) else function
+    return function.__code__.co_filename if isinstance(function, FunctionType | MethodType) else None
+
+
 def describe_error(error: BaseException, function: Builder) -> str:
     """The error on one line, with the line of the user's file that it came through."""
-    source = getattr(getattr(function, "__code__", None), "co_filename", None)
+    source = source_file(function)
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == source]
     place = f" [{Path(source).name}, line {lines[-1]}]" if source and lines else ""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}{place}"
@@ -179,7 +186,7 @@ def flatten(values: Mapping[str, Array], model: pm.Model) -> tuple[tuple[str, ..
     for name, draws in values.items():
         dims = model.named_vars_to_dims.get(name) or [None] * (draws.ndim - 1)
         axes = [model.coords.get(dim) or range(size) for dim, size in zip(dims, draws.shape[1:], strict=True)]
-        labels += [f"{name}[{', '.join(map(str, index))}]" if index else name for index in product(*axes)]
+        labels += element_labels(name, axes)
     return tuple(labels), np.hstack([draws.reshape(len(draws), -1) for draws in values.values()], dtype=float)
 
 
@@ -200,9 +207,7 @@ def _summarise(solution: Solution, density: Density, derived: list[Any], rng: np
     parameters, draws = flatten(values, density.model)
     gaussian, skewed = solution.gaussian, tuple[str, ...]()
     if gaussian is None and density.size <= LARGEST_COVARIANCE:
-        covariance = np.atleast_2d(np.cov(points.T))
-        gaussian = Gaussian(mean=points.mean(axis=0), covariance=covariance, labels=density.labels)
-        skewed = tuple(compress(density.labels, is_skewed(points)))
+        gaussian, skewed = moments(points, density.labels)
     columns = np.ascontiguousarray(draws.T)
     mean, sd = columns.mean(axis=1), columns.std(axis=1)
     kept = draws[rng.choice(len(draws), KEPT_DRAWS, replace=len(draws) < KEPT_DRAWS)]
@@ -225,9 +230,9 @@ def _normal_prior(density: Density) -> Gaussian | None:
     from bayesmodels.samplers.recognition.gaussian_prior import gaussian_prior
 
     probes = np.sin(np.arange(1, 2 * density.size + 1)).reshape(2, -1)
-    heights = density.only(density.prior).log_joint(probes)
-    key = (density.labels, *heights)
-    if key not in _PRIORS or not np.isfinite(heights).all():
+    log_prior = density.only(density.prior).log_joint(probes)
+    key = (density.labels, *log_prior)
+    if key not in _PRIORS or not np.isfinite(log_prior).all():
         try:
             names, prior, _ = gaussian_prior(density)
         except (ModelError, NotImplementedError):  # it has none, or no gradient to find it by

@@ -17,7 +17,7 @@ from bayesmodels.comparisons.tables.evidence_checks import Holds
 from bayesmodels.comparisons.tables.evidence_reading import read_log_evidences
 from bayesmodels.comparisons.tables.values import FORMULA, NUMBER, Column, mixed_problem
 from bayesmodels.samplers.base.options import Rule, checked
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base.text import as_list, listed
 
 type File = str | os.PathLike[str]
 type Name = Annotated[str, Rule("a name", lambda value: isinstance(value, str))]
@@ -71,7 +71,7 @@ def read_trials(path: File, by: Name = "subject", *, text: Names = (), sheet: Na
     DataFrame
         Indexed by the row numbers of the file, so that later messages can point to a row.
     """
-    text = _as_list(text)
+    text = as_list(text)
     table = read_table(path, labels=[by], text=text, sheet=sheet)
     table = table.rename(columns={require_column(table, by, str(path)): by})
     for name in text:
@@ -130,11 +130,9 @@ def read_evidences(
     >>> read_evidences(bic, holds="bic")["full"].tolist()
     [-102.25, -95.5]
     """
-    return read_log_evidences(path, holds=holds, subject=subject, models=_as_list(models), sheet=sheet)[0]
-
-
-def _as_list(names: Any) -> list[Any]:
-    return [] if names is None else [names] if isinstance(names, str) else list(names)
+    return read_log_evidences(
+        path, holds=holds, subject=subject, models=as_list(() if models is None else models), sheet=sheet
+    )[0]
 
 
 def with_labels(table: pd.DataFrame) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import product
+from typing import Any
 
 
 def element_labels(name: str, axes: Sequence[Iterable[object]]) -> list[str]:
@@ -13,3 +14,8 @@ def listed(items: Iterable[object], limit: int = 5, separator: str = ", ") -> st
     """The first few items, for a message."""
     names = [str(item) for item in items]
     return separator.join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def as_list(names: Iterable[Any]) -> list[Any]:
+    """Names as a list, where a user may give one alone."""
+    return [names] if isinstance(names, str) else list(names)
