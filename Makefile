@@ -1,10 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NOTEBOOKS := $(patsubst tutorials/%.py,docs/tutorials/%.md,$(wildcard tutorials/[0-9]*.py))
 SOURCE := $(shell find bayesmodels samplers comparisons -name "*.py")
 
-.PHONY: demo test lint tutorials docs
+.PHONY: demo test lint docs
 
 demo: $(VENV)/with-test
 	$(BIN)/bayesmodels demo
@@ -18,17 +17,13 @@ lint: $(VENV)/with-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-tutorials: $(NOTEBOOKS)
+docs: build/executed/source $(VENV)/with-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --doctree-dir build/doctrees docs site
 
-docs: $(NOTEBOOKS) $(VENV)/with-dev
-	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
-
-# Running a tutorial renders it, with its output and figures, as a page of the manual.
-docs/tutorials/%.md: tutorials/%.py $(SOURCE) | $(VENV)/with-dev
-	@mkdir -p build/tutorials
-	$(BIN)/jupytext --quiet --to ipynb --output build/tutorials/$*.ipynb $<
-	PATH="$(abspath $(BIN)):$$PATH" jupyter nbconvert --log-level WARN --execute --ExecutePreprocessor.timeout 240 \
-		--to markdown --output-dir docs/tutorials build/tutorials/$*.ipynb
+# The output of the manual's examples and of the tutorials is kept until they, or the package, change.
+build/executed/source: $(SOURCE) constraints.txt
+	rm -rf $(@D)
+	@mkdir -p $(@D) && touch $@
 
 .PRECIOUS: $(VENV)/with-%
 $(VENV)/with-%: pyproject.toml constraints.txt | $(BIN)/pip

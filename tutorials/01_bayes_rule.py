@@ -3,8 +3,12 @@
 #
 # **A coin lands heads 7 times in 10. What should we now believe about it?**
 #
-# A generative model has a *prior* p(θ), for what we believed before, and a *likelihood* p(y | θ), for how data arise.
-# Bayes' rule turns it round: p(θ | y) = p(y | θ) p(θ) / p(y). The denominator is the *evidence*.
+# A generative model has a *prior* $p(\theta)$, for what we believed before, and a *likelihood* $p(y \mid \theta)$,
+# for how data arise. Bayes' rule turns it round:
+#
+# $$p(\theta \mid y) = \frac{p(y \mid \theta)\, p(\theta)}{p(y)} .$$
+#
+# The denominator is the *evidence*.
 
 # %%
 import matplotlib.pyplot as plt

@@ -5,7 +5,11 @@
 #
 # For any distribution q, the *free energy* is
 #
-# > F = accuracy − complexity = E_q[log p(y | θ)] − KL(q ‖ prior) = log evidence − KL(q ‖ posterior).
+# $$
+# F = \underbrace{\mathbb{E}_q[\log p(y \mid \theta)]}_{\text{accuracy}} -
+# \underbrace{\mathrm{KL}[q \,\|\, \text{prior}]}_{\text{complexity}}
+# = \log \text{evidence} - \mathrm{KL}[q \,\|\, \text{posterior}] .
+# $$
 #
 # So F never exceeds the log evidence, and raising it pulls q towards the posterior. Integration becomes optimisation.
 

@@ -3,8 +3,12 @@
 #
 # **A more flexible model always fits better. Why does it not always win?**
 #
-# The evidence p(y | model) is the likelihood averaged over the prior. It sums to 1 over all data sets, so a model that
-# can explain many gives less to each. Compare a fair coin with one of unknown bias, for every outcome of 20 tosses.
+# The evidence is the likelihood averaged over the prior:
+#
+# $$p(y \mid \text{model}) = \int p(y \mid \theta)\, p(\theta)\, d\theta .$$
+#
+# It sums to 1 over all data sets, so a model that can explain many gives less to each. Compare a fair coin with one of
+# unknown bias, for every outcome of 20 tosses.
 
 # %%
 import matplotlib.pyplot as plt
