@@ -1,48 +1,33 @@
-"""The ``bayesmodels`` command. Libraries are imported inside each command, so that help is instant."""
+"""The ``bayesmodels`` command. Libraries are imported only when a command runs, so that help is instant."""
 
 from __future__ import annotations
 
 import _thread
-import importlib
 import importlib.util
 import inspect
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import Any
 
 import click
 
-if TYPE_CHECKING:
-    from bayesmodels.comparisons.studies.study import Study
+import bayesmodels as bm
+from bayesmodels.dcm.command import FILE, dcm
 
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 TABLE = click.Path(exists=True, path_type=Path)  # or a folder of them
 FOLDER = click.Path(file_okay=False, writable=True, path_type=Path)
-
+COUNT = click.FloatRange(0, 1e6, min_open=True, max_open=True)
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 RETRY_SECONDS = 0.05
 
 
 class Commands(click.Group):
-    """Loads ``dcm`` only when it is called, and turns bad input, a full disk or Ctrl-C into one message."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted([*self.commands, "dcm"])
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name == "dcm":
-            return importlib.import_module("bayesmodels.dcm.command").dcm
-        return self.commands.get(cmd_name)
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        summaries = {name: command.get_short_help_str(70) for name, command in self.commands.items()}
-        summaries["dcm"] = "Fit a group's dynamic causal models, and test effects on them."
-        with formatter.section("Commands"):
-            formatter.write_dl(sorted(summaries.items()))
+    """Turns bad input, a full disk or Ctrl-C into one message."""
 
     def invoke(self, ctx: click.Context) -> Any:
         hook, sys.unraisablehook = sys.unraisablehook, _interrupt_again
@@ -86,6 +71,9 @@ def main() -> None:
     """Posteriors, model evidence and group model selection for PyMC models."""
 
 
+main.add_command(dcm)
+
+
 def _families(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]] | None:
     families: dict[str, list[str]] = {}
     for text in texts:
@@ -105,7 +93,6 @@ def _roles(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...
 
 def group_options(command: Callable[..., None]) -> Callable[..., None]:
     """The options that ``study`` and ``bms`` share."""
-    positive = click.FloatRange(0, 1e6, min_open=True, max_open=True)
     options = [
         click.option(
             "--out",
@@ -119,11 +106,7 @@ def group_options(command: Callable[..., None]) -> Callable[..., None]:
             help="Of the group selection. auto is the true posterior: exact if quick, else nuts.",
         ),
         click.option(
-            "--prior",
-            type=positive,
-            default=1.0,
-            show_default=True,
-            help="Dirichlet count of each model, or family.",
+            "--prior", type=COUNT, default=1.0, show_default=True, help="Dirichlet count of each model, or family."
         ),
         click.option(
             "--family",
@@ -134,11 +117,7 @@ def group_options(command: Callable[..., None]) -> Callable[..., None]:
             help="Repeat it for each family.",
         ),
         click.option(
-            "--model",
-            "chosen",
-            multiple=True,
-            metavar="NAME",
-            help="Use only this model. Repeat it for each.",
+            "--model", "chosen", multiple=True, metavar="NAME", help="Use only this model. Repeat it for each."
         ),
         click.option("--sheet", help="The worksheet or MATLAB variable."),
         click.option("--drop-failed", is_flag=True, help="Leave out subjects for whom a fit failed."),
@@ -178,7 +157,6 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
     """
     import pandas as pd
 
-    import bayesmodels as bm
     from bayesmodels.comparisons.reports.folder import Section, write_report
     from bayesmodels.comparisons.reports.sections import study_sections
     from bayesmodels.comparisons.studies.failures import describe_failures
@@ -237,7 +215,6 @@ def bms(table: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) 
     or long (columns subject, model, log_evidence and optionally mcse); a folder with such a file for
     each subject; or a saved study (.nc).
     """
-    import bayesmodels as bm
     from bayesmodels.comparisons.selection.evidences import as_evidences
 
     warnings.simplefilter("ignore", bm.TrustWarning)  # results print their own
@@ -262,12 +239,13 @@ def bms(table: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) 
 def demo(out: Path) -> None:
     """Compare posteriors of one model, then run a simulated study."""
     click.get_current_context().meta["kept"] = "Run it again for its figures."
-    importlib.import_module("bayesmodels.demo").run(out)
+    from bayesmodels.demo import run
+
+    run(out)
 
 
-def _compare(evidences: Any, fitted: Study | None, out: Path, options: dict[str, Any]) -> None:
+def _compare(evidences: Any, fitted: bm.Study | None, out: Path, options: dict[str, Any]) -> None:
     """Select among the models, print the result and write the report."""
-    import bayesmodels as bm
     from bayesmodels.comparisons.reports.folder import write_report
     from bayesmodels.comparisons.reports.sections import closing_sections, group_sections, study_sections
 
@@ -296,7 +274,7 @@ def _announce(page: Path) -> None:
     click.echo(f"Wrote {page}" + (f". Earlier results are in {earlier}" if earlier.is_dir() else ""))
 
 
-def _load_models(path: Path, chosen: tuple[str, ...]) -> dict[Any, Any]:
+def _load_models(path: Path, chosen: tuple[str, ...]) -> dict[Hashable, Callable]:
     """The file's ``MODELS``, or else its public functions of one argument."""
     from bayesmodels.comparisons.studies.trials import named
 
@@ -307,7 +285,7 @@ def _load_models(path: Path, chosen: tuple[str, ...]) -> dict[Any, Any]:
     sys.path.append(str(path.resolve().parent))  # so that it can import the files beside it
     try:
         exec(compile(path.read_bytes(), path.resolve(), "exec"), vars(module))  # never from a stale .pyc
-        models = named(module.MODELS) if hasattr(module, "MODELS") else _functions(module)
+        models = named(module.MODELS) if "MODELS" in vars(module) else _functions(module)
     except Exception as error:
         raise ValueError(f"Cannot load {path}: {type(error).__name__}: {error}") from error
     if not models:
@@ -317,8 +295,8 @@ def _load_models(path: Path, chosen: tuple[str, ...]) -> dict[Any, Any]:
     return {name: models[name] for name in chosen or models}
 
 
-def _functions(module: Any) -> dict[Any, Any]:
-    def is_model(name: str, value: Any) -> bool:
+def _functions(module: ModuleType) -> dict[Hashable, Callable]:
+    def is_model(name: str, value: object) -> bool:
         if name.startswith("_") or not inspect.isfunction(value) or value.__module__ != module.__name__:
             return False
         return sum(each.default is each.empty for each in inspect.signature(value).parameters.values()) == 1

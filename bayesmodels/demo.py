@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import matplotlib.pyplot as plt
 
@@ -26,7 +25,7 @@ def run(out: Path) -> None:
 
     print(f"\n2. A simulated study of {SUBJECTS} learners, of whom {STICKY_SHARE:.0%} are sticky\n")
     trials = bm.models.simulate_bandit(SUBJECTS, TRIALS, sticky_share=STICKY_SHARE, random_seed=1)
-    rivals: dict[str, Callable[..., Any]] = {
+    rivals: dict[str, Callable] = {
         "learner": bm.models.rescorla_wagner,
         "sticky learner": partial(bm.models.rescorla_wagner, sticky=True),
         "win-stay, lose-shift": bm.models.win_stay_lose_shift,

@@ -1,15 +1,17 @@
-"""Which evidences can be compared.
+"""Which evidences can be compared, and how sure a result is that rests on them.
 
 A density changes with the unit of measurement and a probability does not. So two models must not only explain the
 same values: they must give a density to as many of them, or the unit would choose the winner.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.results import Evidence, Observed
+from bayesmodels.samplers.results import Evidence, Kind, Observed
+
+SUREST_FIRST: tuple[Kind, ...] = ("exact", "estimate", "lower bound", "approximation")
 
 
 @contextmanager
@@ -17,8 +19,9 @@ def naming(whose: str) -> Iterator[None]:
     """Say which of many models or subjects a refusal is about."""
     try:
         yield
-    except (ModelError, TypeError) as error:
-        raise (ModelError if isinstance(error, ModelError) else TypeError)(f"{whose}: {error}") from error
+    except (ValueError, TypeError) as error:
+        kind = next(kind for kind in (ModelError, ValueError, TypeError) if isinstance(error, kind))
+        raise kind(f"{whose}: {error}") from error
 
 
 def require_comparable(evidences: Mapping[Any, Evidence | Observed], same_data: bool, whose: str = "") -> None:
@@ -40,3 +43,13 @@ def require_comparable(evidences: Mapping[Any, Evidence | Observed], same_data: 
                 f"for {fewest[1]} values against {most[1]}), so the winner would depend on the unit of measurement. "
                 "Use discrete distributions in both, or censor both at the same bounds."
             )
+
+
+def least_sure(kinds: Iterable[Kind]) -> Kind:
+    """The kind of a result that rests on all of these. A group's evidence on lower bounds is one too."""
+    return max(kinds, key=SUREST_FIRST.index)
+
+
+def remark_on(kind: Kind) -> str:
+    """A line for a printed result, if its Monte Carlo errors are not all of its error."""
+    return "" if kind in ("exact", "estimate") else f"It rests on evidences that are only {kind}s."

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesmodels.comparisons.nested.beliefs import Patterns, beliefs_of, choose, normal_prior
-from bayesmodels.comparisons.nested.reduction import Priors, Reduction, Templates, score, search_among, template_priors
+from bayesmodels.comparisons.nested import reduction
+from bayesmodels.comparisons.nested.gaussians import Patterns, choose, gaussian_fit, normal_prior
+from bayesmodels.comparisons.nested.reduction import NewPriors, Reduction, Templates
 from bayesmodels.comparisons.peb.analysis import PEB
 from bayesmodels.comparisons.studies.fits import OneFit, as_fitted
 from bayesmodels.samplers.base.options import checked
@@ -33,7 +34,7 @@ def reduce(
     fit: OneFit | PEB,
     off: Patterns | None = None,
     *,
-    priors: Priors | None = None,
+    priors: NewPriors | None = None,
     templates: Templates | None = None,
     search: Patterns | None = None,
     model: pm.Model | None = None,
@@ -95,12 +96,12 @@ def reduce(
 
         model = Model.get_context(error_if_none=False)
     fitted = as_fitted(fit.findings if isinstance(fit, PEB) else fit, model)
-    beliefs = beliefs_of(fitted, normal_prior(fitted))
+    full = gaussian_fit(fitted, normal_prior(fitted))
     if search is not None:
-        result = search_among(beliefs, choose(beliefs.prior.labels, search), generator(random_seed))
+        result = reduction.search_among(full, choose(full.prior.labels, search), generator(random_seed))
     else:
         pair: Any = {"full": (), "reduced": priors if off is None else off}
-        result = score(beliefs, *template_priors(beliefs.prior, pair if templates is None else templates))
+        result = reduction.score(full, *reduction.template_priors(full.prior, pair if templates is None else templates))
     if fitted.density is not None and fit.gaussian is not None:
         result = replace(result, warnings=result.warnings + density_doubts(result, fitted.posterior, fitted.density()))
     return warned(result)
@@ -113,9 +114,9 @@ def density_doubts(result: Reduction, whole: Gaussian, density: Density) -> tupl
     names = result.table["log_bayes_factor"].nlargest(PROBED).index
     where = [whole.labels.index(label) for label in result.full_prior.labels]
     shifts = np.array([result.posterior(name).mean for name in names]) - whole.mean[where]
-    pulls = np.linalg.solve(result.full_posterior.covariance, shifts.T).T
-    log_joint = density.log_joint(whole.mean + np.vstack([0 * whole.mean, pulls @ whole.covariance[where]]))
-    errors = log_joint[1:] - log_joint[0] + (pulls * shifts).sum(axis=1) / 2
+    gradients = np.linalg.solve(result.full_posterior.covariance, shifts.T).T
+    log_joint = density.log_joint(whole.mean + np.vstack([0 * whole.mean, gradients @ whole.covariance[where]]))
+    errors = log_joint[1:] - log_joint[0] + (gradients * shifts).sum(axis=1) / 2
     # An error does no harm if the model is decisively beaten with it or without.
     behind = result.table["log_bayes_factor"].max() - result.table.loc[names, "log_bayes_factor"].to_numpy()
     errors = np.where(np.minimum(behind, behind - errors) < DECISIVE, np.abs(errors), 0)

@@ -8,7 +8,7 @@ import click
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-@click.command()
+@click.command(short_help="Fit a group's dynamic causal models, and test effects on them.")
 @click.argument("gcm", type=FILE)
 @click.argument("design", type=FILE, required=False)
 @click.option(
@@ -26,11 +26,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "Repeat for more. [default: B, D and whatever the templates differ in; or else A]",
 )
 @click.option(
-    "--covariate",
-    "-c",
-    "covariates",
-    multiple=True,
-    help="A column of DESIGN to use. Repeat for more. [default: all]",
+    "--covariate", "-c", "covariates", multiple=True, help="A column of DESIGN to use. Repeat for more. [default: all]"
 )
 @click.option("--in-order", is_flag=True, help="DESIGN is in the GCM's order, though not sorted by subject.")
 @click.option("--like", type=click.Choice(["spm"], case_sensitive=False), help="Use SPM's model at both levels.")
@@ -44,17 +40,4 @@ def dcm(gcm: Path, design: Path | None, out: Path, **options: Any) -> None:
     """
     from bayesmodels.dcm.group_analysis import analyse
 
-    if design is not None:
-        _check_covariates(design, options["covariates"])
     click.echo(analyse(gcm, design, out, **options))
-
-
-def _check_covariates(design: Path, chosen: tuple[str, ...]) -> None:
-    """A word among a covariate's numbers would turn each number into a group of its own."""
-    from bayesmodels.comparisons.tables.columns import SUBJECT_NAMES, require_column
-    from bayesmodels.comparisons.tables.reading import read_table
-    from bayesmodels.comparisons.tables.values import refuse_mixed
-
-    table = read_table(design, labels=SUBJECT_NAMES)
-    for name in chosen or table.columns:
-        refuse_mixed(table[require_column(table, name, str(design))])

@@ -42,13 +42,8 @@ def unpack(theta: Array, n: int, m: int) -> Parameters:
     """Views of A, B, C, the gates' gains, transit, decay and epsilon in the parameter vector."""
     b, c, d, end = n * n, n * n * (m + 1), n * n * (m + 1) + n * m, len(theta)
     matrices = theta[:b].reshape((n, n)), theta[b:c].reshape((n, n, m)), theta[c:d].reshape((n, m))
-    return (
-        *matrices,
-        theta[d : end - n - 2],
-        theta[end - n - 2 : end - 2],
-        theta[end - 2 : end - 1],
-        theta[end - 1 :],
-    )
+    gains, transit = theta[d : end - n - 2], theta[end - n - 2 : end - 2]
+    return (*matrices, gains, transit, theta[end - 2 : end - 1], theta[end - 1 :])
 
 
 @kernel
@@ -88,11 +83,8 @@ def system(parameters: Parameters, patterns: Array, bilinear: bool, two_state: b
             if bilinear:
                 speed = math.exp(-transit[z]) / TRANSIT_TIME
                 rates[v, f], rates[v, v] = speed, -speed / STIFFNESS
-                rates[q, f], rates[q, v], rates[q, q] = (
-                    speed * DELIVERY_SLOPE,
-                    speed * (1 - 1 / STIFFNESS),
-                    -speed,
-                )
+                rates[q, f] = speed * DELIVERY_SLOPE
+                rates[q, v], rates[q, q] = speed * (1 - 1 / STIFFNESS), -speed
     return matrices
 
 

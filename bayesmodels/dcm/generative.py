@@ -35,12 +35,6 @@ MIN_SD = 0.02  # percent; as a fraction it is 2%, which few regions exceed
 LONGEST_STEP, LONGEST_GATED_STEP = 0.46, 0.26  # seconds; each keeps the error in BOLD near 1e-4
 
 
-def is_spm(like: Like) -> bool:
-    if like not in (None, "spm"):
-        raise ValueError(f"like is 'spm' or None, not {like!r}.")
-    return like == "spm"
-
-
 def arrange(spec: Specification, values: Mapping[str, Array], spm: bool, mirrors: Array) -> Experiment:
     """The specification as the integrator's arrays, with its parameters at ``values``."""
     scans, n = spec.bold.shape
@@ -85,6 +79,7 @@ def prepared(spec: Specification, spm: bool) -> Array:
     return bold * SPM_RANGE / max(np.ptp(bold), SPM_RANGE) if spm else bold
 
 
+@checked
 def model(spec: Specification, like: Like = None) -> pm.Model:
     """A dynamic causal model for fMRI, as a PyMC model.
 
@@ -136,7 +131,7 @@ def model(spec: Specification, like: Like = None) -> pm.Model:
 
     if not isinstance(spec, Specification):
         raise TypeError("model takes one Specification. From a GCM, choose one: specs[subject][model].")
-    spm = is_spm(like)
+    spm = like == "spm"
     if spm and len(spec.regions) > spec.spm_max_regions:
         raise ModelError(
             f"Above {spec.spm_max_regions} regions SPM confines A to the data's leading modes, which is not "
@@ -174,9 +169,8 @@ def model(spec: Specification, like: Like = None) -> pm.Model:
     if spm:
         variances = spec.parameters["prior_sd"].to_numpy() ** 2, CONFOUND_VARIANCE
         unreflected, noise = experiment._replace(mirrors=mirrors[:0]), (noise_mean, noise_variance)
-        dcm.route = Route(
-            tuple(dcm.named_vars), partial(spm_route, unreflected, series, spec.confounds, variances, noise)
-        )
+        route = partial(spm_route, unreflected, series, spec.confounds, variances, noise)
+        dcm.route = Route(tuple(dcm.named_vars), route)
     return dcm
 
 
@@ -233,7 +227,7 @@ def simulate(
             if np.squeeze(value).shape != np.squeeze(values[field]).shape:
                 raise ValueError(f"{field} needs the shape {values[field].shape}, not {np.shape(value)}.")
             values[field] = np.reshape(value, values[field].shape).astype(float)
-    experiment = arrange(spec, values, is_spm(like), np.empty((0, len(spec.bold))))
+    experiment = arrange(spec, values, like == "spm", np.empty((0, len(spec.bold))))
     bold = prediction(experiment.theta[experiment.free], experiment).T
     if not np.isfinite(bold).all():
         raise ModelError(

@@ -2,9 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import fields
-from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -12,14 +11,17 @@ import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
 
+from bayesmodels.comparisons.comparable import naming
 from bayesmodels.comparisons.figures.effects import CONVINCING
-from bayesmodels.comparisons.nested.beliefs import choose
-from bayesmodels.comparisons.peb.analysis import peb
+from bayesmodels.comparisons.nested.gaussians import choose
+from bayesmodels.comparisons.nested.reduction import Reduction
+from bayesmodels.comparisons.peb.analysis import PEB, peb
 from bayesmodels.comparisons.peb.design import design_matrix
 from bayesmodels.comparisons.reports.folder import Section, write_report
 from bayesmodels.comparisons.tables.columns import SUBJECT_NAMES, find_column, require_column
 from bayesmodels.comparisons.tables.reading import read_table
 from bayesmodels.comparisons.tables.subjects import in_order
+from bayesmodels.comparisons.tables.values import refuse_mixed
 from bayesmodels.dcm.generative import Like, model, predict
 from bayesmodels.dcm.matlab import read
 from bayesmodels.dcm.plots import plot_bold, plot_network
@@ -27,9 +29,8 @@ from bayesmodels.dcm.specification import Specification
 from bayesmodels.samplers.base.errors import TrustWarning
 from bayesmodels.samplers.base.progress import progress
 from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.results import Evidence, Findings
-
-quietly = partial(warnings.catch_warnings, action="ignore", category=TrustWarning)  # the report gathers them
 
 
 def read_design(path: Path | None, covariates: Sequence[str], count: int) -> pd.DataFrame:
@@ -38,6 +39,8 @@ def read_design(path: Path | None, covariates: Sequence[str], count: int) -> pd.
             raise ValueError("--covariate needs a DESIGN table.")
         return pd.DataFrame(index=pd.RangeIndex(1, count + 1, name="subject"))
     table = read_table(path, labels=SUBJECT_NAMES)
+    for name in covariates or table.columns:  # a word among numbers would make each number a group of its own
+        refuse_mixed(table[require_column(table, name, str(path))])
     numbers = [name for name in table if re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", name)]
     if numbers and not covariates:  # which would have to be among the names
         raise ValueError(f"{path} has a column named {numbers[0]}. Give it a first row that names the covariates.")
@@ -112,70 +115,68 @@ def analyse(
     elif 1 < matrix.shape[1] <= len(matrix) - 2:
         target = matrix.columns[1]
 
-    from bayesmodels.samplers.fit import fit
-
-    with quietly(), progress("Fitting", len(specs)) as advance:
-        fits, rows = {}, {}
-        for name, row in zip(table.index, specs, strict=True):
-            try:
-                fits[name] = fit(model(row[0], like), "variational_laplace", draws=100, random_seed=0)
-            except ValueError as error:
-                raise ValueError(f"Subject {name}: {error}") from error
-            predicted, observed = predict(fits[name])
-            explained = 1 - (observed - predicted).var().sum() / observed.var().sum()
-            rows[name] = cast(Evidence, fits[name].evidence).log_z, explained
-            advance()
+    with warnings.catch_warnings(action="ignore", category=TrustWarning):  # the report gathers them
+        fits = _fit_each(dict(zip(table.index, specs, strict=True)), like)
         group = peb(fits, table, labels, like=like)
         search = group.search()
-    quality = pd.DataFrame.from_dict(rows, orient="index", columns=["free_energy", "explained"]).rename_axis("subject")
-    typical = quality["explained"].sort_values().index[len(quality) // 2]
-    with quietly():
-        bold = plot_bold(fits[typical])
-    effects = search.parameters.assign(spm=np.tile(first.parameters.loc[labels, "spm"], matrix.shape[1]))
-    found = effects[effects["probability"] > CONVINCING].drop(columns="kept")
-    lines = [f"{len(fits)} subjects, {len(labels)} parameters. Effects with a probability above {CONVINCING}:"]
-    lines.append(found.to_string(float_format="{:.3g}".format) if len(found) else "none")
-
-    slim = {name: Findings(**{f.name: getattr(each, f.name) for f in fields(Findings)}) for name, each in fits.items()}
-    results: dict[str, object] = {"fits": slim, "peb": group, "search": search}
-    sections = [
-        Section(
-            title="Group effects",
-            text="Averaged over the models that switch effects on and off. Covariates are centred.",
-            tables={"effects": effects},
-            figures={"effects": search.plot(), "search": search.plot_models()},
-        )
-    ]
-    if any(label[0] in "ABCD" for label in labels):
-        sections.append(Section(title="The group's mean network", figures={"network": plot_network(search)}))
-    if len(templates) > 1:
-        with quietly():
+        results: dict[str, object] = {"fits": _without_draws(fits), "peb": group, "search": search}
+        effects = search.parameters.assign(spm=np.tile(first.parameters.loc[labels, "spm"], matrix.shape[1]))
+        sections = _effect_sections(search, effects, labels)
+        found = effects[effects["probability"] > CONVINCING].drop(columns="kept")
+        lines = [f"{len(fits)} subjects, {len(labels)} parameters. Effects with a probability above {CONVINCING}:"]
+        lines.append(found.to_string(float_format="{:.3g}".format) if len(found) else "none")
+        if len(templates) > 1:
             results["templates"] = compared = group.compare(templates)
-        best = {name: compared.marginal(name) for name in compared.table.index.names}
-        lines += [f"Best template for {name}: {p.idxmax()} (probability {p.max():.2f})" for name, p in best.items()]
-        tables = {"templates": pd.DataFrame(best).rename_axis("template"), "template_pairs": compared.table}
-        sections.append(Section(title="Templates", tables=tables, figures={"templates": compared.plot_models()}))
-    if target is not None:
-        with quietly():
+            best = {name: compared.marginal(name) for name in compared.table.index.names}
+            lines += [f"Best template for {name}: {p.idxmax()} (probability {p.max():.2f})" for name, p in best.items()]
+            tables = {"templates": pd.DataFrame(best).rename_axis("template"), "template_pairs": compared.table}
+            sections.append(Section(title="Templates", tables=tables, figures={"templates": compared.plot_models()}))
+        if target is not None:
             results["leave_one_out"] = check = group.leave_one_out(target, predictors)
-        lines.append(repr(check).splitlines()[0])
-        tables, figures = {"leave_one_out": check.table}, {"leave_one_out": check.plot()}
-        sections.append(Section(title="Prediction", text=lines[-1], tables=tables, figures=figures))
-    sections.append(
-        Section(
-            title="Subjects",
-            text=f"Means are under the group's prior. The figure shows the median fit: subject {typical}.",
-            tables={
-                "subjects": quality,
-                "subject_means": group.subject_means,
-                "full_model_effects": group.effects,
-            },
-            figures={"bold": bold},
-        )
-    )
-    doubts = search.warnings
-    page = write_report(out, f"Dynamic causal models: {gcm.name}", sections, warnings=doubts, results=results)
+            lines.append(repr(check).splitlines()[0])
+            tables, figures = {"leave_one_out": check.table}, {"leave_one_out": check.plot()}
+            sections.append(Section(title="Prediction", text=lines[-1], tables=tables, figures=figures))
+        sections.append(_subject_section(fits, group))
+    page = write_report(out, f"Dynamic causal models: {gcm.name}", sections, warnings=search.warnings, results=results)
     for section in sections:
         for figure in section.figures.values():
             plt.close(figure)
-    return "\n".join([*lines, *(f"Warning: {doubt}" for doubt in doubts), f"Report: {page}"])
+    return "\n".join([*lines, *(f"Warning: {doubt}" for doubt in search.warnings), f"Report: {page}"])
+
+
+def _fit_each(specs: dict[Hashable, list[Specification]], like: Like) -> dict[Hashable, Fit]:
+    """Each subject's first model."""
+    from bayesmodels.samplers.fit import fit  # a slip in the arguments does not wait for PyMC
+
+    fits = {}
+    with progress("Fitting", len(specs)) as advance:
+        for name, (full, *_) in specs.items():
+            with naming(f"Subject {name}"):
+                fits[name] = fit(model(full, like), "variational_laplace", draws=100, random_seed=0)
+            advance()
+    return fits
+
+
+def _without_draws(fits: dict[Hashable, Fit]) -> dict[Hashable, Findings]:
+    return {name: Findings(**{f.name: vars(fit)[f.name] for f in fields(Findings)}) for name, fit in fits.items()}
+
+
+def _effect_sections(search: Reduction, effects: pd.DataFrame, labels: list[str]) -> list[Section]:
+    text = "Averaged over the models that switch effects on and off. Covariates are centred."
+    figures = {"effects": search.plot(), "search": search.plot_models()}
+    sections = [Section(title="Group effects", text=text, tables={"effects": effects}, figures=figures)]
+    if any(label[0] in "ABCD" for label in labels):
+        sections.append(Section(title="The group's mean network", figures={"network": plot_network(search)}))
+    return sections
+
+
+def _subject_section(fits: dict[Hashable, Fit], group: PEB) -> Section:
+    rows = {}
+    for name, fit in fits.items():
+        predicted, observed = predict(fit)
+        rows[name] = cast(Evidence, fit.evidence).log_z, 1 - (observed - predicted).var().sum() / observed.var().sum()
+    quality = pd.DataFrame.from_dict(rows, orient="index", columns=["free_energy", "explained"]).rename_axis("subject")
+    typical = quality["explained"].sort_values().index[len(quality) // 2]
+    text = f"Means are under the group's prior. The figure shows the median fit: subject {typical}."
+    tables = {"subjects": quality, "subject_means": group.subject_means, "full_model_effects": group.effects}
+    return Section(title="Subjects", text=text, tables=tables, figures={"bold": plot_bold(fits[typical])})

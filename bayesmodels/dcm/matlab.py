@@ -56,13 +56,13 @@ def option(struct: Any, name: str, default: Any) -> Any:
     return default if empty else value
 
 
-def listed(value: Any) -> list[Any]:
+def cell_list(value: Any) -> list[Any]:
     """A cell array as a list: the reader unwraps one that has a single element."""
     return value if isinstance(value, list) else [value]
 
 
 def names(value: Any, count: int, prefix: str) -> list[str]:
-    found = [str(listed(name)[0]).strip() for name in listed(value)]
+    found = [str(cell_list(name)[0]).strip() for name in cell_list(value)]
     return found if len(found) == count else [f"{prefix}{k + 1}" for k in range(count)]
 
 
@@ -192,7 +192,7 @@ def gather[T](file: File, make: Callable[[Struct], T]) -> T | list[list[T]]:
 
     # The reader drops the cell array's shape, and flattens it by columns in version 7.3 alone.
     subjects, models = next(shape for name, shape, _ in whosmat(path) if name == "GCM")[:2]
-    cells = listed(content["GCM"])
+    cells = cell_list(content["GCM"])
     if cells and isinstance(cells[0], list):
         cells = [row[k] for k in range(models) for row in cells]
     if not cells or len(cells) != subjects * models:
@@ -269,16 +269,16 @@ def read_session(spm: File, vois: Sequence[File], *, echo_time: Positive, **wiri
         sessions = {int(dense(option(region, "Sess", 1)).item()) for region in regions}
         if len(sessions) != 1 or len({np.size(region["u"]) for region in regions}) != 1:
             raise ValueError("Give one VOI file for each region, all from the same session.")
-        by_session = listed(design["Sess"]["U"])
+        by_session = cell_list(design["Sess"]["U"])
         if not 1 <= (session := sessions.pop()) <= len(by_session):
             raise ValueError(f"The VOIs are from session {session}, but {spm} has {len(by_session)}.")
         conditions = by_session[session - 1]
-        columns = [dense(u).reshape(np.shape(u)[0], -1)[LEAD_IN:] for u in listed(conditions["u"])]
-        labels = [name for cell in listed(conditions["name"]) for name in listed(cell)]
+        columns = [dense(u).reshape(np.shape(u)[0], -1)[LEAD_IN:] for u in cell_list(conditions["u"])]
+        labels = [name for cell in cell_list(conditions["name"]) for name in cell_list(cell)]
         spec = specify(
             pd.DataFrame(np.column_stack([dense(r["u"]) for r in regions]), columns=[r["name"] for r in regions]),
             pd.DataFrame(np.hstack(columns), columns=labels),
-            dt=dense(listed(conditions["dt"])[0]).item(),
+            dt=dense(cell_list(conditions["dt"])[0]).item(),
             repetition_time=dense(design["xY"]["RT"]).item(),
             echo_time=echo_time,
             **wiring,

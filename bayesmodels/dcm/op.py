@@ -37,11 +37,8 @@ class Bold(Op):
 
     def make_node(self, *inputs: Any) -> Apply:
         variables = [pt.as_tensor_variable(x) for x in inputs]
-        return Apply(
-            self,
-            variables,
-            [pt.tensor(dtype="float64", shape=variables[1 + Experiment._fields.index("samples")].type.shape)],
-        )
+        samples = variables[1 + Experiment._fields.index("samples")]
+        return Apply(self, variables, [pt.tensor(dtype="float64", shape=samples.type.shape)])
 
     def perform(self, node: Apply, inputs: Sequence[Array], outputs: list[list[Any]]) -> None:
         outputs[0][0] = prediction(np.array(inputs[0], float), experiment(inputs[1:]))
@@ -50,10 +47,7 @@ class Bold(Op):
         return [[k == 0] for k in range(len(node.inputs))]
 
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-        return [
-            BoldGradient()(inputs[0], cotangents[0], *inputs[1:]),
-            *(DisconnectedType()() for _ in inputs[1:]),
-        ]
+        return [BoldGradient()(inputs[0], cotangents[0], *inputs[1:]), *(DisconnectedType()() for _ in inputs[1:])]
 
     def work(self, *inputs: Array) -> float:
         return cost(Experiment(*map(same_for_all, inputs[1:])))

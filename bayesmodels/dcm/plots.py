@@ -18,6 +18,7 @@ from bayesmodels.comparisons.peb.analysis import PEB
 from bayesmodels.comparisons.studies.fits import OneFit, as_fitted
 from bayesmodels.dcm.generative import predict
 from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.text import require_among
 from bayesmodels.samplers.figures.style import BLUE, GREY, PALE, RED, Place, canvas, finished, literal, tidy
 from bayesmodels.samplers.posterior import Fit
 
@@ -68,8 +69,7 @@ def strengths(result: OneFit | PEB | Reduction, covariate: str) -> tuple[pd.Data
         fit = as_fitted(result)
         table, doubts = gaussian_table(fit.posterior), fit.warnings
     covariates = list(table.index.unique(0)) if table.index.nlevels > 1 else ["mean"]
-    if covariate not in covariates:
-        raise ValueError(f"There is no covariate {covariate!r}. There are: {', '.join(covariates)}.")
+    require_among(covariate, covariates, "covariate")
     return table.loc[covariate] if table.index.nlevels > 1 else table, doubts
 
 

@@ -22,7 +22,8 @@ from bayesmodels.samplers.base.result import Parts, Result
 FIELDS = ("A", "B", "C", "D", "transit", "decay", "epsilon")
 ABSENT = -32.0  # the log strength of a missing connection in a two-state model
 BINS_PER_SCAN = 16
-MAX_REGIONS, MAX_BINS = 64, 2_000_000
+MOST_REGIONS, MOST_SCANS = 64, 125_000  # beyond these, the table is surely transposed or holds voxels
+LONGEST_REPETITION, LONGEST_ECHO = 60, 0.2  # seconds; more than these were given in milliseconds
 
 type Table = pd.DataFrame | str | PathLike[str]
 type Arrows = Sequence[str] | ArrayLike
@@ -71,9 +72,9 @@ class Specification(Result):
             if bad := [name for name in names if names.count(name) > 1 or re.search("->|: ", name)]:
                 raise ValueError(f"The name {bad[0]!r} is used twice, or contains '->' or ': '. Rename it.")
         for what in ("bold", "inputs", "confounds", "delays"):
-            if len(holes := np.argwhere(~np.isfinite(np.asarray(getattr(self, what), float)))):
+            if len(holes := np.argwhere(~np.isfinite(np.asarray(vars(self)[what], float)))):
                 raise ValueError(f"{what} has a missing or infinite value in row {holes[0, 0] + 1}.")
-        if not 0 < self.echo_time < 0.2:
+        if not 0 < self.echo_time < LONGEST_ECHO:
             raise ValueError(f"echo_time is {self.echo_time:g}. Give it in seconds, such as 0.03.")
         if len(self.confounds) != scans or self.confounds.shape[1] >= scans:
             raise ValueError(f"confounds has shape {self.confounds.shape}: it needs {scans} rows and fewer columns.")
@@ -217,6 +218,42 @@ def numeric(frame: pd.DataFrame, what: str) -> pd.DataFrame:
     return frame.astype(float)
 
 
+def time_series(bold: Table | ArrayLike | Sequence[str], scans: int | None) -> pd.DataFrame:
+    """Scans by regions. They are zeros if only the regions' names are given."""
+    if isinstance(bold, list | tuple) and is_named(bold):
+        if scans is None:
+            raise ValueError("With the regions' names in place of their time series, give the number of scans.")
+        bold = pd.DataFrame(0.0, index=range(scans), columns=list(bold))
+    series = numeric(table(bold, "R"), "bold")
+    if not 0 < series.shape[1] <= MOST_REGIONS or not 1 < len(series) <= MOST_SCANS:
+        raise ValueError(
+            f"bold has {len(series)} scans (rows) of {series.shape[1]} regions (columns). "
+            f"The limits are 2 to {MOST_SCANS} scans and 1 to {MOST_REGIONS} regions."
+        )
+    if scans not in (None, len(series)):
+        raise ValueError(f"scans is {scans}, but bold has {len(series)} rows. Leave scans out.")
+    return series
+
+
+def wiring(regions: list[str], inputs: list[str], a: Arrows, c: Arrows, bd: Mapping[str, Arrows]) -> dict[str, Array]:
+    """Which entries of A, B, C and D exist, from the connections, drives and modulations."""
+    for name in bd:
+        if (name in regions) == (name in inputs):
+            raise ValueError(f"The modulator {name!r} must be either an input {inputs} or a region {regions}.")
+    masks = {"A": mask(a, regions, regions) | np.eye(len(regions), dtype=bool), "C": mask(c, inputs, regions)}
+    if not masks["C"].any():
+        raise ValueError("No input drives the network, so it stays at rest. Add one, as in drives=['task -> V1'].")
+    for field, modulators in (("B", inputs), ("D", regions)):
+        masks[field] = np.stack([mask(bd.get(name, ()), regions, regions) for name in modulators], axis=-1)
+    return masks
+
+
+def with_constant(confounds: Table | ArrayLike) -> Array:
+    given = numeric(table(confounds, "X"), "confounds").to_numpy()
+    has_constant = ((given == given[:1]) & (given != 0)).all(axis=0).any()
+    return given if has_constant else np.column_stack([np.ones(len(given)), given])
+
+
 @checked
 def specify(
     bold: Table | ArrayLike | Sequence[str],
@@ -290,29 +327,15 @@ def specify(
     for name, value in (("modulations", modulations), ("inputs", inputs)):
         if value is not None and not isinstance(value, Mapping):
             raise ValueError(f"{name} must be a dict by the name of an input, not {value!r}.")
-    modulations = modulations or {}
-    drives = [drives] if isinstance(drives, str) else drives
-    if not 0 < repetition_time < 60:
+    if repetition_time >= LONGEST_REPETITION:
         raise ValueError(f"repetition_time is {repetition_time:g}. Give it in seconds, such as 2.0.")
-    if isinstance(bold, list | tuple) and is_named(bold):
-        if scans is None:
-            raise ValueError("With the regions' names in place of their time series, give the number of scans.")
-        bold = pd.DataFrame(0.0, index=range(scans), columns=list(bold))
-    series, timing = numeric(table(bold, "R"), "bold"), table(events, "U")
-    regions, n = list(series), series.shape[1]
-    if not 0 < n <= MAX_REGIONS or not 1 < len(series) <= MAX_BINS // BINS_PER_SCAN:
-        raise ValueError(
-            f"bold has {len(series)} scans (rows) of {n} regions (columns). "
-            f"The limits are 2 to {MAX_BINS // BINS_PER_SCAN} scans and 1 to {MAX_REGIONS} regions."
-        )
-    if scans not in (None, len(series)):
-        raise ValueError(f"scans is {scans}, but bold has {len(series)} rows. Leave scans out.")
+    series, timing, modulations = time_series(bold, scans), table(events, "U"), modulations or {}
     driving = [ends(arrow)[0] for arrow in np.ravel(drives).tolist() if isinstance(arrow, str)]
-    used = [*driving, *(name for name in modulations if name not in regions)]
+    used = [*driving, *(name for name in modulations if name not in series)]
     if dt is None:
-        dt, timing = repetition_time / BINS_PER_SCAN, tidy_events(timing)
+        dt = repetition_time / BINS_PER_SCAN
         named = dict(inputs or {}) | {name: name for name in used if name not in (inputs or {})}
-        timing = sample_events(timing, named, dt, len(series) * BINS_PER_SCAN)
+        timing = sample_events(tidy_events(timing), named, dt, len(series) * BINS_PER_SCAN)
         timing = timing.drop(columns=[name for name in timing if driving and name not in used])
     elif inputs:
         raise ValueError("`inputs` joins trial types, but with dt the table holds the inputs themselves. Leave it out.")
@@ -320,25 +343,9 @@ def specify(
         complete = timing.select_dtypes(["number", "bool"]).dropna(axis=1)
         timing = timing[[name for name in timing if name in used or name in complete]]
     timing = numeric(timing, "the inputs")
-    names = list(timing)
-    for name in modulations:
-        if (name in regions) == (name in names):
-            raise ValueError(f"The modulator {name!r} must be either an input {names} or a region {regions}.")
-    masks = {
-        "A": mask(connections, regions, regions) | np.eye(n, dtype=bool),
-        "C": mask(drives, names, regions),
-    }
-    if not masks["C"].any():
-        raise ValueError("No input drives the network, so it stays at rest. Add one, as in drives=['task -> V1'].")
-    for field, modulators in (("B", names), ("D", regions)):
-        masks[field] = np.stack([mask(modulations.get(name, ()), regions, regions) for name in modulators], axis=-1)
-        if two_state and (masks[field].any(axis=-1) & ~masks["A"]).any():
-            raise ValueError("A two-state model scales its connections, so each modulated one must be in connections.")
-    nuisance = np.ones((len(series), 1))
-    if confounds is not None:
-        given = numeric(table(confounds, "X"), "confounds").to_numpy()
-        constant = ((given == given[:1]) & (given != 0)).all(axis=0).any()
-        nuisance = given if constant else np.column_stack([np.ones(len(given)), given])
+    masks = wiring(list(series), list(timing), connections, drives, modulations)
+    if two_state and any((masks[field].any(axis=-1) & ~masks["A"]).any() for field in "BD"):
+        raise ValueError("A two-state model scales its connections, so each modulated one must be in connections.")
     delay = np.asarray(repetition_time / 2 if delays is None else delays, float)
     mean, variance = default_priors(masks, two_state)
     return Specification(
@@ -347,8 +354,8 @@ def specify(
         dt=dt,
         repetition_time=repetition_time,
         echo_time=echo_time,
-        delays=delay if delay.ndim else np.full(n, delay),
-        confounds=nuisance,
+        delays=delay if delay.ndim else np.full(series.shape[1], delay),
+        confounds=np.ones((len(series), 1)) if confounds is None else with_constant(confounds),
         two_state=two_state,
         prior_mean=mean,
         prior_variance=variance,

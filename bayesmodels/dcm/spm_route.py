@@ -19,21 +19,21 @@ ITERATIONS, NOISE_UPDATES = 128, 8
 
 @dataclass(frozen=True)
 class Visit:
-    """The free energy at a point, and the slope and curvature of the log joint there."""
+    """The free energy at a point, and the gradient and curvature of the log joint there."""
 
     free_energy: float
     shift: Array
     log_precision: Array
-    slope: Array
+    gradient: Array
     curvature: Array
 
 
-def flow(curvature: Array, slope: Array, log_time: float) -> Array:
+def flow(curvature: Array, gradient: Array, log_time: float) -> Array:
     """Where a quadratic's gradient flow leads: from steepest ascent to, given time, Newton's step."""
     rates, axes = np.linalg.eigh(curvature)
     rates = np.maximum(rates, 1e-12)
     time = np.exp(log_time - np.log(rates).mean())
-    return axes @ (-np.expm1(-time * rates) / rates * (slope @ axes))
+    return axes @ (-np.expm1(-time * rates) / rates * (gradient @ axes))
 
 
 def spm_route(
@@ -47,11 +47,9 @@ def spm_route(
 
     ``variances`` holds the prior's, of the parameters and of each confound's coefficient.
     """
-    (n, scans), start, (noise_mean, noise_variance) = (
-        bold.shape,
-        experiment.theta[experiment.free],
-        noise_prior,
-    )
+    n, scans = bold.shape
+    start = experiment.theta[experiment.free]
+    noise_mean, noise_variance = noise_prior
     size, width = len(start), confounds.shape[1]
     prior = 1 / np.append(variances[0], np.full(n * width, variances[1]))
     # A region's data depend on the parameters and on its own confounds' coefficients.
@@ -72,25 +70,25 @@ def spm_route(
             curvature += np.diag(prior)
             uncertainty = (grams * np.linalg.inv(curvature).take(blocks).reshape(grams.shape)).sum(axis=(1, 2))
             misfit = precision * (squares + uncertainty) / 2
-            noise_slope = scans / 2 - misfit - (used - noise_mean) / noise_variance
-            step = np.clip(flow(np.diag(misfit + 1 / noise_variance), noise_slope, 4), -1, 1)
+            noise_gradient = scans / 2 - misfit - (used - noise_mean) / noise_variance
+            step = np.clip(flow(np.diag(misfit + 1 / noise_variance), noise_gradient, 4), -1, 1)
             log_precision = used + step
-            if noise_slope @ step < 0.01:
+            if noise_gradient @ step < 0.01:
                 break
         accuracy = (scans * (used - np.log(2 * np.pi)) - precision * squares).sum()
         complexity = np.linalg.slogdet(curvature)[1] - np.log(prior).sum() + shift @ (prior * shift)
         complexity += (np.log1p(misfit * noise_variance) + (used - noise_mean) ** 2 / noise_variance).sum()
-        pulls = precision[:, None] * (jacobians @ errors[..., None])[..., 0]
-        slope = np.bincount(own.ravel(), pulls.ravel()) - prior * shift
-        return Visit((accuracy - complexity) / 2, shift, log_precision, slope, curvature)
+        by_region = precision[:, None] * (jacobians @ errors[..., None])[..., 0]
+        gradient = np.bincount(own.ravel(), by_region.ravel()) - prior * shift
+        return Visit((accuracy - complexity) / 2, shift, log_precision, gradient, curvature)
 
     best = visit(np.append(np.zeros(size), np.linalg.lstsq(confounds, bold.T)[0].T), noise_mean)
     if best is None:
         return np.append(start, noise_mean), []
     path, log_time, small_steps = [best.free_energy], -3.5, 0
     while len(path) < ITERATIONS:
-        step = flow(best.curvature, best.slope, log_time)
-        small_steps = small_steps + 1 if best.slope @ step < 0.1 else 0
+        step = flow(best.curvature, best.gradient, log_time)
+        small_steps = small_steps + 1 if best.gradient @ step < 0.1 else 0
         if small_steps == 4:
             break
         trial = visit(best.shift + step, best.log_precision)

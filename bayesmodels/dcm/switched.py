@@ -21,10 +21,9 @@ import numpy as np
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.engine.compiling import forgiving_cache
 
-# Sums may be reordered, but infinities and NaN keep their meaning: they are how divergence is noticed.
-
 
 def kernel(function: Callable[..., Any]) -> Any:
+    """Compile it. Sums may be reordered, but infinities and NaN keep their meaning: they show divergence."""
     with forgiving_cache():
         fastmath = {"contract", "reassoc", "arcp", "nsz"}
         return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)(function)

@@ -14,7 +14,7 @@ from bayesmodels.samplers.base.text import listed
 
 type Arms = int | Sequence[Any] | None
 
-MOST_ARMS = 1000
+MOST_ARMS = 1000  # more labels than this are a measurement, and not choices
 LOWEST_KEY_CODE = 10  # numbers from here up name keys, and do not count arms
 USUAL_REWARDS = (0.1, 2.0)  # the sizes of the largest reward that the prior on the inverse temperature can follow
 NO_CHOICE = {"", ".", "?", "na", "nan", "none", "null", "miss", "missed", "missing", "timeout", "noresponse", "noresp"}

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import pymc as pm
+from numpy.typing import ArrayLike
 from scipy import special
 from scipy.spatial.distance import cdist
 
@@ -25,13 +26,13 @@ from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.fit import quiet_fit
 from bayesmodels.samplers.results import Gaussian
 
-type Kernel = Literal["linear", "rbf"]
-type Prior = Literal["gaussian", "heavy_tailed"]
+type KernelName = Literal["linear", "rbf"]
+type WeightPrior = Literal["gaussian", "heavy_tailed"]
 
-MOST_CENTRES = 300
+MOST_CENTRES = 300  # training costs their cube
 AMPLITUDE = 3.0  # the prior SD of a kernel machine's score, which lets it be nearly certain
-MOST_ALTERNATIONS = 30
-SETTLED = 0.01  # the change in a log precision
+MOST_ALTERNATIONS = 30  # each is a whole fit, so beyond this sampling is the better route
+PRECISION_TOLERANCE = 0.01  # the change in a log precision
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +45,7 @@ class Basis:
     centres: Array | None = None
     whitening: Array | None = None
 
-    def __call__(self, x: Any, rows: int | None = None) -> Array:
+    def __call__(self, x: ArrayLike, rows: int | None = None) -> Array:
         if isinstance(x, pd.DataFrame) and self.features != list(range(len(self.features))):
             if missing := [name for name in self.features if name not in x]:
                 raise ValueError(f"x lacks the feature {missing[0]!r}.")
@@ -78,7 +79,7 @@ class Classifier(Plotted):
 
     classes: list[Any]
     basis: Basis
-    prior: Prior
+    prior: WeightPrior
     mean: Array
     covariance: Array
     precisions: Array
@@ -87,7 +88,7 @@ class Classifier(Plotted):
 
     NUMBER_FORMAT = "{:.3f}"
 
-    def predict(self, x: Any) -> Array:
+    def predict(self, x: ArrayLike) -> Array:
         """Each case's probability of ``classes[1]``, averaged over the posterior.
 
         Parameters
@@ -103,7 +104,7 @@ class Classifier(Plotted):
         design = self.basis(x)
         return special.ndtr(design @ self.mean / np.sqrt(1 + ((design @ self.covariance) * design).sum(1)))
 
-    def update(self, x: Any, y: Any) -> "Classifier":
+    def update(self, x: ArrayLike, y: ArrayLike) -> "Classifier":
         """A classifier that has also seen these cases. Today's posterior is their prior, so no old case is needed.
 
         The standardisation and a kernel's centres stay those of the first cases.
@@ -139,7 +140,12 @@ class Classifier(Plotted):
 
 @checked
 def bayes_point_machine(
-    x: Any, y: Any, *, kernel: Kernel = "linear", prior: Prior = "gaussian", length_scale: Any = None
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    kernel: KernelName = "linear",
+    prior: WeightPrior = "gaussian",
+    length_scale: Any = None,
 ) -> pm.Model:
     """A probit regression of two classes on standardised features, with ``weights`` whose first is the bias.
 
@@ -177,7 +183,12 @@ def bayes_point_machine(
 
 @checked
 def train_classifier(
-    x: Any, y: Any, *, kernel: Kernel = "linear", prior: Prior = "gaussian", length_scale: Any = None
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    kernel: KernelName = "linear",
+    prior: WeightPrior = "gaussian",
+    length_scale: Any = None,
 ) -> Classifier:
     """Fit :func:`bayes_point_machine`, which takes the same arguments, by expectation propagation.
 
@@ -228,7 +239,7 @@ def _train(before: Classifier, design: Array, outcome: Array) -> Classifier:
         trained = replace(start, mean=fit.gaussian.mean, covariance=fit.gaussian.covariance)
         if before.prior == "heavy_tailed":
             trained = _learn_precisions(trained)
-        if np.abs(np.log(trained.precisions / precisions)).max() < SETTLED:
+        if np.abs(np.log(trained.precisions / precisions)).max() < PRECISION_TOLERANCE:
             break
         precisions = trained.precisions
     else:
@@ -268,7 +279,9 @@ def _probit_draw(score: Array, rng: np.random.Generator, size: Any = None) -> Ar
     return rng.normal(score, size=size) > 0
 
 
-def _prepare(x: Any, y: Any, kernel: Kernel, prior: Prior, length_scale: Any) -> tuple[Basis, Array, list[Any]]:
+def _prepare(
+    x: ArrayLike, y: ArrayLike, kernel: KernelName, prior: WeightPrior, length_scale: Any
+) -> tuple[Basis, Array, list[Any]]:
     if length_scale is not None and kernel != "rbf":
         raise ValueError("length_scale belongs to kernel='rbf'. Choose that kernel, or leave it out.")
     outcome, classes = codes(y, "y")

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 
 from bayesmodels.models.inputs import codes, numbers, require_finite, require_length, require_positive, whole_numbers
 from bayesmodels.samplers.base.options import NonNegative, checked
 
 
-def beta_binomial(successes: Any, trials: Any = 1, *, alpha: float = 1, beta: float = 1) -> pm.Model:
+def beta_binomial(successes: ArrayLike, trials: ArrayLike = 1, *, alpha: float = 1, beta: float = 1) -> pm.Model:
     """One ``rate`` of success with a Beta prior, for counts out of ``trials`` or for zeros and ones.
 
     Parameters
@@ -45,7 +46,7 @@ def beta_binomial(successes: Any, trials: Any = 1, *, alpha: float = 1, beta: fl
     return model
 
 
-def gamma_poisson(counts: Any, exposure: Any = 1, *, shape: float = 1, rate: float = 1) -> pm.Model:
+def gamma_poisson(counts: ArrayLike, exposure: ArrayLike = 1, *, shape: float = 1, rate: float = 1) -> pm.Model:
     """An ``intensity`` of events for each unit of ``exposure``, with the prior Gamma(shape, rate).
 
     Parameters
@@ -72,7 +73,7 @@ def gamma_poisson(counts: Any, exposure: Any = 1, *, shape: float = 1, rate: flo
     return model
 
 
-def dirichlet_multinomial(counts: Any, *, concentration: Any = 1) -> pm.Model:
+def dirichlet_multinomial(counts: ArrayLike, *, concentration: ArrayLike = 1) -> pm.Model:
     """The ``probabilities`` of some categories, from a count of each, with a Dirichlet prior.
 
     Parameters
@@ -95,12 +96,12 @@ def dirichlet_multinomial(counts: Any, *, concentration: Any = 1) -> pm.Model:
     require_positive(concentration=concentration)
     require_length(len(counts), "categories", concentration=concentration)
     with pm.Model() as model:
-        probabilities = pm.Dirichlet("probabilities", np.ones(len(counts)) * concentration)
+        probabilities = pm.Dirichlet("probabilities", np.full(len(counts), concentration, float))
         pm.Multinomial("counts", counts.sum(), probabilities, observed=counts)
     return model
 
 
-def normal_normal(y: Any, sigma: Any = 1, *, prior_mean: float = 0, prior_sigma: float = 1) -> pm.Model:
+def normal_normal(y: ArrayLike, sigma: Any = 1, *, prior_mean: float = 0, prior_sigma: float = 1) -> pm.Model:
     """A ``mean`` with a normal prior, seen through noise of known SD. Precisions add.
 
     Parameters
@@ -130,7 +131,7 @@ def normal_normal(y: Any, sigma: Any = 1, *, prior_mean: float = 0, prior_sigma:
 
 @checked
 def normal_gamma(
-    y: Any,
+    y: ArrayLike,
     groups: Any = None,
     *,
     prior_mean: float = 0,

@@ -1,12 +1,15 @@
 """The checks that the models make of their data."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.tables.values import refuse_mixed
 from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.options import Rule
+
+type Fraction = Annotated[float, Rule("from 0 to 1", lambda x: _is_finite(x) and np.ndim(x) == 0 and 0 <= x <= 1)]
 
 
 def numbers(values: Any, name: str, ndim: int = 1) -> Array:
@@ -17,13 +20,10 @@ def numbers(values: Any, name: str, ndim: int = 1) -> Array:
         raise ValueError(f"{name} must hold numbers only: {error}.") from None
     array = array[:, None] if array.ndim == 1 and ndim == 2 else array
     if array.ndim != ndim or not array.size:
-        raise ValueError(
-            f"{name} must be a {'table' if ndim == 2 else 'vector'} of numbers, not of shape {array.shape}."
-        )
-    if not np.isfinite(array).all():
-        raise ValueError(
-            f"{name} has a missing or infinite value at position {np.argwhere(~np.isfinite(array))[0, 0]}."
-        )
+        kind = "table" if ndim == 2 else "vector"
+        raise ValueError(f"{name} must be a {kind} of numbers, not of shape {array.shape}.")
+    if len(gaps := np.argwhere(~np.isfinite(array))):
+        raise ValueError(f"{name} has a missing or infinite value at position {gaps[0, 0]}.")
     return array
 
 
@@ -53,11 +53,6 @@ def codes(values: Any, name: str) -> tuple[Array, list[Any]]:
     if (found.codes < 0).any():
         raise ValueError(f"{name} has a missing value at position {found.codes.argmin()}.")
     return found.codes.astype(int), found.categories.tolist()
-
-
-def require_one_of(value: Any, name: str, options: tuple[Any, ...]) -> None:
-    if value not in options:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
 
 
 def require_positive(**values: Any) -> None:

@@ -1,7 +1,5 @@
 """How people learn which arm of a bandit pays. Each model takes one subject's rows, as ``bm.study`` gives them."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -10,6 +8,7 @@ import pytensor.tensor as pt
 from scipy import special
 
 from bayesmodels.models.bandit import Arms, read_bandit, rescaled
+from bayesmodels.models.inputs import Fraction
 from bayesmodels.samplers.base.options import Count, Finite, checked
 from bayesmodels.samplers.base.seeds import Seed, generator
 
@@ -67,16 +66,20 @@ def rescorla_wagner(
         inverse_temperature = pm.Gamma("inverse_temperature", 2, 0.4)
         decay = pm.Beta("forgetting_rate", 1, 1) if forgetting else pt.zeros(())
 
-        def learn(chosen: Any, reward: Any, values: Any, decay: Any, *rates: Any) -> Any:
+        def learn(
+            chosen: pt.TensorVariable,
+            reward: pt.TensorVariable,
+            values: pt.TensorVariable,
+            decay: pt.TensorVariable,
+            *rates: pt.TensorVariable,
+        ) -> pt.TensorVariable:
             errors = reward - values
             rate = pt.switch(errors > 0, *rates) if dual_rates else rates[0]
             learnt = values + chosen * rate * errors
             return learnt + (1 - chosen) * decay * (initial_value - values) if forgetting else learnt
 
-        start, sequences = (
-            pt.as_tensor(np.full(count, initial_value, float)),
-            [pt.as_tensor(chosen), pt.as_tensor(reward)],
-        )
+        start = pt.as_tensor(np.full(count, initial_value, float))
+        sequences = [pt.as_tensor(chosen), pt.as_tensor(reward)]
         after = pytensor.scan(learn, sequences, [start], [decay, *rates], return_updates=False)
         logits = inverse_temperature * pt.concatenate([start[None], after[:-1]])
         if sticky:
@@ -123,7 +126,7 @@ def simulate_bandit(
     subjects: Count,
     trials: Count,
     *,
-    sticky_share: Finite = 0.5,
+    sticky_share: Fraction = 0.5,
     arms: Count = 2,
     reversal: Count = 20,
     random_seed: Seed = None,
@@ -151,8 +154,8 @@ def simulate_bandit(
         A row for each trial: ``subject``, ``trial``, ``choice``, ``reward``, ``best_arm``, and the subject's
         ``true_learning_rate``, ``true_inverse_temperature`` and ``true_stickiness``.
     """
-    if arms < 2 or not 0 <= sticky_share <= 1:
-        raise ValueError("A bandit needs at least 2 arms, and sticky_share must lie from 0 to 1.")
+    if arms < 2:
+        raise ValueError("A bandit needs at least 2 arms.")
     rng = generator(random_seed)
     rate, inverse_temperature = rng.beta(3, 4, subjects), rng.gamma(8, 0.5, subjects)
     stickiness = rng.normal(1.2, 0.2, subjects) * (rng.permutation(subjects) < round(sticky_share * subjects))

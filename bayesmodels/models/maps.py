@@ -14,7 +14,7 @@ import pymc as pm
 from scipy import special
 
 from bayesmodels.comparisons.files.writing import drafting, require_free
-from bayesmodels.models.inputs import numbers, require_one_of, table
+from bayesmodels.models.inputs import numbers, table
 from bayesmodels.models.regression import autoregressive_glm, require_order
 from bayesmodels.models.voxels import MOST_SWEEPS, Priors, fit_voxels, gather
 from bayesmodels.samplers.base.arrays import Array
@@ -22,27 +22,16 @@ from bayesmodels.samplers.base.errors import warn
 from bayesmodels.samplers.base.options import Finite, Share, Whole, checked
 from bayesmodels.samplers.base.result import Parts, Result
 from bayesmodels.samplers.base.runtime import one_thread
+from bayesmodels.samplers.base.text import require_among
 from bayesmodels.samplers.figures.style import Place, finished, panel
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SPACE = (
-    "sform_code",
-    "srow_x",
-    "srow_y",
-    "srow_z",
-    "pixdim",
-    "xyzt_units",
-    "qform_code",
-    "quatern_b",
-    "quatern_c",
-    "quatern_d",
-    "qoffset_x",
-    "qoffset_y",
-    "qoffset_z",
-)
-FEWEST_VOXELS = 10
+SFORM = ("sform_code", "srow_x", "srow_y", "srow_z")
+QFORM = ("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z")
+SPACE = (*SFORM, *QFORM, "pixdim", "xyzt_units")  # what a NIfTI header says of where the voxels lie
+FEWEST_VOXELS = 10  # with fewer, a prior's variance is uncertain by half of itself
 MAPS = ("probability", "effect", "effect_sd", "weights", "autoregression", "noise_sd")
 
 
@@ -116,12 +105,12 @@ class ProbabilityMap(Result):
         """
         import nibabel
 
-        require_one_of(name, "name", MAPS)
+        require_among(name, MAPS, "map")
         path = Path(path)
         if not path.name.endswith((".nii", ".nii.gz")):
             raise ValueError(f"{path} must end in .nii or .nii.gz.")
         require_free(path, overwrite)
-        values = getattr(self, name).astype(np.float32)
+        values = vars(self)[name].astype(np.float32)
         image = nibabel.Nifti1Image(values, None if self.space else self.affine)
         for entry, value in self.space.items():
             image.header[entry] = value
@@ -271,7 +260,7 @@ def _design(design: Any, contrast: Any, scans: int) -> tuple[pd.DataFrame, Array
     contrast = {contrast: 1} if isinstance(contrast, str) else contrast
     if isinstance(contrast, Mapping | pd.Series):
         for name in dict(contrast):
-            require_one_of(name, "A regressor in the contrast", tuple(names))
+            require_among(name, names, "regressor")
         contrast = [contrast.get(name, 0) for name in names]
     contrast = numbers(contrast, "contrast")
     if len(contrast) != len(names) or not contrast.any():

@@ -8,17 +8,19 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 
-from bayesmodels.models.inputs import numbers, require_length, require_one_of, require_positive, table
-from bayesmodels.models.mixture import class_means, class_precisions, require_classes
+from bayesmodels.models.inputs import numbers, require_length, require_positive, table
+from bayesmodels.models.mixture import Classes, class_means, class_precisions
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.text import require_among
 
 
 @checked
 def hidden_markov(
-    y: Any,
-    states: int = 2,
+    y: ArrayLike,
+    states: Classes = 2,
     *,
     transition: Any = None,
     means: Any = None,
@@ -53,7 +55,6 @@ def hidden_markov(
     the IEEE 77, 257-286.
     """
     y = numbers(y, "y")
-    require_classes(states, "states")
     initial = _probabilities(np.full(states, 1 / states) if initial is None else initial, "initial", (states,))
     with pm.Model() as model:
         transition = _transition("transition", transition, (states, states))
@@ -69,10 +70,11 @@ def hidden_markov(
     return model
 
 
+@checked
 def dynamic_network(
-    series: Any,
+    series: ArrayLike,
     parents: Mapping[Any, Sequence[Any]],
-    states: int = 2,
+    states: Classes = 2,
     *,
     transitions: Mapping[Any, Any] | None = None,
     means: Any = None,
@@ -105,13 +107,12 @@ def dynamic_network(
     California, Berkeley.
     """
     (y, names), transitions = table(series, "series"), transitions or {}
-    require_classes(states, "states")
     for what, value in (("parents", parents), ("transitions", transitions)):
         if not isinstance(value, Mapping):
             raise ValueError(f"{what} must be a dict by the name of a column, not {value!r}.")
     drivers = {name: [some] if isinstance(some, str) else list(some) for name, some in parents.items()}
     for name in {*drivers, *transitions}.union(*drivers.values()):
-        require_one_of(name, "A chain", tuple(names))
+        require_among(name, names, "chain")
     try:
         order = list(TopologicalSorter({name: drivers.get(name, []) for name in names}).static_order())
     except CycleError as error:
@@ -128,13 +129,13 @@ def dynamic_network(
     return model
 
 
-def _chain(name: str, initial: Array, steps: Any) -> Any:
+def _chain(name: str, initial: Array, steps: pt.TensorVariable) -> pt.TensorVariable:
     """All of a chain's states as one vector. Element t of its log density is log p(state t | state t - 1)."""
     tables = pt.concatenate([np.tile(initial, (1, len(initial), 1)), steps])
     return pm.CustomDist(name, tables, logp=_chain_logp, random=_chain_draw, signature="(k,k)->()", dtype="int64")
 
 
-def _chain_logp(path: Any, tables: Any) -> Any:
+def _chain_logp(path: pt.TensorVariable, tables: pt.TensorVariable) -> pt.TensorVariable:
     state = pt.clip(path, 0, tables.shape[-1] - 1)
     previous = pt.concatenate([state[:1], state[:-1]])
     return pt.switch(pt.eq(path, state), pt.log(tables[pt.arange(path.shape[0]), previous, state]), -np.inf)
@@ -146,10 +147,10 @@ def _chain_draw(tables: Array, rng: np.random.Generator, size: Any = None) -> Ar
     return np.array([state := successor[state] for successor in successors])
 
 
-def _forward(log_likelihoods: Any, initial: Array, transition: Any) -> tuple[Any, Any]:
+def _forward(log_likelihoods: pt.TensorVariable, initial: Array, transition: Any) -> tuple[Any, Any]:
     """The probabilities of each state before and after its observation."""
 
-    def step(likelihood: Any, predicted: Any, transition: Any) -> tuple[Any, Any]:
+    def step(likelihood: pt.TensorVariable, predicted: pt.TensorVariable, transition: Any) -> tuple[Any, Any]:
         joint = (predicted + 1e-150) * likelihood  # never all zero, even if the likeliest state is ruled out
         filtered = joint / joint.sum()
         return (filtered[:, None] * transition).sum(0), filtered
@@ -159,7 +160,7 @@ def _forward(log_likelihoods: Any, initial: Array, transition: Any) -> tuple[Any
     return pt.concatenate([start[None], ahead[:-1]]), filtered
 
 
-def _transition(name: str, given: Any, shape: tuple[int, ...]) -> Any:
+def _transition(name: str, given: Any, shape: tuple[int, ...]) -> pt.TensorVariable:
     return pm.Dirichlet(name, np.ones(shape)) if given is None else pt.as_tensor(_probabilities(given, name, shape))
 
 
@@ -174,7 +175,7 @@ def _emissions(y: Array, states: int, means: Any, sigma: Any, prefix: str = "") 
     return means, pt.as_tensor(np.ones(states) / np.square(sigma))
 
 
-def _probabilities(values: Any, name: str, shape: tuple[int, ...]) -> Array:
+def _probabilities(values: pt.TensorVariable, name: str, shape: tuple[int, ...]) -> Array:
     array = np.asarray(values, float)
     if array.shape != shape or (array < 0).any() or not np.allclose(array.sum(-1), 1):
         raise ValueError(f"{name} must be probabilities of shape {shape}, which sum to 1 along the last axis.")

@@ -1,17 +1,19 @@
 """A mixture of Gaussians, and the segmentation of an image by its intensities."""
 
 from dataclasses import dataclass
-from typing import Any
+from numbers import Integral
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
+from numpy.typing import ArrayLike
 from scipy import special
 
 from bayesmodels.models.inputs import numbers, scale
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import warn
-from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base.options import Rule, checked
 from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.base.seeds import Seed, generator
@@ -21,10 +23,14 @@ from bayesmodels.samplers.figures.style import Drawn, Place, panel
 from bayesmodels.samplers.fit import solve
 
 QUANTILES = 2000
-MOST_CLASSES = 32
+
+type Classes = Annotated[
+    int, Rule("a whole number from 2 to 32", lambda x: isinstance(x, Integral) and 2 <= int(x) <= 32)
+]
 
 
-def gaussian_mixture(y: Any, classes: int) -> pm.Model:
+@checked
+def gaussian_mixture(y: ArrayLike, classes: Classes) -> pm.Model:
     """Each value has one of the ``labels``, drawn with the ``shares``, and that class's mean and precision.
 
     The labels are explicit, so ``coordinate_ascent``, ``em`` and ``gibbs`` serve the model.
@@ -46,7 +52,6 @@ def gaussian_mixture(y: Any, classes: int) -> pm.Model:
     Bishop (2006). Pattern Recognition and Machine Learning. Springer.
     """
     y = numbers(y, "y")
-    require_classes(classes, "classes")
     with pm.Model(coords={"class": range(classes)}) as model:
         means, precisions = class_means(y, classes), class_precisions(y, classes)
         labels = pm.Categorical("labels", pm.Dirichlet("shares", np.ones(classes), dims="class"), shape=len(y))
@@ -62,11 +67,6 @@ def class_means(y: Array, classes: int, name: str = "means") -> Any:
 
 def class_precisions(y: Array, classes: int, name: str = "precisions") -> Any:
     return pm.Gamma(name, 1, (scale(y, "y") / classes) ** 2, shape=classes)
-
-
-def require_classes(count: int, name: str) -> None:
-    if not isinstance(count, int | np.integer) or not 2 <= count <= MOST_CLASSES:
-        raise ValueError(f"{name} must be a whole number from 2 to {MOST_CLASSES}, not {count!r}.")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -106,7 +106,7 @@ class Segmentation(Plotted):
 
 
 @checked
-def segment(image: Any, classes: int, *, mask: Any = None, random_seed: Seed = None) -> Segmentation:
+def segment(image: ArrayLike, classes: Classes, *, mask: Any = None, random_seed: Seed = None) -> Segmentation:
     """Classify the pixels of a grey image or volume by :func:`gaussian_mixture` and ``coordinate_ascent``.
 
     The classes are learnt from 2,000 evenly spaced quantiles of the intensities, which have the histogram of

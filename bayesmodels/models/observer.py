@@ -6,15 +6,16 @@ fast the cause drifts from the first level's own errors: the volatile Kalman fil
 A repeated stimulus is soon predicted and its error fades, so a deviant stands out.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 
-from bayesmodels.models.inputs import numbers, require_one_of, scale
+from bayesmodels.models.inputs import Fraction, numbers, scale
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.options import Count, Finite, Positive, checked
 from bayesmodels.samplers.base.seeds import Seed, generator
@@ -25,7 +26,7 @@ UNLIKE = 10  # a ratio of scales at which the default noise was surely not meant
 
 @checked
 def predictive_coding(
-    stimuli: Any, responses: Any, *, levels: Count = 1, sensory_sigma: Positive | None = None
+    stimuli: ArrayLike, responses: ArrayLike, *, levels: Literal[1, 2] = 1, sensory_sigma: Positive | None = None
 ) -> pm.Model:
     """Responses, such as evoked amplitudes, that follow the size of the observer's ``weighted_errors``.
 
@@ -53,7 +54,6 @@ def predictive_coding(
     Piray and Daw (2020). A simple model for learning in volatile environments. PLoS Computational Biology 16, e1007963.
     """
     stimuli, responses = numbers(stimuli, "stimuli"), numbers(responses, "responses")
-    require_one_of(levels, "levels", (1, 2))
     if sensory_sigma is None:
         sensory_sigma, size = 1.0, scale(stimuli, "stimuli")
         if levels == 2 and not 1 / UNLIKE < size < UNLIKE:
@@ -77,7 +77,7 @@ def predictive_coding(
 
 @checked
 def prediction_errors(
-    stimuli: Any, *, volatility: Positive = 0.1, volatility_rate: Finite = 0.0, sensory_sigma: Positive = 1.0
+    stimuli: ArrayLike, *, volatility: Positive = 0.1, volatility_rate: Fraction = 0.0, sensory_sigma: Positive = 1.0
 ) -> pd.DataFrame:
     """What the observer of :func:`predictive_coding` computes on each trial, at these parameters.
 
@@ -99,8 +99,6 @@ def prediction_errors(
     Piray and Daw (2020). A simple model for learning in volatile environments. PLoS Computational Biology 16, e1007963.
     """
     stimuli = numbers(stimuli, "stimuli")
-    if not 0 <= volatility_rate <= 1:
-        raise ValueError(f"volatility_rate must lie from 0 to 1, not {volatility_rate!r}.")
     columns = _filter(stimuli, volatility, volatility_rate, sensory_sigma)
     values = Function([], list(columns.values())).bind()()
     return pd.DataFrame({"stimulus": stimuli} | {name: x[0] for name, x in zip(columns, values, strict=True)})
@@ -131,10 +129,18 @@ def oddball(trials: Count, deviant_share: Finite = 0.15, *, random_seed: Seed = 
     return np.isin(np.arange(trials), places + 2 * np.arange(1, deviants + 1)).astype(int)
 
 
-def _filter(stimuli: Array, volatility: Any, rate: Any, sensory_sigma: float) -> dict[str, Any]:
+def _filter(
+    stimuli: Array, volatility: pt.TensorVariable, rate: pt.TensorVariable, sensory_sigma: float
+) -> dict[str, Any]:
     """Variances are in units of the sensory variance. The first prediction is the first stimulus."""
 
-    def perceive(stimulus: Any, mean: Any, variance: Any, volatility: Any, rate: Any) -> tuple[Any, Any, Any]:
+    def perceive(
+        stimulus: pt.TensorVariable,
+        mean: pt.TensorVariable,
+        variance: pt.TensorVariable,
+        volatility: pt.TensorVariable,
+        rate: pt.TensorVariable,
+    ) -> tuple[Any, Any, Any]:
         weight = (variance + volatility) / (variance + volatility + 1)  # which is also the new variance
         step = weight * (stimulus - mean)
         squared_drift = (step / sensory_sigma) ** 2 + variance + weight - 2 * (1 - weight) * variance

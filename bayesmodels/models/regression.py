@@ -5,13 +5,16 @@ from typing import Any, Literal
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 
 from bayesmodels.models.inputs import numbers, require_length, require_positive, scale, spread, table
 from bayesmodels.samplers.base.options import Whole, checked
 
 
 @checked
-def linear_regression(x: Any, y: Any, *, prior: Literal["ridge", "ard", "lasso", "horseshoe"] = "ridge") -> pm.Model:
+def linear_regression(
+    x: ArrayLike, y: ArrayLike, *, prior: Literal["ridge", "ard", "lasso", "horseshoe"] = "ridge"
+) -> pm.Model:
     """``y = intercept + x @ weights + noise``, with the amount of shrinkage learnt from the data.
 
     The prior is on ``effects``, the weights in SDs of ``y`` for each SD of a predictor, so units do not matter.
@@ -63,8 +66,8 @@ def linear_regression(x: Any, y: Any, *, prior: Literal["ridge", "ard", "lasso",
 
 @checked
 def autoregressive_glm(
-    y: Any,
-    design: Any,
+    y: ArrayLike,
+    design: ArrayLike,
     *,
     order: Whole = 1,
     weight_sigma: Any = None,

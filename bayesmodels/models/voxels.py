@@ -14,8 +14,8 @@ from scipy import special
 
 from bayesmodels.samplers.base.arrays import Array
 
-SETTLED = 1e-4  # the largest change in any weight, in its posterior SDs
-MOST_SWEEPS = 200
+WEIGHT_TOLERANCE = 1e-4  # the largest change in any weight, in its posterior SDs
+MOST_SWEEPS = 200  # only nearly collinear regressors need so many
 CHUNK = 2**20  # numbers in the largest array of a group of voxels
 
 
@@ -49,9 +49,9 @@ class Voxels:
         """One sweep. Returns how far the weights moved."""
         weighted = self.precision[:, None, None] * self.filter
         covariance = np.linalg.inv(np.tensordot(weighted, self.xx) + np.diag(priors.weight_sigma**-2))
-        pull = np.einsum("vij,vijk->vk", weighted, self.xy) - self.offset / priors.weight_sigma**2
-        shift, before = np.matvec(covariance, pull), self.weights
-        self.weights, self.weight_variances = self.offset + shift, covariance.diagonal(0, 1, 2).copy()
+        gradient = np.einsum("vij,vijk->vk", weighted, self.xy) - self.offset / priors.weight_sigma**2
+        shift, before = np.matvec(covariance, gradient), self.weights
+        self.weights, self.weights_variances = self.offset + shift, covariance.diagonal(0, 1, 2).copy()
         self.effect_variance = covariance @ self.contrast @ self.contrast
 
         cross = np.einsum("vijk,vk->vij", self.xy, shift)
@@ -67,7 +67,7 @@ class Voxels:
 
         self.squares, (shape, rate) = (self.filter * products).sum((1, 2)), priors.noise_prior
         self.precision = (shape + self.scans / 2) / (rate + self.squares / 2)
-        return float((np.abs(self.weights - before) / np.sqrt(self.weight_variances)).max())
+        return float((np.abs(self.weights - before) / np.sqrt(self.weights_variances)).max())
 
 
 def fit_voxels(series: Array, design: Array, contrast: Array, order: int) -> tuple[list[Voxels], Priors, bool]:
@@ -84,13 +84,11 @@ def fit_voxels(series: Array, design: Array, contrast: Array, order: int) -> tup
     for sweep in range(MOST_SWEEPS):
         if sweep:
             priors = Priors(
-                weight_sigma=_width(groups, "weights", "weight_variances", priors.weight_sigma),
-                autoregression_sigma=_width(
-                    groups, "autoregression", "autoregression_variances", priors.autoregression_sigma
-                ),
+                weight_sigma=_width(groups, "weights", priors.weight_sigma),
+                autoregression_sigma=_width(groups, "autoregression", priors.autoregression_sigma),
                 noise_prior=_noise_prior(groups),
             )
-        if max([group.update(priors) for group in groups]) < SETTLED and sweep > 1:
+        if max([group.update(priors) for group in groups]) < WEIGHT_TOLERANCE and sweep > 1:
             return groups, priors, True
     return groups, priors, False
 
@@ -99,14 +97,16 @@ def gather(groups: list[Voxels], name: str) -> Array:
     return np.concatenate([getattr(group, name) for group in groups])
 
 
-def _width(groups: list[Voxels], means: str, variances: str, sigma: Array) -> Array:
+def _width(groups: list[Voxels], name: str, sigma: Array) -> Array:
     """A Fisher scoring step towards the zero-mean prior's SD of greatest evidence.
 
     The variance stays above its own standard error, below which the voxels cannot tell it from zero.
     """
-    determined = np.maximum(1 - gather(groups, variances) / sigma**2, 1e-12)  # the data's share in each estimate
+    determined = np.maximum(
+        1 - gather(groups, f"{name}_variances") / sigma**2, 1e-12
+    )  # the data's share in each estimate
     information = (determined**2).sum(0)
-    step = (gather(groups, means) ** 2 / sigma**2 - determined).sum(0) / information
+    step = (gather(groups, name) ** 2 / sigma**2 - determined).sum(0) / information
     return sigma * np.sqrt(np.maximum(1 + step, np.sqrt(2 / information)).clip(0.1, 10))
 
 

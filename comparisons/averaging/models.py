@@ -1,7 +1,5 @@
 """Estimates that do not hang on one model: Bayesian model averaging (Penny et al., 2010)."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -24,7 +22,7 @@ from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.options import Positive, checked
 from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.base.seeds import Seed, generator
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base.text import listed, require_among
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
 
@@ -205,8 +203,7 @@ def _chosen(
     is_one = isinstance(models, str) or not isinstance(models, Iterable)
     chosen = list(names if models is None else dict.fromkeys([models] if is_one else models))
     for model in chosen:
-        if model not in names:
-            raise ValueError(f"There is no model {model!r}. The models are: {listed(names, 20)}.")
+        require_among(model, names, "model")
     if family is not None:
         if group is None or group.membership is None or family not in group.membership:
             raise ValueError(f"There is no family {family!r}. Pass a group result that was given `families`.")

@@ -16,7 +16,7 @@ from scipy.special import ndtr
 
 from bayesmodels.comparisons.figures.effects import plot_effects
 from bayesmodels.comparisons.intervals import draws_table, gaussian_table
-from bayesmodels.comparisons.nested.beliefs import normal_prior, shape_doubts
+from bayesmodels.comparisons.nested.gaussians import normal_prior, shape_doubts
 from bayesmodels.comparisons.studies.fits import ManyFits, fits_of
 from bayesmodels.comparisons.studies.study import Study
 from bayesmodels.comparisons.studies.subject_fit import flatten
@@ -136,8 +136,8 @@ def _add_precisions(posteriors: list[Gaussian], priors: list[Gaussian]) -> Gauss
     precision = precisions.sum(axis=0)
     if np.linalg.eigvalsh(precision)[0] <= 0:
         raise ModelError("The posteriors are wider than the prior, so they cannot be pooled.")
-    pull = np.einsum("nij,nj->i", precisions, [each.mean for each in (*posteriors, prior)])
-    return Gaussian(mean=np.linalg.solve(precision, pull), covariance=np.linalg.inv(precision), labels=labels)
+    shift = np.einsum("nij,nj->i", precisions, [each.mean for each in (*posteriors, prior)])
+    return Gaussian(mean=np.linalg.solve(precision, shift), covariance=np.linalg.inv(precision), labels=labels)
 
 
 def _multiply_likelihoods(densities: list[Density], means: Array) -> Gaussian:
@@ -150,11 +150,11 @@ def _multiply_likelihoods(densities: list[Density], means: Array) -> Gaussian:
         raise ModelError(DIFFERENT_PRIORS)
     likelihoods = [density.only((), density.likelihood) for density in densities[1:]]
 
-    def surface(points: Array) -> tuple[Array, Array]:
+    def log_joint_and_gradient(points: Array) -> tuple[Array, Array]:
         parts = [part.gradient(points) for part in (densities[0], *likelihoods)]
         return np.sum([part[0] + part[1] for part in parts], axis=0), np.sum([part[2] for part in parts], axis=0)
 
-    peak = peaks(surface, candidates, count=1)[0]
+    peak = peaks(log_joint_and_gradient, candidates, count=1)[0]
     if not peak.converged:
         raise ModelError("The subjects' joint posterior has no proper peak, so their parameters cannot be pooled.")
     return Gaussian(mean=peak.point, covariance=np.linalg.inv(peak.precision), labels=densities[0].labels)

@@ -1,16 +1,9 @@
 """Figures of effects with their intervals, of reduced models, and of predictions."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
-from bayesmodels.samplers.figures.style import BLUE, PALE, Drawn, Place, canvas, literal, panel, tidy
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from bayesmodels.samplers.figures.style import BLUE, PALE, Drawn, Panel, Place, canvas, literal, panel, tidy
 
 CONVINCING = 0.95  # odds of about 20 to 1, where Kass and Raftery's strong evidence begins
 MOST_ROWS, MOST_PANELS, MOST_MODELS = 60, 12, 30
@@ -38,7 +31,7 @@ def plot_effects(ax: Place, table: pd.DataFrame, xlabel: str = "mean and 95% int
     return figure
 
 
-def _intervals(ax: Axes, rows: pd.DataFrame) -> None:
+def _intervals(ax: Panel, rows: pd.DataFrame) -> None:
     y, colours = np.arange(len(rows)), np.where(rows["probability"] < CONVINCING, PALE, BLUE)
     ax.hlines(y, rows["lower"], rows["upper"], colors=list(colours), linewidth=2)
     ax.scatter(rows["mean"], y, c=colours, zorder=3)

@@ -1,17 +1,11 @@
 """Figures of a group's results. Each function draws on the axes that it is given."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from bayesmodels.samplers.figures.style import BLUE, GREY, ORANGE, Drawn, Place, canvas, literal, tidy
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from bayesmodels.samplers.figures.style import BLUE, GREY, ORANGE, Drawn, Panel, Place, canvas, literal, tidy
 
 MOST_LABELS = 30
 MOST_RIVALS = 5
@@ -31,7 +25,7 @@ def overview(ax: Place, log_z: pd.DataFrame, shares: pd.DataFrame, table: pd.Dat
     return figure
 
 
-def bayes_factors(axes: Axes, log_z: pd.DataFrame) -> Axes:
+def bayes_factors(axes: Panel, log_z: pd.DataFrame) -> Panel:
     """Each subject's log Bayes factors for the model that wins most often, over its nearest rivals."""
     log_z = log_z.dropna()
     shares = np.exp(log_z.sub(log_z.max(axis=1), axis=0))
@@ -55,7 +49,7 @@ def bayes_factors(axes: Axes, log_z: pd.DataFrame) -> Axes:
     return tidy(axes, title=f"Evidence for {literal(best)}", ylabel="log Bayes factor (grey: less than strong)")
 
 
-def frequencies(axes: Axes, table: pd.DataFrame) -> None:
+def frequencies(axes: Panel, table: pd.DataFrame) -> None:
     shown = _leaders(axes, table)
     axes.barh(np.arange(len(shown)), shown["frequency"], color=BLUE)
     axes.hlines(np.arange(len(shown)), shown["lower"], shown["upper"], color="black")
@@ -63,7 +57,7 @@ def frequencies(axes: Axes, table: pd.DataFrame) -> None:
     axes.set(title="Frequency in the population", xlabel="mean and 95% interval (dotted: all equal)", xlim=(0, None))
 
 
-def exceedance(axes: Axes, table: pd.DataFrame) -> None:
+def exceedance(axes: Panel, table: pd.DataFrame) -> None:
     shown = _leaders(axes, table)
     places = np.arange(len(shown))
     axes.barh(places - 0.2, shown["exceedance"], 0.4, color=BLUE, label="exceedance")
@@ -72,7 +66,7 @@ def exceedance(axes: Axes, table: pd.DataFrame) -> None:
     axes.set(title="Probability of being the most frequent", xlabel="probability", xlim=(0, 1))
 
 
-def attributions(axes: Axes, table: pd.DataFrame) -> None:
+def attributions(axes: Panel, table: pd.DataFrame) -> None:
     values = table.to_numpy()
     ordered = table.iloc[np.lexsort([-values.max(axis=1), values.argmax(axis=1)])]
     ordered = ordered.loc[:, ordered.columns.isin(ordered.sum().nlargest(MOST_LABELS).index)]
@@ -106,7 +100,7 @@ def recovery(ax: Place, confusion: pd.DataFrame, estimates: pd.DataFrame) -> Dra
     return figure
 
 
-def _leaders(axes: Axes, table: pd.DataFrame) -> pd.DataFrame:
+def _leaders(axes: Panel, table: pd.DataFrame) -> pd.DataFrame:
     """The rows that fit on the axes, which are labelled with them."""
     shown = table[table.index.isin(table["frequency"].nlargest(MOST_LABELS).index)]
     _label_models(axes, shown.index, len(table))
@@ -114,13 +108,13 @@ def _leaders(axes: Axes, table: pd.DataFrame) -> pd.DataFrame:
     return shown
 
 
-def _label_models(axes: Axes, names: Sequence[Hashable], total: int) -> None:
+def _label_models(axes: Panel, names: Sequence[Hashable], total: int) -> None:
     axes.set_yticks(range(len(names)), map(literal, names), fontsize=10 if len(names) <= 16 else 7)
     if len(names) < total:
         axes.set_ylabel(f"the {len(names)} most frequent of {total}")
 
 
-def _label_subjects(axes: Axes, labels: Sequence[Hashable]) -> None:
+def _label_subjects(axes: Panel, labels: Sequence[Hashable]) -> None:
     if len(labels) <= MOST_LABELS:
         axes.set_xticks(range(len(labels)), map(literal, labels), rotation=90, fontsize=8)
     axes.set_xlabel("subject" if len(labels) <= MOST_LABELS else "subjects, sorted")

@@ -17,17 +17,7 @@ from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.expressions import simulate
 from bayesmodels.samplers.figures.marginals import MOST_PANELS, draw_marginals, smoothed, span
-from bayesmodels.samplers.figures.style import (
-    BLUE,
-    GREY,
-    Drawn,
-    Place,
-    finished,
-    line_style,
-    literal,
-    panel,
-    tidy,
-)
+from bayesmodels.samplers.figures.style import BLUE, GREY, Drawn, Place, finished, line_style, literal, panel, tidy
 from bayesmodels.samplers.posterior import Fit, draws_of, labels_of, locate, marginals_of, scalars
 from bayesmodels.samplers.results import Evidence
 from bayesmodels.samplers.starts import scattered_points

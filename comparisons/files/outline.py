@@ -1,7 +1,5 @@
 """A result as JSON and back, with its arrays kept elsewhere. Nothing is pickled."""
 
-from __future__ import annotations
-
 import dataclasses
 import datetime
 import math

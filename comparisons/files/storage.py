@@ -5,8 +5,6 @@ file's ``outline`` attribute; its arrays are NetCDF variables named after their 
 DataTree is a group. Nothing is pickled, and loading builds only this package's own dataclasses.
 """
 
-from __future__ import annotations
-
 import io
 import json
 import math

@@ -1,7 +1,5 @@
 """Write files so that a full disk or Ctrl-C leaves the old ones whole."""
 
-from __future__ import annotations
-
 import errno
 import os
 import signal

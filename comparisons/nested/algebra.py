@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
-from bayesmodels.comparisons.nested.beliefs import part
+from bayesmodels.comparisons.nested.gaussians import part
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.results import Gaussian
@@ -36,12 +36,12 @@ class Reducer:
         before, after = part(prior, self.involved), part(posterior, self.involved)
         units = np.outer(self.sd, self.sd)
         self.centre, self.prior_mean = after.mean, (before.mean - after.mean) / self.sd
-        self.root = np.linalg.cholesky(before.covariance / units)
+        self.cholesky = np.linalg.cholesky(before.covariance / units)
         prior_precision, self.precision = (np.linalg.inv(g.covariance / units) for g in (before, after))
-        # log(posterior / prior) = constant + slope x - x curvature x / 2
-        self.curvature, self.slope = self.precision - prior_precision, -prior_precision @ self.prior_mean
+        # log(posterior / prior) = constant + gradient x - x curvature x / 2
+        self.curvature, self.gradient = self.precision - prior_precision, -prior_precision @ self.prior_mean
         log_ratio = np.linalg.slogdet(self.precision)[1] - np.linalg.slogdet(prior_precision)[1]
-        self.constant = (log_ratio - self.prior_mean @ self.slope) / 2
+        self.constant = (log_ratio - self.prior_mean @ self.gradient) / 2
 
     def blocks(self, means: Array, sds: Array) -> Iterator[tuple[slice, Array, Array, Array]]:
         """Log Bayes factors against the full model, and the posteriors' means and covariance roots."""
@@ -51,7 +51,7 @@ class Reducer:
             mean, scale = (np.tile(x, (len(means[rows]), 1)) for x in (self.prior_mean, np.ones(size)))
             mean[:, self.touched] = (means[rows] - self.centre[self.touched]) / self.sd[self.touched]
             scale[:, self.touched] = sds[rows] / self.sd[self.touched]
-            root = scale[:, :, None] * self.root
+            root = scale[:, :, None] * self.cholesky
             try:
                 factor = np.linalg.cholesky(np.eye(size) + root.mT @ self.curvature @ root)
             except np.linalg.LinAlgError:
@@ -60,10 +60,10 @@ class Reducer:
                     "Fit the model with the widest prior, and reduce that."
                 ) from None
             root = np.linalg.solve(factor, root.mT).mT
-            pull = (self.slope - mean @ self.curvature)[:, None] @ root
-            log_factor = self.constant + ((self.slope - mean @ self.curvature / 2) * mean).sum(axis=1)
-            log_factor += (pull**2).sum(axis=(1, 2)) / 2 - np.log(np.linalg.diagonal(factor)).sum(axis=1)
-            yield rows, log_factor, mean + (pull @ root.mT)[:, 0], root
+            whitened = (self.gradient - mean @ self.curvature)[:, None] @ root
+            log_factor = self.constant + ((self.gradient - mean @ self.curvature / 2) * mean).sum(axis=1)
+            log_factor += (whitened**2).sum(axis=(1, 2)) / 2 - np.log(np.linalg.diagonal(factor)).sum(axis=1)
+            yield rows, log_factor, mean + (whitened @ root.mT)[:, 0], root
 
     def log_bayes_factors(self, means: Array, sds: Array) -> Array:
         return np.concatenate([log_factor for _, log_factor, _, _ in self.blocks(means, sds)])

@@ -14,12 +14,12 @@ from scipy.special import softmax
 from bayesmodels.comparisons.figures.effects import plot_effects, plot_model_space
 from bayesmodels.comparisons.intervals import gaussian_table
 from bayesmodels.comparisons.nested.algebra import Reducer, sample_patterns
-from bayesmodels.comparisons.nested.beliefs import Beliefs, Patterns, choose, shape_doubts
+from bayesmodels.comparisons.nested.gaussians import GaussianFit, Patterns, choose, shape_doubts
 from bayesmodels.comparisons.tables.families import Families, membership
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.base.result import Parts
-from bayesmodels.samplers.base.text import as_list, listed
+from bayesmodels.samplers.base.text import as_list, listed, require_among
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place, finished
 from bayesmodels.samplers.results import Gaussian
@@ -28,11 +28,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-type Priors = Mapping[str, float | tuple[float, float]]
-type Templates = Mapping[Any, Patterns | Priors] | pd.DataFrame
+type NewPriors = Mapping[str, float | tuple[float, float]]
+type Templates = Mapping[Any, Patterns | NewPriors] | pd.DataFrame
 
-MAX_ENUMERATED = 12  # parameters, whose 4,096 patterns are quicker to list than to sample
-MAX_SEARCHED = 1000  # each flip costs its square
+MOST_ENUMERATED = 12  # parameters, whose 4,096 patterns are quicker to list than to sample
+MOST_SEARCHED = 1000  # each flip costs its square
 NOISY = 0.05  # a standard error of a probability that could change a conclusion
 
 
@@ -69,7 +69,7 @@ class Reduction(Plotted):
     NUMBER_FORMAT = "{:.3f}"
 
     @property
-    def best(self) -> Any:
+    def best(self) -> Hashable:
         """The name of the most probable model."""
         return self.table["log_bayes_factor"].idxmax()
 
@@ -86,8 +86,7 @@ class Reduction(Plotted):
         Gaussian
             Over all the parameters that have a Gaussian prior.
         """
-        if model not in self.table.index:
-            raise ValueError(f"There is no model {model!r}. There are: {listed(self.table.index, 20)}.")
+        require_among(model, self.table.index, "model")
         touched = np.array([self.full_prior.labels.index(label) for label in self.prior_sds])
         means, sds = (table.loc[[model]].to_numpy() for table in (self.prior_means, self.prior_sds))
         return Reducer(self.full_prior, self.full_posterior, touched).average(means, sds, np.ones(1))
@@ -181,17 +180,17 @@ def template_priors(prior: Gaussian, templates: Templates) -> tuple[pd.Index, Ar
     return pd.Index(list(templates), name="model", tupleize_cols=False), means, sds
 
 
-def score(beliefs: Beliefs, names: pd.Index, means: Array, sds: Array, weights: Array | None = None) -> Reduction:
+def score(fit: GaussianFit, names: pd.Index, means: Array, sds: Array, weights: Array | None = None) -> Reduction:
     """Score models, and average them by their probabilities or by ``weights``."""
-    prior, posterior = beliefs.prior, beliefs.posterior
+    prior, posterior = fit.prior, fit.posterior
     touched = np.flatnonzero(((means != prior.mean) | (sds != np.sqrt(np.diag(prior.covariance)))).any(axis=0))
     if not len(touched):
         raise ValueError("Every model is the full one. Switch something off.")
     on, reducer = sds > 0, Reducer(prior, posterior, touched)
     means, sds = means[:, touched], sds[:, touched]
     table = pd.DataFrame({"log_bayes_factor": (log_factors := reducer.log_bayes_factors(means, sds))}, names)
-    if beliefs.evidence is not None:
-        table["log_z"] = beliefs.evidence.log_z + log_factors
+    if fit.evidence is not None:
+        table["log_z"] = fit.evidence.log_z + log_factors
     table["probability"] = probability = softmax(log_factors)
     average = reducer.average(means, sds, probability if weights is None else weights)
     with np.errstate(invalid="ignore"):  # the mean probability of the models with it, and of those without
@@ -207,21 +206,21 @@ def score(beliefs: Beliefs, names: pd.Index, means: Array, sds: Array, weights: 
         prior_sds=pd.DataFrame(sds, names, columns),
         full_prior=prior,
         full_posterior=posterior,
-        warnings=beliefs.warnings + shape_doubts(beliefs.skewed, columns),
+        warnings=fit.warnings + shape_doubts(fit.skewed, columns),
     )
 
 
-def search_among(beliefs: Beliefs, where: list[int], rng: np.random.Generator) -> Reduction:
+def search_among(fit: GaussianFit, where: list[int], rng: np.random.Generator) -> Reduction:
     """Weigh every on/off pattern of some parameters: one by one if they are few, or else by sampling."""
-    prior, weights = beliefs.prior, None
-    if len(where) > MAX_SEARCHED:
-        raise ValueError(f"A search takes up to {MAX_SEARCHED} parameters, not {len(where)}.")
-    if len(where) <= MAX_ENUMERATED:
+    prior, weights = fit.prior, None
+    if len(where) > MOST_SEARCHED:
+        raise ValueError(f"A search takes up to {MOST_SEARCHED} parameters, not {len(where)}.")
+    if len(where) <= MOST_ENUMERATED:
         patterns = np.array(list(product([True, False], repeat=len(where))))
     else:
-        reducer = Reducer(prior, beliefs.posterior, np.array(where))
-        if not np.allclose(reducer.root, np.eye(len(reducer.root))):
-            raise ModelError(f"A search of over {MAX_ENUMERATED} parameters needs independent priors. Use templates.")
+        reducer = Reducer(prior, fit.posterior, np.array(where))
+        if not np.allclose(reducer.cholesky, np.eye(len(reducer.cholesky))):
+            raise ModelError(f"A search of over {MOST_ENUMERATED} parameters needs independent priors. Use templates.")
         sampled, peaks, probability, error = sample_patterns(reducer, rng)
         patterns, which = np.unique(np.vstack([sampled, peaks, np.ones(len(where), bool)]), axis=0, return_inverse=True)
         weights = np.bincount(which[: len(sampled)], minlength=len(patterns)) / len(sampled)
@@ -231,7 +230,7 @@ def search_among(beliefs: Beliefs, where: list[int], rng: np.random.Generator) -
     if weights is not None and len(patterns) == 1:  # every parameter is needed; list a rival to show it
         means, sds, weights = np.tile(means, (2, 1)), np.tile(sds, (2, 1)), np.array([1.0, 0.0])
         means[1, where[probability.argmin()]] = sds[1, where[probability.argmin()]] = 0
-    result = score(beliefs, pd.RangeIndex(len(means), name="model"), means, sds, weights)
+    result = score(fit, pd.RangeIndex(len(means), name="model"), means, sds, weights)
     if weights is None:
         return result
     rows, parameters, doubts = [prior.labels[k] for k in where], result.parameters.copy(), result.warnings

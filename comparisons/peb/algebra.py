@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 
-from bayesmodels.comparisons.nested.beliefs import part
+from bayesmodels.comparisons.nested.gaussians import part
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.results import Gaussian
 
@@ -74,8 +74,8 @@ class Estimate:
 
 def readings_of(prior: Gaussian, posterior: Gaussian, centre: Array, unit: Array) -> tuple[Array, Array, float, float]:
     """One subject's readings, loadings and offset, and by how much the posterior is wider than the prior."""
-    root = np.linalg.cholesky(prior.covariance)
-    whiten = np.linalg.inv(root)
+    cholesky = np.linalg.cholesky(prior.covariance)
+    whiten = np.linalg.inv(cholesky)
     shrinkage, axes = np.linalg.eigh(whiten @ posterior.covariance @ whiten.T)
     information = np.maximum(1 / shrinkage - 1, LEAST_INFORMATION)
     shift = axes.T @ whiten @ (posterior.mean - prior.mean)

@@ -13,36 +13,11 @@ from scipy.special import expit
 
 from bayesmodels.comparisons.figures.effects import plot_effects
 from bayesmodels.comparisons.intervals import gaussian_table
-from bayesmodels.comparisons.nested.beliefs import (
-    Beliefs,
-    Patterns,
-    beliefs_of,
-    choose,
-    named_part,
-    normal_prior,
-    part,
-    shape_doubts,
-)
-from bayesmodels.comparisons.nested.reduction import (
-    Reduction,
-    Templates,
-    score,
-    search_among,
-    template_priors,
-    unreduced,
-)
-from bayesmodels.comparisons.peb.algebra import (
-    Estimate,
-    Hierarchy,
-    Variances,
-    as_model,
-    best_log_precisions,
-    free_energy,
-    given,
-    hierarchy,
-    units_of,
-    updated,
-)
+from bayesmodels.comparisons.nested import gaussians, reduction
+from bayesmodels.comparisons.nested.gaussians import GaussianFit, Patterns, choose, named_part, part
+from bayesmodels.comparisons.nested.reduction import Reduction, Templates
+from bayesmodels.comparisons.peb import algebra
+from bayesmodels.comparisons.peb.algebra import Estimate, Hierarchy, Variances
 from bayesmodels.comparisons.peb.design import covariates_of, design_matrix
 from bayesmodels.comparisons.peb.prediction import LeaveOneOut, leave_one_out
 from bayesmodels.comparisons.studies.fits import ManyFits, ModelFits, fits_of
@@ -51,7 +26,7 @@ from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.options import Positive, checked
 from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.base.seeds import Seed, generator
-from bayesmodels.samplers.base.text import as_list, listed
+from bayesmodels.samplers.base.text import as_list, listed, require_among
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.results import Evidence, Findings, Gaussian
@@ -59,10 +34,10 @@ from bayesmodels.samplers.results import Evidence, Findings, Gaussian
 if TYPE_CHECKING:
     import pymc as pm
 
-MAX_EFFECTS = 3000  # whose covariance is inverted at each step
-MAX_COMBINATIONS = 200_000  # of templates, each a row of every effect's prior
+MOST_EFFECTS = 3000  # whose covariance is inverted at each step
+MOST_COMBINATIONS = 200_000  # of templates, each a row of every effect's prior
 LEVELS = ("covariate", "parameter")
-MAX_WIDENING = 1.5  # of a posterior variance over the prior's; sampling noise stays below it
+WIDEST_POSTERIOR = 1.5  # of a posterior variance over the prior's; sampling noise stays below it
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -118,7 +93,8 @@ class PEB(Plotted):
     @cached_property
     def model(self) -> pm.Model:
         """The second level as a PyMC model of ``effects`` and ``between_sd``, for ``bm.fit``."""
-        return as_model(hierarchy(self.first_level, self.design, self.variances, self.like), self.design)
+        h = algebra.hierarchy(self.first_level, self.design, self.variances, self.like)
+        return algebra.as_model(h, self.design)
 
     def compare(self, templates: Templates, covariates: str | Sequence[str] | None = None) -> Reduction:
         """Compare every way of giving each of ``covariates`` one of the templates.
@@ -136,18 +112,18 @@ class PEB(Plotted):
             A row for each combination of templates.
         """
         columns = self._columns(self.design.columns[:2] if covariates is None else covariates)
-        if not 0 < len(templates) ** len(columns) <= MAX_COMBINATIONS:
-            raise ValueError(f"Compare from 1 to {MAX_COMBINATIONS} combinations, not {len(templates)}^{len(columns)}.")
+        if not 0 < len(templates) ** len(columns) <= MOST_COMBINATIONS:
+            raise ValueError(f"Compare 1 to {MOST_COMBINATIONS} combinations, not {len(templates)}^{len(columns)}.")
         choices = np.indices([len(templates)] * len(columns)).reshape(len(columns), -1)
-        means, sds = unreduced(self.prior, choices.shape[1])
+        means, sds = reduction.unreduced(self.prior, choices.shape[1])
         for column, chosen in zip(columns, choices, strict=True):
             block = self._effects_of(column)
             prior = replace(part(self.prior, block), labels=tuple(self.between_sd.index))
-            names, template_means, template_sds = template_priors(prior, templates)
+            names, template_means, template_sds = reduction.template_priors(prior, templates)
             means[:, block], sds[:, block] = template_means[chosen], template_sds[chosen]
         levels = [names.rename(self.design.columns[column]) for column in columns]
         index = pd.MultiIndex.from_product(levels) if len(levels) > 1 else levels[0]
-        return warned(self._by_effect(score(self._beliefs(), index, means, sds)))
+        return warned(self._by_effect(reduction.score(self._gaussian_fit(), index, means, sds)))
 
     @checked
     def search(self, covariates: str | Sequence[str] | None = None, *, random_seed: Seed = 0) -> Reduction:
@@ -167,7 +143,7 @@ class PEB(Plotted):
         """
         columns = self._columns(self.design if covariates is None else covariates)
         where = [k for column in sorted(columns) for k in self._effects_of(column)]
-        return warned(self._by_effect(search_among(self._beliefs(), where, generator(random_seed))))
+        return warned(self._by_effect(reduction.search_among(self._gaussian_fit(), where, generator(random_seed))))
 
     @checked
     def leave_one_out(
@@ -198,18 +174,18 @@ class PEB(Plotted):
             raise ValueError("Leave-one-out needs a covariate other than the mean, and two more subjects than effects.")
         where = choose(labels, labels if parameters is None else parameters, transformed=True)
         chosen = [(part(prior, where), part(posterior, where)) for prior, posterior in self.first_level]
-        h = hierarchy(chosen, self.design, self.variances, self.like)
+        h = algebra.hierarchy(chosen, self.design, self.variances, self.like)
         return warned(replace(leave_one_out(h, self.design[covariate], column, prior_width), warnings=self.warnings))
 
-    def _beliefs(self) -> Beliefs:
-        return Beliefs(self.prior, self.gaussian, self.evidence, (), self.warnings)
+    def _gaussian_fit(self) -> GaussianFit:
+        return GaussianFit(self.prior, self.gaussian, self.evidence, (), self.warnings)
 
     def _columns(self, covariates: str | Sequence[str]) -> list[int]:
         names = list(dict.fromkeys(as_list(covariates)))
         if not names:
             raise ValueError(f"Name at least one covariate. The design has: {listed(self.design, 20)}.")
-        if unknown := [name for name in names if name not in self.design]:
-            raise ValueError(f"There is no covariate {unknown[0]!r}. The design has: {listed(self.design, 20)}.")
+        for name in names:
+            require_among(name, self.design.columns, "covariate")
         return [self.design.columns.get_loc(name) for name in names]
 
     def _effects_of(self, column: int) -> list[int]:
@@ -290,23 +266,24 @@ def peb(
     group = fits_of(fits, model)
     matrix = design_matrix(covariates_of(design, group))
     labels = _chosen(group, matrix, parameters)
-    beliefs, further, unsettled = _first_level(group, labels, matrix, variances)
-    first_level = [(named_part(b.prior, labels), named_part(b.posterior, labels)) for b in beliefs]
+    individual, further, unsettled = _first_level(group, labels, matrix, variances)
+    first_level = [(named_part(g.prior, labels), named_part(g.posterior, labels)) for g in individual]
 
-    h = hierarchy(first_level, matrix, variances, like)
-    log_precisions = best_log_precisions(h)
-    estimate = given(h, log_precisions)
+    h = algebra.hierarchy(first_level, matrix, variances, like)
+    log_precisions = algebra.best_log_precisions(h)
+    estimate = algebra.given(h, log_precisions)
     prior, posterior = _in_own_units(h, estimate, matrix)
     sd = np.sqrt(h.first_prior.covariance.diagonal())
     between_sd = np.sqrt(estimate.variances) * sd
     expected = h.first_prior.mean + sd * (h.design @ estimate.mean.reshape(matrix.shape[1], -1))
-    subjects = [updated(b.prior, b.posterior, labels, x, between_sd**2) for b, x in zip(beliefs, expected, strict=True)]
+    pairs = zip(individual, expected, strict=True)
+    subjects = [algebra.updated(g.prior, g.posterior, labels, mean, between_sd**2) for g, mean in pairs]
 
-    for k in np.flatnonzero(h.widening > MAX_WIDENING):
+    for k in np.flatnonzero(h.widening > WIDEST_POSTERIOR):
         further[k] += ("The posterior is wider than the prior, so its likelihood is not Gaussian.",)
     doubts = group.warnings(further, matrix.index) + unsettled
-    base, mcse = _first_level_evidence(beliefs)
-    log_z = base + free_energy(h, log_precisions)
+    base, mcse = _first_level_evidence(individual)
+    log_z = base + algebra.free_energy(h, log_precisions)
     warn(doubts)
     return PEB(
         effects=_effects(prior, posterior).set_axis(pd.MultiIndex.from_product([matrix.columns, labels], names=LEVELS)),
@@ -329,7 +306,7 @@ def _in_own_units(h: Hierarchy, estimate: Estimate, matrix: pd.DataFrame) -> tup
     labels = tuple(f"{covariate} on {parameter}" for covariate in matrix for parameter in h.first_prior.labels)
     identity = np.eye(matrix.shape[1])
     centre = np.kron(identity[0], h.first_prior.mean)
-    scale = np.kron(1 / units_of(matrix), np.sqrt(h.first_prior.covariance.diagonal()))
+    scale = np.kron(1 / algebra.units_of(matrix), np.sqrt(h.first_prior.covariance.diagonal()))
     units = np.outer(scale, scale)
     prior = Gaussian(mean=centre, covariance=np.kron(identity, h.correlation) * units, labels=labels)
     return prior, replace(prior, mean=centre + scale * estimate.mean, covariance=estimate.covariance * units)
@@ -342,10 +319,10 @@ def _effects(prior: Gaussian, posterior: Gaussian) -> pd.DataFrame:
     return after.assign(probability=expit((at_zero[0] - at_zero[1]).to_numpy()))
 
 
-def _first_level_evidence(beliefs: list[Beliefs]) -> tuple[float, float]:
+def _first_level_evidence(individual: list[GaussianFit]) -> tuple[float, float]:
     """The subjects' summed log evidence and its error, or zeros if any of them has none."""
-    found = [b.evidence for b in beliefs if b.evidence is not None]
-    if len(found) < len(beliefs):
+    found = [g.evidence for g in individual if g.evidence is not None]
+    if len(found) < len(individual):
         return 0.0, 0.0
     return sum(each.log_z for each in found), float(np.linalg.norm([each.mcse for each in found]))
 
@@ -355,8 +332,8 @@ def _chosen(group: ModelFits, matrix: pd.DataFrame, parameters: Patterns | None)
     labels = list(dict.fromkeys(label for fit in group.fits for label in fit.posterior.labels))
     if parameters is not None:
         labels = [labels[k] for k in choose(labels, parameters, transformed=True)]
-    if not 0 < len(labels) * matrix.shape[1] <= MAX_EFFECTS:
-        raise ValueError(f"PEB takes from 1 to {MAX_EFFECTS} effects, not {len(labels)} x {matrix.shape[1]}.")
+    if not 0 < len(labels) * matrix.shape[1] <= MOST_EFFECTS:
+        raise ValueError(f"PEB takes from 1 to {MOST_EFFECTS} effects, not {len(labels)} x {matrix.shape[1]}.")
     for name, fit in zip(matrix.index, group.fits, strict=True):
         if missing := [label for label in labels if label not in fit.posterior.labels]:
             raise ModelError(f"Subject {name} has no parameter {missing[0]!r}. Fit the same model to everyone.")
@@ -365,15 +342,16 @@ def _chosen(group: ModelFits, matrix: pd.DataFrame, parameters: Patterns | None)
 
 def _first_level(
     group: ModelFits, labels: list[str], matrix: pd.DataFrame, variances: Variances
-) -> tuple[list[Beliefs], list[tuple[str, ...]], tuple[str, ...]]:
+) -> tuple[list[GaussianFit], list[tuple[str, ...]], tuple[str, ...]]:
     """Each subject's fit as two Gaussians, the doubts that this raises about each, and those about all."""
-    normals = [normal_prior(fit, labels) for fit in group.fits]
+    normals = [gaussians.normal_prior(fit, labels) for fit in group.fits]
     if all(set(labels) <= set(normal.labels) for normal in normals):
-        return list(map(beliefs_of, group.fits, normals)), [shape_doubts(fit.skewed, labels) for fit in group.fits], ()
+        doubts = [gaussians.shape_doubts(fit.skewed, labels) for fit in group.fits]
+        return list(map(gaussians.gaussian_fit, group.fits, normals)), doubts, ()
     # Only these pay for importing PyMC.
     from bayesmodels.comparisons.peb.bounded import refitted
     from bayesmodels.comparisons.peb.priors import first_priors
 
     priors = first_priors(matrix.index, group.fits, normals, labels)
-    beliefs, unsettled = refitted(group.fits, priors, matrix, variances)
-    return beliefs, [each.warnings for each in beliefs], unsettled
+    individual, unsettled = refitted(group.fits, priors, matrix, variances)
+    return individual, [each.warnings for each in individual], unsettled

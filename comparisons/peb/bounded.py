@@ -11,15 +11,13 @@ Gaussian *site* that best stands for its likelihood in this group:
 A site times the *reference* prior, a Gaussian as wide as the user's, is then a fit like any other.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.nested.beliefs import Beliefs, named_part
+from bayesmodels.comparisons.nested.gaussians import GaussianFit, named_part
 from bayesmodels.comparisons.peb.algebra import Estimate, Hierarchy, Variances, best_log_precisions, given, hierarchy
 from bayesmodels.comparisons.peb.priors import FirstPrior
 from bayesmodels.comparisons.peb.tilted import draw, redraw
@@ -35,8 +33,9 @@ from bayesmodels.samplers.weights import log_mean_exp
 DRAWS_PER_PARAMETER = 5  # effective ones; with fewer, a covariance is mostly noise and may be singular
 LEAST_INFORMATION = 1e-3  # of the reference prior's precision. A likelihood that curves upwards gets this
 DAMPING = 0.7  # the share of each update that is taken, which stops the sites from swinging
-MOST_ROUNDS = 50
-SETTLED = 0.01  # the largest move, in posterior SDs, of an effect that has converged
+MOST_ROUNDS = 50  # damped sites that settle at all do so in far fewer
+STANDARD_ERRORS = 4  # that an honest estimate misses by less than once in 10,000 fits
+EFFECT_TOLERANCE = 0.01  # the largest move, in posterior SDs, of an effect that has converged
 DISAGREEMENT = 0.5  # nats between the fit's evidence and the draws', beyond the fit's own error
 
 
@@ -62,7 +61,7 @@ class Subject:
             log_joint = self.draws.log_likelihood + prior.log_density(self.draws.points)
             log_joint = np.where(np.isfinite(log_joint), log_joint, -np.inf)
             found = log_mean_exp(log_joint - self.draws.log_proposal) - self.log_mass
-            if not abs(found - own.log_z) < DISAGREEMENT + 4 * own.mcse:
+            if not abs(found - own.log_z) < DISAGREEMENT + STANDARD_ERRORS * own.mcse:
                 self.doubts = (
                     f"Its model now gives a log evidence of {found:.2f}, and gave {own.log_z:.2f}: either it has "
                     "changed since the fit, or its posterior is far from Gaussian.",
@@ -78,9 +77,9 @@ class Subject:
                 f"PEB cannot cover {listed(self.draws.prior.others)} in subject {self.name}. {self.thinness()}"
             )
         tilted, reference = self.draws.tilted(), self.reference
-        root, before = np.linalg.cholesky(reference.covariance), np.linalg.inv(cavity.covariance)
-        information, axes = np.linalg.eigh(root.T @ (np.linalg.inv(tilted.covariance) - before) @ root)
-        axes = np.linalg.solve(root.T, axes)
+        cholesky, before = np.linalg.cholesky(reference.covariance), np.linalg.inv(cavity.covariance)
+        information, axes = np.linalg.eigh(cholesky.T @ (np.linalg.inv(tilted.covariance) - before) @ cholesky)
+        axes = np.linalg.solve(cholesky.T, axes)
         precision = axes * np.maximum(information, LEAST_INFORMATION) @ axes.T
         return Site(precision, precision @ (tilted.mean - reference.mean) + before @ (tilted.mean - cavity.mean))
 
@@ -93,7 +92,7 @@ class Subject:
 
 def refitted(
     fits: Sequence[Fitted], priors: Sequence[FirstPrior], design: pd.DataFrame, variances: Variances
-) -> tuple[list[Beliefs], tuple[str, ...]]:
+) -> tuple[list[GaussianFit], tuple[str, ...]]:
     """Each subject's Gaussian fit under the reference prior, and any doubt about them as a whole."""
     references = [prior.reference for prior in priors]
     with one_thread():
@@ -105,11 +104,11 @@ def refitted(
             h = hierarchy(first_level, design, variances, None)
             log_precisions = best_log_precisions(h, log_precisions)
             estimate = given(h, log_precisions)
-            if last is not None and _largest_move(last, estimate) < SETTLED:
-                return list(map(_as_beliefs, subjects, sites)), ()
+            if last is not None and _largest_move(last, estimate) < EFFECT_TOLERANCE:
+                return list(map(_as_gaussian_fit, subjects, sites)), ()
             sites = list(map(_damped, sites, map(Subject.site, subjects, _cavities(h, estimate))))
             last = estimate
-    return list(map(_as_beliefs, subjects, sites)), (
+    return list(map(_as_gaussian_fit, subjects, sites)), (
         f"The subjects' likelihoods are too far from Gaussian for the effects to settle in {MOST_ROUNDS} rounds. "
         "Choose fewer parameters, or write the hierarchical model in PyMC and sample it.",
     )
@@ -145,13 +144,13 @@ def _damped(old: Site, new: Site) -> Site:
 def _times(prior: Gaussian, site: Site, reference: Gaussian) -> tuple[Gaussian, float]:
     """A prior times a site: the posterior, and the log of the product's integral."""
     before, start = np.linalg.inv(prior.covariance), prior.mean - reference.mean
-    covariance, pull = np.linalg.inv(before + site.precision), before @ start + site.shift
+    covariance, shift = np.linalg.inv(before + site.precision), before @ start + site.shift
     log_volume = np.linalg.slogdet(covariance @ before)[1]
-    log_integral = (pull @ covariance @ pull - start @ before @ start + log_volume) / 2
-    return replace(prior, mean=reference.mean + covariance @ pull, covariance=covariance), log_integral
+    log_integral = (shift @ covariance @ shift - start @ before @ start + log_volume) / 2
+    return replace(prior, mean=reference.mean + covariance @ shift, covariance=covariance), log_integral
 
 
-def _as_beliefs(subject: Subject, site: Site) -> Beliefs:
+def _as_gaussian_fit(subject: Subject, site: Site) -> GaussianFit:
     """The site's height is the one at which it gives the true evidence under the cavity."""
     reference, draws = subject.reference, subject.draws
     posterior, log_integral = _times(reference, site, reference)
@@ -163,4 +162,4 @@ def _as_beliefs(subject: Subject, site: Site) -> Beliefs:
         kind="approximation",
     )
     doubts = subject.doubts + ((subject.thinness(),) if draws.is_thin else ())
-    return Beliefs(reference, posterior, evidence, (), doubts)
+    return GaussianFit(reference, posterior, evidence, (), doubts)

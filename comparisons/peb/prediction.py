@@ -107,7 +107,8 @@ def leave_one_out(h: Hierarchy, actual: pd.Series, column: int, width: float) ->
     rows = rows * actual.std(ddof=0) + actual.mean() * np.array([1, 0, 1, 1])
     table = pd.DataFrame(rows, actual.index, ["predicted", "sd", "lower", "upper"])
     table.insert(0, "actual", actual)
-    correlation, freedom, slack = float(actual.corr(table["predicted"])), len(actual) - 2, 1e-9 * actual.std()
+    correlation, freedom = float(actual.corr(table["predicted"])), len(actual) - 2
+    slack = 1e-9 * actual.std()  # with two groups, an interval ends at the actual value, but for rounding
     return LeaveOneOut(
         covariate=str(actual.name),
         table=table,

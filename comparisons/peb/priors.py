@@ -1,7 +1,5 @@
 """The first level's prior of the parameters that PEB takes to the group, where it is not Gaussian."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +7,7 @@ import numpy as np
 from pymc.logprob.transforms import CircularTransform
 from scipy import special
 
-from bayesmodels.comparisons.nested.beliefs import log_normal, named_part
+from bayesmodels.comparisons.nested.gaussians import log_normal, named_part
 from bayesmodels.comparisons.studies.fits import Fitted
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
@@ -116,9 +114,8 @@ def _quantiles(density: Density, where: Array) -> list[Array]:
     for k in where:
         finite = draws[np.isfinite(draws[:, k]), k]
         if len(finite) < (1 - MOST_LOST) * PRIOR_DRAWS:
-            raise _refusal(
-                density.labels[k], "has a prior that is cut off by its transform, or too vague to have a width"
-            )
+            reason = "has a prior that is cut off by its transform, or too vague to have a width"
+            raise _refusal(density.labels[k], reason)
         quantiles.append(np.quantile(finite, special.ndtr([-1, 0, 1])))
     return quantiles
 

@@ -1,14 +1,12 @@
 """One subject's true posterior under a Gaussian prior of some parameters, by importance sampling."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import special, stats
 
-from bayesmodels.comparisons.nested.beliefs import log_normal, part
+from bayesmodels.comparisons.nested.gaussians import log_normal, part
 from bayesmodels.comparisons.peb.priors import FirstPrior
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.results import Gaussian
@@ -64,15 +62,15 @@ class Draws:
 def draw(prior: FirstPrior, proposal: Gaussian, cavity: Gaussian) -> Draws:
     """Evaluate the subject's model at the points of a Student t like ``proposal``."""
     scores, log_density = _student_points(prior.density.size)
-    root = np.linalg.cholesky(proposal.covariance)
-    points = proposal.mean + scores @ root.T
+    cholesky = np.linalg.cholesky(proposal.covariance)
+    points = proposal.mean + scores @ cholesky.T
     with np.errstate(invalid="ignore"):  # where the prior underflows
         log_likelihood = prior.density.log_joint(points) - prior.log_density(points)
     return Draws(
         prior=prior,
         proposal=proposal,
         points=points,
-        log_proposal=log_density - np.log(root.diagonal()).sum(),
+        log_proposal=log_density - np.log(cholesky.diagonal()).sum(),
         log_likelihood=np.where(np.isfinite(log_likelihood), log_likelihood, -np.inf),
         cavity=cavity,
     )
@@ -94,16 +92,16 @@ def redraw(draws: Draws, cavity: Gaussian) -> Draws:
 def _moved(draws: Draws, cavity: Gaussian) -> Gaussian | None:
     """The proposal under a new cavity if the likelihood is Gaussian, which has none of the weights' noise."""
     where, mean = draws.prior.where, draws.proposal.mean
-    precision, pull = np.linalg.inv(draws.proposal.covariance), np.zeros(len(mean))
+    precision, shift = np.linalg.inv(draws.proposal.covariance), np.zeros(len(mean))
     for sign, prior in ((1, cavity), (-1, draws.cavity)):
         own = sign * np.linalg.inv(prior.covariance)
         precision[np.ix_(where, where)] += own
-        pull[where] += own @ (prior.mean - mean[where])
+        shift[where] += own @ (prior.mean - mean[where])
     try:
-        root = np.linalg.inv(np.linalg.cholesky(precision))
+        whitening = np.linalg.inv(np.linalg.cholesky(precision))
     except np.linalg.LinAlgError:  # the likelihood curves upwards
         return None
-    return replace(draws.proposal, mean=mean + root.T @ root @ pull, covariance=root.T @ root)
+    return replace(draws.proposal, mean=mean + whitening.T @ whitening @ shift, covariance=whitening.T @ whitening)
 
 
 def _adapted(draws: Draws) -> Gaussian:

@@ -1,7 +1,5 @@
 """Write an analysis to a folder: its tables, figures and results, and one self-contained HTML page."""
 
-from __future__ import annotations
-
 import base64
 import itertools
 import json
@@ -10,17 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import pandas as pd
+from matplotlib.figure import Figure
 
 from bayesmodels.comparisons.files.storage import save
 from bayesmodels.comparisons.files.writing import drafting, uninterrupted
 from bayesmodels.comparisons.tables.reading import with_labels, write_csv
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SHOWN_ROWS, SHOWN_COLUMNS = 500, 40  # the page shows this much of a table; its CSV file has it all
 MANIFEST = ".written.json"
@@ -55,12 +51,8 @@ def write_report(
             save(result, draft / f"{name}.nc")
         parts = [_write_section(section, draft) for section in sections]
         template = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
-        page = jinja2.Template(template, autoescape=True).render(
-            title=title,
-            sections=parts,
-            warnings=list(dict.fromkeys(warnings)),
-            version=version("bayesmodels"),
-        )
+        context = {"title": title, "sections": parts, "warnings": list(dict.fromkeys(warnings))}
+        page = jinja2.Template(template, autoescape=True).render(context, version=version("bayesmodels"))
         (draft / "report.html").write_text(page, encoding="utf-8")
         names = sorted(file.name for file in draft.iterdir())
         (draft / MANIFEST).write_text(json.dumps(names))

@@ -1,7 +1,5 @@
 """The sections of the report on a study and its group selection."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from importlib.metadata import version
 
@@ -26,31 +24,19 @@ def group_sections(group: GroupSelection, fixed: FixedEffects | None) -> list[Se
     sections = [_verdict("Models", "models", "", group.table, group.omnibus_risk)]
     if group.families is not None and group.family_omnibus_risk is not None:
         sections.append(_verdict("Families", "families", "family_", group.families, group.family_omnibus_risk))
-    sections.append(
-        Section(
-            title="Subjects",
-            text="Each subject's log evidences, and their model probabilities given the whole group.",
-            tables={"log_z": group.log_z, "attributions": group.attributions},
-            figures={
-                "log_bayes_factors": _figure(plots.bayes_factors, group.log_z),
-                "attributions": _figure(plots.attributions, group.attributions),
-            },
-        )
-    )
+    text = "Each subject's log evidences, and their model probabilities given the whole group."
+    tables = {"log_z": group.log_z, "attributions": group.attributions}
+    figures = {
+        "log_bayes_factors": _figure(plots.bayes_factors, group.log_z),
+        "attributions": _figure(plots.attributions, group.attributions),
+    }
+    sections.append(Section(title="Subjects", text=text, tables=tables, figures=figures))
     if fixed is not None:
-        tables = {
-            "fixed_effects": fixed.table,
-            "fixed_effects_families": fixed.families,
-            "influence": fixed.influence,
-        }
+        tables = {"fixed_effects": fixed.table, "fixed_effects_families": fixed.families, "influence": fixed.influence}
+        tables = {name: table for name, table in tables.items() if table is not None}
         own_doubts = [doubt for doubt in fixed.warnings if doubt not in group.warnings]
-        sections.append(
-            Section(
-                title="Fixed effects",
-                text=" ".join(["This holds only if every subject uses the same model.", *own_doubts]),
-                tables={name: table for name, table in tables.items() if table is not None},
-            )
-        )
+        text = " ".join(["This holds only if every subject uses the same model.", *own_doubts])
+        sections.append(Section(title="Fixed effects", text=text, tables=tables))
     return sections
 
 
@@ -80,12 +66,7 @@ def study_sections(study: Study) -> list[Section]:
         median_mcse=("mcse", "median"),
         largest_mcse=("mcse", "max"),
     )
-    tables = {
-        "fit_summary": summary,
-        "evidences": evidences,
-        "mcse": study.mcse,
-        "estimates": study.estimates(),
-    }
+    tables = {"fit_summary": summary, "evidences": evidences, "mcse": study.mcse, "estimates": study.estimates()}
     if len(study.failures):
         tables = {"failures": study.failures} | tables
     text = "Every fit's evidence with its Monte Carlo error, and its posterior means and standard deviations."

@@ -3,8 +3,6 @@
 Both tests follow Rigoux et al. (2014), on the true posterior rather than a variational one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
@@ -14,25 +12,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from bayesmodels.comparisons.comparable import least_sure
 from bayesmodels.comparisons.figures.effects import plot_effects
-from bayesmodels.comparisons.selection.evidences import (
-    MAX_LEVELS,
-    MAX_MODELS,
-    EvidenceTable,
-    Source,
-    as_evidences,
-    least_sure,
-)
+from bayesmodels.comparisons.selection.evidences import MOST_LEVELS, MOST_MODELS, EvidenceTable, Source, as_evidences
 from bayesmodels.comparisons.selection.random_effects import GroupSelection, Method, Prior, select
 from bayesmodels.comparisons.tables.columns import find_column
 from bayesmodels.comparisons.tables.families import Families, membership
 from bayesmodels.comparisons.tables.subjects import (
     Facts,
     for_subjects,
-    has_no_names,
-    is_numbered,
+    paired_rows,
     require_complete,
-    rows_of,
 )
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.options import Positive, Whole, checked
@@ -141,8 +131,8 @@ def between_groups(
         data = as_evidences(evidences)
         labels = _group_of_each(groups, data)
     codes, names = pd.factorize(labels, sort=groups is not None)
-    if not 2 <= len(names) <= MAX_LEVELS:
-        raise ValueError(f"There must be 2 to {MAX_LEVELS} groups, not {len(names)}. See also model_regression.")
+    if not 2 <= len(names) <= MOST_LEVELS:
+        raise ValueError(f"There must be 2 to {MOST_LEVELS} groups, not {len(names)}. See also model_regression.")
 
     rng = generator(random_seed)
     pooled = select(data, method, prior, families, None, rng)
@@ -207,9 +197,9 @@ def between_conditions(
     parts = _in_one_order(conditions, "condition")
     subjects, models = next(iter(parts.values())).log_z.axes
     for name, part in parts.items():
-        parts[name] = _in_order_of(subjects, part, f"condition {name}")
-    if len(models) ** len(parts) > MAX_MODELS:
-        raise ValueError(f"{len(models)} models in {len(parts)} conditions make over {MAX_MODELS:,} combinations.")
+        parts[name] = part.rows(paired_rows(subjects, part.log_z.index, f"condition {name}"))
+    if len(models) ** len(parts) > MOST_MODELS:
+        raise ValueError(f"{len(models)} models in {len(parts)} conditions make over {MOST_MODELS:,} combinations.")
     if factor is not None and not all(isinstance(name, tuple) and 0 <= factor < len(name) for name in parts):
         raise ValueError(f"With factor={factor}, each condition's name must be a tuple with a level at that position.")
 
@@ -234,20 +224,6 @@ def _group_of_each(groups: Facts, data: EvidenceTable) -> pd.Series:
         raise ValueError(f"groups must be one column, or have one named 'group'. It has: {listed(table) or 'none'}.")
     require_complete(table[[column]])
     return table[column]
-
-
-def _in_order_of(subjects: pd.Index, part: EvidenceTable, what: str) -> EvidenceTable:
-    own = part.log_z.index
-    rows = rows_of(subjects, own, what)
-    if odd := [*subjects[rows < 0], *own.delete(rows[rows >= 0])]:
-        raise ValueError(f"The {what} does not have the same subjects as the first: see {listed(odd)}.")
-    are_row_numbers = all(isinstance(labels, pd.RangeIndex) for labels in (subjects, own))
-    if (has_no_names(subjects) or has_no_names(own)) and not are_row_numbers and not is_numbered(rows):
-        raise ValueError(
-            f"Only one of {what} and the first names its subjects, and they are never paired by position. "
-            "Give both tables the names as their index."
-        )
-    return part.rows(rows)
 
 
 def _in_one_order(tables: Mapping[Any, Source], what: str) -> dict[Any, EvidenceTable]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bayesmodels.comparisons.comparable import least_sure
 from bayesmodels.comparisons.files.storage import load
 from bayesmodels.comparisons.studies.failures import require_no_failures
 from bayesmodels.comparisons.studies.study import Study
@@ -33,10 +34,9 @@ from bayesmodels.samplers.results import Kind
 type Source = Study | RestsOnEvidences | EvidenceTable | pd.DataFrame | Mapping[Any, ArrayLike] | ArrayLike | File
 type Errors = ArrayLike | Mapping[Any, float] | pd.Series | pd.DataFrame
 
-MAX_MODELS = 2_000  # the sampler and the table of pairs grow with its square
-MAX_CELLS = 20_000_000  # 160 MB, of which an analysis holds several copies
-SUREST_FIRST: tuple[Kind, ...] = ("exact", "estimate", "lower bound", "approximation")
-MAX_LEVELS = 20  # beyond this, a grouping is surely a measurement or a label
+MOST_MODELS = 2_000  # the sampler and the table of pairs grow with its square
+MOST_CELLS = 20_000_000  # 160 MB, of which an analysis holds several copies
+MOST_LEVELS = 20  # beyond this, a grouping is surely a measurement or a label
 
 
 class RestsOnEvidences(Plotted):
@@ -119,10 +119,10 @@ def _check_size(table: pd.DataFrame) -> None:
     subjects, models = table.shape
     if subjects < 1 or models < 2:
         raise ValueError(f"Selection needs a subject and two models, but the table is {subjects} by {models}.")
-    if models > MAX_MODELS or table.size > MAX_CELLS:
+    if models > MOST_MODELS or table.size > MOST_CELLS:
         raise ValueError(
             f"The table is {subjects} subjects by {models} models. "
-            f"The limits are {MAX_MODELS:,} models and {MAX_CELLS:,} cells."
+            f"The limits are {MOST_MODELS:,} models and {MOST_CELLS:,} cells."
         )
 
 
@@ -149,13 +149,3 @@ def _checked_errors(mcse: pd.DataFrame, log_z: pd.DataFrame) -> Array:
     if (errors < 0).any():
         raise ValueError(f"A Monte Carlo error cannot be negative, but mcse holds {errors.min():g}.")
     return errors
-
-
-def least_sure(kinds: Iterable[Kind]) -> Kind:
-    """The kind of a result that rests on all of these. A group's evidence on lower bounds is one too."""
-    return max(kinds, key=SUREST_FIRST.index)
-
-
-def remark_on(kind: Kind) -> str:
-    """A line for a printed result, if its Monte Carlo errors are not all of its error."""
-    return "" if kind in ("exact", "estimate") else f"It rests on evidences that are only {kind}s."

@@ -1,15 +1,14 @@
 """Fixed-effects model comparison: every subject uses the same model, so log evidences add up."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
+from bayesmodels.comparisons.comparable import remark_on
 from bayesmodels.comparisons.figures.bayes_factors import by_model
-from bayesmodels.comparisons.selection.evidences import Errors, Source, as_evidences, remark_on
+from bayesmodels.comparisons.selection.evidences import Errors, Source, as_evidences
 from bayesmodels.comparisons.tables.families import Families, family_sizes, membership
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import warn

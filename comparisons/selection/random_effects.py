@@ -16,19 +16,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
+from bayesmodels.comparisons.comparable import least_sure, remark_on
 from bayesmodels.comparisons.figures.groups import overview
 from bayesmodels.comparisons.selection import exact as group_exact
 from bayesmodels.comparisons.selection.dirichlet import DirichletMixture, GroupSolution
 from bayesmodels.comparisons.selection.error_propagation import inherited_errors
-from bayesmodels.comparisons.selection.evidences import (
-    Errors,
-    EvidenceTable,
-    RestsOnEvidences,
-    Source,
-    as_evidences,
-    least_sure,
-    remark_on,
-)
+from bayesmodels.comparisons.selection.evidences import Errors, EvidenceTable, RestsOnEvidences, Source, as_evidences
 from bayesmodels.comparisons.selection.vb import variational
 from bayesmodels.comparisons.tables.evidence_checks import declared
 from bayesmodels.comparisons.tables.evidence_reading import as_numbers

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from bayesmodels.comparisons.figures.effects import plot_effects
 from bayesmodels.comparisons.intervals import draws_table
-from bayesmodels.comparisons.selection.evidences import MAX_LEVELS, EvidenceTable, Source, as_evidences
+from bayesmodels.comparisons.selection.evidences import MOST_LEVELS, EvidenceTable, Source, as_evidences
 from bayesmodels.comparisons.selection.random_effects import Prior, prior_counts
 from bayesmodels.comparisons.tables.subjects import Facts, for_subjects, require_complete
 from bayesmodels.samplers.base.arrays import Array
@@ -20,6 +20,7 @@ from bayesmodels.samplers.base.result import Parts, warned, without_tiny_errors
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
+from bayesmodels.samplers.results import Evidence
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -100,23 +101,21 @@ def model_regression(
     terms = {name: _design(column) for name, column in table.items()}
     design, counts = pd.concat(terms.values(), axis=1), prior_counts(prior, models, None)
 
-    def solve(columns: pd.DataFrame) -> tuple[Density, Any]:
-        density = Density(_regression_model(data, columns, counts, effect_sd))
-        with one_thread():
-            return density, estimate(density, rng, tolerance=0.02)
-
-    density, full = solve(design)
-    reduced = [solve(design.drop(columns=term.columns))[1].evidence for term in terms.values()]
-    log_factors = np.array([full.evidence.log_z - evidence.log_z for evidence in reduced])
-    errors = [np.hypot(full.evidence.mcse, evidence.mcse) for evidence in reduced]
-    draws = density.constrain(full.points.reshape(-1, density.size))["effect"]
+    subsets = [design, *(design.drop(columns=term.columns) for term in terms.values())]
+    densities = [Density(_regression_model(data, subset, counts, effect_sd)) for subset in subsets]
+    with one_thread():
+        solutions = [estimate(density, rng, tolerance=0.02) for density in densities]
+    full, *reduced = (cast(Evidence, solution.evidence) for solution in solutions)
+    log_factors = np.array([full.log_z - evidence.log_z for evidence in reduced])
+    errors = [np.hypot(full.mcse, evidence.mcse) for evidence in reduced]
+    draws = densities[0].constrain(solutions[0].points.reshape(-1, densities[0].size))["effect"]
     effects = pd.MultiIndex.from_product([design.columns, models], names=["covariate", "model"])
     columns = {"log_bayes_factor": log_factors, "mcse": errors, "probability": expit(log_factors)}
     result = ModelRegression(
         table=pd.DataFrame(columns, pd.Index(terms, name="covariate")),
         effects=draws_table(draws.reshape(len(draws), -1), effects).drop(columns="sd"),
-        warnings=data.warnings + tuple(doubt for each in (full.evidence, *reduced) for doubt in each.warnings),
-        model=density.model,
+        warnings=data.warnings + tuple(doubt for each in (full, *reduced) for doubt in each.warnings),
+        model=densities[0].model,
     )
     return warned(result)
 
@@ -128,7 +127,7 @@ def _design(covariate: pd.Series) -> pd.DataFrame:
         raise ValueError(f"The covariate {name!r} is the same for every subject.")
     if covariate.dtype.kind in "iuf":
         return ((covariate - covariate.mean()) / covariate.std()).to_frame()
-    if levels > MAX_LEVELS:
+    if levels > MOST_LEVELS:
         raise ValueError(f"The covariate {name!r} is text with {levels} different values. Convert it to numbers.")
     indicators = pd.get_dummies(covariate, prefix=str(name), prefix_sep=" = ", drop_first=True, dtype=float)
     return indicators - indicators.mean()

@@ -4,14 +4,13 @@ The file is JSON Lines, and is only ever appended to, so a kill can damage no mo
 Each fit is filed under a key that covers its model, data and settings, and ends in a checksum.
 """
 
-from __future__ import annotations
-
 import base64
 import json
 import os
 import warnings
 import zlib
 from collections import defaultdict, deque
+from collections.abc import Hashable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,7 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str]):
         self._path = Path(path) / "fits.jsonl" if Path(path).is_dir() else Path(path)
         self._places: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-        self._waiting: deque[tuple[Any, Any, str, SubjectFit]] = deque()
+        self._waiting: deque[tuple[Hashable, Hashable, str, SubjectFit]] = deque()
         self._has_warned = False
         with ExitStack() as stack:
             try:
@@ -58,14 +57,14 @@ class Checkpoint:
                 place += len(line)
             self._files = stack.pop_all()
 
-    def keys(self, subject: Any, model: Any) -> tuple[str, ...]:
+    def keys(self, subject: Hashable, model: Hashable) -> tuple[str, ...]:
         return tuple(self._places.get((str(subject), str(model)), ()))
 
-    def read(self, subject: Any, model: Any, key: str) -> SubjectFit:
+    def read(self, subject: Hashable, model: Hashable, key: str) -> SubjectFit:
         self._reader.seek(self._places[str(subject), str(model)][key])
         return decode(json.loads(self._reader.readline())["fit"], _from_text)
 
-    def write(self, subject: Any, model: Any, key: str, fit: SubjectFit) -> None:
+    def write(self, subject: Hashable, model: Hashable, key: str, fit: SubjectFit) -> None:
         self._waiting.append((subject, model, key, fit))
         self._write_waiting()
 
@@ -95,7 +94,7 @@ class Checkpoint:
             text = text[self._writer.write(text) :]
 
 
-def _line(subject: Any, model: Any, key: str, fit: SubjectFit) -> bytes:
+def _line(subject: Hashable, model: Hashable, key: str, fit: SubjectFit) -> bytes:
     record = {"subject": str(subject), "model": str(model), "key": key, "fit": encode(fit, _to_text, "")}
     body = json.dumps(record).encode().removesuffix(b"}")
     return body + CHECKSUM + b"%d}" % zlib.crc32(body)

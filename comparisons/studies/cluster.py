@@ -4,8 +4,6 @@ When a worker dies, Dask runs its tasks again elsewhere, until four workers have
 its mark on the scheduler before it starts, and a batch that is run again skips the fit that it was in.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 import uuid

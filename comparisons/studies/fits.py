@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 type OneFit = Findings | SubjectFit
 type ManyFits = Study | Mapping[Hashable, OneFit] | Sequence[OneFit]
 
-FACTORISED = ("mean_field", "coordinate_ascent")
+FACTORISED = ("mean_field", "coordinate_ascent")  # their posteriors have no correlations
 DRAWS_PER_PARAMETER = 10  # with fewer, a covariance is mostly noise
 FEW_DRAWS_ERRORS = 4.0  # standard errors by which a study's few kept draws must look skewed
 

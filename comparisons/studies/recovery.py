@@ -1,10 +1,9 @@
 """Can the experiment tell the models apart? Simulate subjects from each model, and fit them all."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,18 +12,18 @@ from bayesmodels.comparisons.figures.groups import recovery
 from bayesmodels.comparisons.studies.study import Study, check_study, study
 from bayesmodels.comparisons.studies.subject_fit import Builder, build, flatten
 from bayesmodels.comparisons.studies.trials import Trials, by_subject, check_builds, named
+from bayesmodels.comparisons.tables.reading import File
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.base.options import Count, checked
 from bayesmodels.samplers.base.progress import progress
 from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.engine.description import digest
 from bayesmodels.samplers.engine.expressions import simulate
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
-
-if TYPE_CHECKING:
-    from bayesmodels.samplers.density import Density
 
 type Respond = Callable[[pd.DataFrame, np.random.Generator], pd.DataFrame]
 
@@ -78,7 +77,7 @@ class Recovery(Plotted):
 @checked
 def recover(
     models: Mapping[Any, Builder] | Sequence[Builder],
-    trials: Any,
+    trials: pd.DataFrame | File,
     by: str = "subject",
     *,
     simulations: Count = 50,
@@ -117,8 +116,6 @@ def recover(
     ----------
     Wilson and Collins (2019). Ten simple rules for the computational modeling of behavioral data. eLife 8, e49547.
     """
-    from bayesmodels.samplers.engine.description import digest
-
     check_study(options)
     if respond is not None and not callable(respond):
         raise TypeError(f"respond must be a function of the rows and a random generator, not {respond!r}.")
@@ -131,26 +128,21 @@ def recover(
     entropy, lenders = int(generator(random_seed).integers(2**63)), list(designs)
     data, truths = {}, {}
     with progress("Simulating", simulations * len(functions), options.get("progressbar", True)) as advance:
-        for number in range(simulations):
-            for name, function in functions.items():
-                rows, seed = designs[lenders[number % len(lenders)]], [entropy, int(digest([name]), 16), number]
-                data[f"{name}/{number}"], truths[name, number] = _simulate_subject(name, function, rows, respond, seed)
-                advance()
+        for number, (name, function) in product(range(simulations), functions.items()):
+            rows, seed = designs[lenders[number % len(lenders)]], [entropy, int(digest([name]), 16), number]
+            data[f"{name}/{number}"], truths[name, number] = _simulate_subject(name, function, rows, respond, seed)
+            advance()
     fitted = study(functions, data, random_seed=random_seed, **options)
     winners = fitted.without_failures().log_z.idxmax(axis=1)
-
     confusion = pd.DataFrame(0.0, fitted.log_z.columns.rename("simulated"), fitted.log_z.columns.rename("best"))
     records = []
-    for name in functions:
-        for number in range(simulations):
-            if (subject := f"{name}/{number}") in winners:
-                confusion.at[name, winners[subject]] += 1
-                fit, truth = fitted.fits[name][subject], truths[name, number]
-                for k, true in enumerate(truth.values()):
-                    rank = (fit.draws[:, k] < true).mean() + (fit.draws[:, k] == true).mean() / 2
-                    records.append(
-                        (name, fit.parameters[k], number, true, fit.mean[k], fit.sd[k], 0.05 <= rank <= 0.95)
-                    )
+    for name, number in product(functions, range(simulations)):
+        if (subject := f"{name}/{number}") in winners:
+            confusion.at[name, winners[subject]] += 1
+            fit = fitted.fits[name][subject]
+            for k, true in enumerate(truths[name, number].values()):
+                rank = (fit.draws[:, k] < true).mean() + (fit.draws[:, k] == true).mean() / 2
+                records.append((name, fit.parameters[k], number, true, fit.mean[k], fit.sd[k], 0.05 <= rank <= 0.95))
     estimates = pd.DataFrame(records, columns=["model", "parameter", "simulation", "true", "mean", "sd", "covered"])
     return Recovery(
         confusion=confusion.div(confusion.sum(axis=1), axis=0),
@@ -171,7 +163,6 @@ def _simulate_subject(
     Each pass settles at least one more trial, and rows that no longer change are exactly those of a
     trial-by-trial simulation.
     """
-    from bayesmodels.samplers.density import Density
 
     def refuse(reason: str) -> ModelError:
         return ModelError(f"Model {name!r} cannot simulate its own data: {reason}")
@@ -252,11 +243,5 @@ def _same_draws(one: Mapping[str, Array], other: Mapping[str, Array], trials: in
 
 def _accuracy(table: pd.DataFrame) -> pd.Series:
     errors = table["mean"] - table["true"]
-    return pd.Series(
-        {
-            "correlation": table["mean"].corr(table["true"]),
-            "bias": errors.mean(),
-            "rmse": np.sqrt((errors**2).mean()),
-            "coverage_90": table["covered"].mean(),
-        }
-    )
+    accuracy = {"correlation": table["mean"].corr(table["true"]), "bias": errors.mean()}
+    return pd.Series(accuracy | {"rmse": np.sqrt((errors**2).mean()), "coverage_90": table["covered"].mean()})

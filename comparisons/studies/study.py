@@ -24,13 +24,14 @@ from bayesmodels.comparisons.studies.trials import Trials, by_subject, check_bui
 from bayesmodels.comparisons.studies.workers import check_scheduler, run
 from bayesmodels.comparisons.tables.evidence_checks import declared
 from bayesmodels.comparisons.tables.evidence_reading import summarise_doubts
+from bayesmodels.comparisons.tables.reading import File
 from bayesmodels.comparisons.tables.subjects import with_subjects
 from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.options import Count, check_options, checked
 from bayesmodels.samplers.base.progress import progress
 from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.base.seeds import Seed, generator
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base.text import listed, require_among
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place, panel
 
@@ -87,13 +88,9 @@ class Study(Plotted):
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         """Every doubt about the study or any of its fits."""
-        doubts = summarise_doubts(
-            (subject, model, " ".join(fit.evidence.warnings))
-            for subject, model, fit in self._each_fit()
-            if fit.evidence.warnings
-        )
+        texts = ((subject, model, " ".join(fit.warnings)) for subject, model, fit in self._each_fit() if fit.warnings)
         failed = f"{len(self.failures)} of {self.log_z.size} fits failed: {describe_failures(self.failures)}."
-        return (*([failed] if len(self.failures) else []), *self.notes, *doubts)
+        return (*([failed] if len(self.failures) else []), *self.notes, *summarise_doubts(texts))
 
     def evidences(self) -> pd.DataFrame:
         """A row per fit that ended: its log evidence and error, how it was found, and any doubts.
@@ -124,8 +121,8 @@ class Study(Plotted):
         DataFrame
             With the columns ``subject``, ``model``, ``parameter``, ``mean`` and ``sd``, then those of ``subjects``.
         """
-        if model is not None and model not in self.fits:
-            raise ValueError(f"The study has no model {model!r}. It has: {listed(self.fits, 20)}.")
+        if model is not None:
+            require_among(model, self.fits, "model", "The study")
         rows = [
             (subject, name, *estimate)
             for subject, name, fit in self._each_fit()
@@ -154,9 +151,8 @@ class Study(Plotted):
                 "A study loaded from a file has no model functions. Run bm.study again: with its "
                 "checkpoint, nothing is refitted."
             )
-        for kind, label, known in (("model", name, self.functions), ("subject", subject, self.data)):
-            if label not in known:
-                raise ValueError(f"The study has no {kind} {label!r}. It has: {listed(map(repr, known), 20)}.")
+        require_among(name, self.functions, "model", "The study")
+        require_among(subject, self.data, "subject", "The study")
         return build(self.functions[name], self.data[subject])
 
     def without_failures(self) -> Study:
@@ -208,7 +204,7 @@ class Study(Plotted):
 @checked
 def study(
     models: Mapping[Any, Builder] | Sequence[Builder],
-    trials: Any,
+    trials: pd.DataFrame | File | Mapping[Any, Any],
     by: str = "subject",
     *,
     method: str = "auto",

@@ -7,7 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from importlib.metadata import version
 from math import prod
 from pathlib import Path
@@ -27,16 +27,18 @@ from bayesmodels.samplers.results import Evidence, Gaussian, Solution
 
 if TYPE_CHECKING:
     import pymc as pm
+    from pytensor.tensor import TensorVariable
 
     from bayesmodels.samplers.density import Density, Roles
 
 type Builder = Callable[[Any], pm.Model]
 
-KEPT_DRAWS = 200
+VERSION = version("bayesmodels")
+KEPT_DRAWS = 200  # enough for an interval, and few enough for thousands of subjects
 LARGEST_DERIVED = 16  # a Deterministic with more elements is taken for a per-trial quantity
 LARGEST_COVARIANCE = 500  # parameters, at which one fit's covariance takes 2 MB
 
-_PRIORS: LRUCache[Any, Gaussian | None] = LRUCache(128)
+_PRIORS: LRUCache[tuple, Gaussian | None] = LRUCache(128)
 _ONE_AT_A_TIME = threading.Lock()  # PyTensor's graphs and our caches are not made for threads
 
 
@@ -129,7 +131,7 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
             density = Density(model, options.pop("potentials", None))
             derived = [variable for variable in model.deterministics if _is_small(variable, model)]
             names = [str(task.subject), str(task.model)]
-            parts = [_version(), fingerprint(density), plan.method, plan.seed, *names, *_flat(plan.options)]
+            parts = [VERSION, fingerprint(density), plan.method, plan.seed, *names, *_flat(plan.options)]
             parts += [*_flat(model.named_vars_to_dims), *_flat(model.coords)]
             if derived:
                 parts += [[variable.name for variable in derived], structure_of(model.free_RVs, derived).fingerprint]
@@ -190,7 +192,9 @@ def flatten(values: Mapping[str, Array], model: pm.Model) -> tuple[tuple[str, ..
     return tuple(labels), np.hstack([draws.reshape(len(draws), -1) for draws in values.values()], dtype=float)
 
 
-def _summarise(solution: Solution, density: Density, derived: list[Any], rng: np.random.Generator) -> SubjectFit:
+def _summarise(
+    solution: Solution, density: Density, derived: list[TensorVariable], rng: np.random.Generator
+) -> SubjectFit:
     from bayesmodels.samplers.engine.expressions import deterministics
 
     evidence = solution.evidence
@@ -241,7 +245,7 @@ def _normal_prior(density: Density) -> Gaussian | None:
     return _PRIORS[key]
 
 
-def _is_small(variable: Any, model: pm.Model) -> bool:
+def _is_small(variable: TensorVariable, model: pm.Model) -> bool:
     dims = model.named_vars_to_dims.get(variable.name) or [None] * variable.ndim
     shape = [size or len(model.coords.get(dim) or ()) for size, dim in zip(variable.type.shape, dims, strict=True)]
     return 0 < prod(shape) <= LARGEST_DERIVED
@@ -252,8 +256,3 @@ def _flat(setting: Any) -> list[Any]:
     if isinstance(setting, Mapping):
         return [part for name in sorted(setting, key=str) for part in (name, *_flat(setting[name]))]
     return [part for item in setting for part in _flat(item)] if isinstance(setting, list) else [setting]
-
-
-@cache
-def _version() -> str:
-    return version("bayesmodels")

@@ -1,7 +1,5 @@
 """A study's data, subject by subject, and the checks that can be made before any fit."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Hashable, Iterator, Mapping

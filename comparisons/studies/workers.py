@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, wait
 from contextlib import AbstractContextManager, suppress
@@ -14,17 +15,10 @@ from queue import Empty, SimpleQueue
 from types import ModuleType
 from typing import Any
 
-from bayesmodels.comparisons.studies.batches import (
-    GRACE_SECONDS,
-    Batch,
-    Promise,
-    Results,
-    Workers,
-    fit_packed,
-    own_modules,
-    pack,
-)
-from bayesmodels.comparisons.studies.subject_fit import Outcome, Plan, Task, fit_subject
+import cloudpickle
+
+from bayesmodels.comparisons.studies.batches import GRACE_SECONDS, Batch, Promise, Results, Workers, fit_packed
+from bayesmodels.comparisons.studies.subject_fit import Outcome, Plan, Task, fit_subject, source_file
 
 IDLE_SECONDS = 120  # workers stay this long, so that the next study does not wait for PyMC to load
 BATCH_SECONDS = 0.25
@@ -33,12 +27,12 @@ POLL_SECONDS = 1.0  # how often a study that is waiting asks whether it still ha
 QUEUED = 2  # batches sent ahead for each worker: enough to keep it busy, few enough to bound the memory
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
-type Keep = Callable[[Task, Outcome], None]
+type Receiver = Callable[[Task, Outcome], None]
 
 _pools: dict[Any, Any] = {}
 
 
-def run(plan: Plan, tasks: Iterator[Task], total: int, cores: int | None, scheduler: Any, keep: Keep) -> None:
+def run(plan: Plan, tasks: Iterator[Task], total: int, cores: int | None, scheduler: Any, keep: Receiver) -> None:
     """Give ``keep`` each task with its outcome as it ends. After an interrupt it may get one twice."""
     from joblib import cpu_count
 
@@ -78,18 +72,49 @@ def check_scheduler(scheduler: object) -> None:
 
 
 def _workers(plan: Plan, cores: int, scheduler: Any) -> AbstractContextManager[Workers]:
-    modules = own_modules(plan)
+    modules = _own_modules(plan)
     if scheduler is None:
-        return Processes(pack(plan, modules), cores, modules)
+        return Processes(_pack(plan, modules), cores, modules)
     from bayesmodels.comparisons.studies.cluster import cluster  # which needs Dask
 
-    return cluster(pack(plan, modules), scheduler)
+    return cluster(_pack(plan, modules), scheduler)
+
+
+def _own_modules(plan: Plan) -> list[ModuleType]:
+    """The user's own modules: those beside the model functions or under the working directory."""
+    sources = filter(None, map(source_file, plan.functions.values()))
+    folders = (os.getcwd(), *(os.path.dirname(os.path.abspath(source)) for source in sources))
+    return [
+        module
+        for name, module in list(sys.modules.items())
+        if type(module) is ModuleType
+        and name == module.__name__
+        and name.partition(".")[0] not in ("bayesmodels", "__main__")
+        and (file := vars(module).get("__file__") or "").endswith(".py")
+        and file.startswith(folders)
+        and not file.startswith(sysconfig.get_path("stdlib"))
+        and "-packages" + os.sep not in file
+    ]
+
+
+def _pack(plan: Plan, modules: list[ModuleType]) -> bytes:
+    """Send the user's code itself: a worker may not have the file, or may have an older copy."""
+    added = [module for module in modules if module.__name__ not in cloudpickle.list_registry_pickle_by_value()]
+    for module in added:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(plan)
+    except Exception as error:
+        raise ValueError(f"The model functions cannot be sent to other processes ({error}). Use cores=1.") from error
+    finally:
+        for module in added:
+            cloudpickle.unregister_pickle_by_value(module)
 
 
 def _work_through(
     workers: Workers, batches: Iterator[Batch], window: int, receive: Callable[[Batch, Results], None]
 ) -> list[tuple[Task, str]]:
-    """Keep ``window`` batches running until none is left. Returns the tasks that did not end, and why."""
+    """Receiver ``window`` batches running until none is left. Returns the tasks that did not end, and why."""
     running: dict[Promise, Batch] = {}
     ended: SimpleQueue[Promise] = SimpleQueue()
     lost: list[tuple[Task, str]] = []

@@ -1,9 +1,6 @@
 """Find a table's columns by name, however a user spells them."""
 
-from __future__ import annotations
-
 import re
-from typing import Any
 
 import pandas as pd
 
@@ -16,12 +13,12 @@ UNNAMED = re.compile(r"column \d+")
 REPEATED = re.compile(r"(.+) \(column \d+\)")
 
 
-def plain(name: Any) -> str:
+def plain(name: object) -> str:
     """A name without its letter case and spacing."""
     return re.sub(r"[\s_-]", "", str(name)).casefold()
 
 
-def words(name: Any) -> list[str]:
+def words(name: object) -> list[str]:
     """The words of a name, in lower case: ``meanBIC_2`` has ``mean`` and ``bic``."""
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).casefold())
 

@@ -3,8 +3,6 @@
 No check here changes what is read. Each finds a sign of something else, and asks the user to say what the table holds.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Hashable
@@ -23,6 +21,7 @@ MISSING_CODES = [-999, -9999, -99999, -999999]
 FAR = 10.0  # nats. A lead this large decides a subject, so a stray number that has it decides the group
 SMALL = 5.0  # below the criterion of any real fit: a single choice between two options has a deviance of 1.4
 TINY = 1e-3  # values that are all below it are evidences whose logs were never taken
+ROUNDED_SUM = 0.01  # how far probabilities that were written with two decimals may be from summing to 1
 FEW_CELLS = 12  # simulated values about zero are all positive in 1 of 4,000 tables of this size
 LAST_ROWS = 8  # as many summaries as pandas' describe gives
 SCREENED = 8  # columns that are tried first, for speed alone
@@ -93,7 +92,7 @@ def _check_sign(table: pd.DataFrame) -> None:
     values = table.to_numpy()[np.isfinite(table.to_numpy())]
     if not values.any() or values.min() < 0:
         return
-    if np.allclose(table.sum(axis=1), 1, atol=0.01) and not _is_whole(values) and len(table) > 1:
+    if np.allclose(table.sum(axis=1), 1, atol=ROUNDED_SUM) and not _is_whole(values) and len(table) > 1:
         raise ValueError(f"Each row sums to 1, as probabilities do. Take their logs. If they are logs, {SAY_SO}.")
     if values.min() == 0:  # relative to the worst model, or a criterion relative to the best
         is_example = values.max() < SMALL or _is_whole(values) or not _is_named(table)

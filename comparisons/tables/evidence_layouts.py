@@ -1,7 +1,5 @@
 """From cells that are wide, long or transposed to tables of subjects by models."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +26,7 @@ VAGUE_NAMES = ("evidence", "value")  # these point to the column, but do not say
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class Arranged:
     """What a table holds, each part subjects by models."""
 
     values: pd.DataFrame
@@ -40,7 +38,7 @@ class Layout:
 
 def arrange(
     cells: pd.DataFrame, source: object, subject: str | None, models: Sequence[str] | None, holds: Holds | None
-) -> Layout:
+) -> Arranged:
     """``source`` names the table in messages."""
     columns = {name: Column(column, source) for name, column in cells.items()}
     subject = require_column(cells, subject, str(source)) if subject else find_column(cells, *SUBJECT_NAMES)
@@ -56,11 +54,11 @@ def arrange(
             columns = {name: Column(cells[name], source) for name in columns}
         layout = _long(cells, columns, subject, model, holds)
     elif model is not None:
-        layout = Layout(
+        layout = Arranged(
             values=_wide(columns, model, None, of_subjects=False).T.rename_axis(index="subject", columns="model")
         )
     else:
-        return Layout(values=_wide(columns, key, _spelled(cells.columns, models or (), source)))
+        return Arranged(values=_wide(columns, key, _spelled(cells.columns, models or (), source)))
     return replace(layout, values=layout.values[_spelled(layout.values.columns, models, source)]) if models else layout
 
 
@@ -117,7 +115,7 @@ def _is_marked(cells: pd.Series) -> bool:
     return 2 * sum(bool(MARKED_NUMBER.match(cell)) for cell in filled) > len(filled)
 
 
-def _long(cells: pd.DataFrame, columns: dict[str, Column], subject: str, model: str, holds: Holds | None) -> Layout:
+def _long(cells: pd.DataFrame, columns: dict[str, Column], subject: str, model: str, holds: Holds | None) -> Arranged:
     source, error, doubts = columns[subject].source, find_column(cells, "mcse"), find_column(cells, "warnings")
     value = find_column(cells, *(EVIDENCE_NAMES if holds in (None, "log_evidence") else [holds]), *VAGUE_NAMES)
     if value is None:
@@ -144,7 +142,7 @@ def _long(cells: pd.DataFrame, columns: dict[str, Column], subject: str, model: 
     if len(gaps := np.argwhere(values.isna().to_numpy())):
         row, column = gaps[0]
         raise ValueError(f"{source} has no row for subject {values.index[row]} and model {values.columns[column]}.")
-    return Layout(
+    return Arranged(
         values=values,
         mcse=errors[0] if errors else None,
         warnings=spread(columns[doubts].text().fillna("").to_numpy()) if doubts else None,

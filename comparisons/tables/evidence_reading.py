@@ -1,7 +1,5 @@
 """The one way from a file, a DataFrame or an array to a checked table of log evidences."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +11,7 @@ import pandas as pd
 from bayesmodels.comparisons.tables.cells import as_cells, as_text, read_cells
 from bayesmodels.comparisons.tables.columns import MODEL_NAMES, SUBJECT_NAMES, find_column, require_column
 from bayesmodels.comparisons.tables.evidence_checks import Holds, check_rows, check_values, declared, is_declared
-from bayesmodels.comparisons.tables.evidence_layouts import Layout, arrange
+from bayesmodels.comparisons.tables.evidence_layouts import Arranged, arrange
 from bayesmodels.comparisons.tables.values import Column
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.text import listed
@@ -54,7 +52,7 @@ def _factor(holds: Holds | None) -> float:
     return 1.0 if holds in (None, "log_evidence") else CRITERION
 
 
-def _arranged(table: pd.DataFrame, subject: str | None, models: Sequence[str], holds: Holds | None) -> Layout:
+def _arranged(table: pd.DataFrame, subject: str | None, models: Sequence[str], holds: Holds | None) -> Arranged:
     """A table that is subjects by models keeps its labels as they are. Any other is read as its CSV file would be."""
     has_keys = find_column(table, *SUBJECT_NAMES, *MODEL_NAMES, "Unnamed: 0") or set(MODEL_NAMES) & {*table.index.names}
     others = table.select_dtypes(exclude="number").astype(str).fillna("")
@@ -63,7 +61,7 @@ def _arranged(table: pd.DataFrame, subject: str | None, models: Sequence[str], h
     if subject or has_keys or starts_with_labels:
         return arrange(as_text(as_cells(table)), "The table", subject, models, holds)
     chosen = [require_column(table, name, "The table") for name in models]
-    return Layout(values=table[chosen] if chosen else table.drop(columns=notes))
+    return Arranged(values=table[chosen] if chosen else table.drop(columns=notes))
 
 
 def as_frame(source: Any) -> pd.DataFrame:

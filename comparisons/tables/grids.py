@@ -1,7 +1,5 @@
 """A text, Excel or MATLAB file as a grid of text, with its rows numbered as the user sees them."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """Read tables as users keep them, and write tables that are safe to open in a spreadsheet."""
 
-from __future__ import annotations
-
 import os
 import re
 import warnings

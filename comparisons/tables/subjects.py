@@ -4,8 +4,6 @@ A table names its rows by a column or by its index. An index of whole numbers th
 row numbers that pandas gave it, so it counts as names only where it could not pair anyone wrongly.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -80,6 +78,20 @@ def rows_of(subjects: pd.Index, labels: Iterable[Hashable], what: str) -> Array:
         raise ValueError(f"Subject {repeated[0]} is in {what} twice.")
     places = {key: row for row, key in enumerate(found)}
     return np.array([places.get(key, -1) for key in wanted], int)
+
+
+def paired_rows(subjects: pd.Index, own: pd.Index, what: str) -> Array:
+    """Where each of a first table's subjects is in another, which must have just the same ones."""
+    rows = rows_of(subjects, own, what)
+    if odd := [*subjects[rows < 0], *own.delete(rows[rows >= 0])]:
+        raise ValueError(f"The {what} does not have the same subjects as the first: see {listed(odd)}.")
+    are_row_numbers = all(isinstance(labels, pd.RangeIndex) for labels in (subjects, own))
+    if (has_no_names(subjects) or has_no_names(own)) and not are_row_numbers and not is_numbered(rows):
+        raise ValueError(
+            f"Only one of {what} and the first names its subjects, and they are never paired by position. "
+            "Give both tables the names as their index."
+        )
+    return rows
 
 
 def require_numbered(labels: pd.Index, what: str, kind: str) -> None:

@@ -1,6 +1,6 @@
 """Labels and lists, as messages and tables show them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import product
 from typing import Any
 
@@ -19,3 +19,10 @@ def listed(items: Iterable[object], limit: int = 5, separator: str = ", ") -> st
 def as_list(names: Iterable[Any]) -> list[Any]:
     """Names as a list, where a user may give one alone."""
     return [names] if isinstance(names, str) else list(names)
+
+
+def require_among(name: object, known: Collection[object], kind: str, owner: str = "") -> None:
+    """Refuse an unknown name, and list the known ones."""
+    if name not in known:
+        lacks, has = (f"{owner} has no", "It has") if owner else ("There is no", "There are")
+        raise ValueError(f"{lacks} {kind} {name!r}. {has}: {listed(map(repr, known), 20)}.")

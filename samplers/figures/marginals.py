@@ -1,19 +1,13 @@
 """Marginal posteriors as curves: from their density where it is known, and otherwise smoothed from draws."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy  # which loads scipy.ndimage on first use
 
 from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.figures.style import Drawn, Place, canvas, line_style, literal, panel, tidy
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from bayesmodels.samplers.figures.style import Drawn, Panel, Place, canvas, line_style, literal, panel, tidy
 
 POINTS = 400
 MOST_PANELS = 12
@@ -59,7 +53,7 @@ def smoothed(draws: Array, x: Array) -> Array:
     return scipy.ndimage.gaussian_filter1d(heights, np.clip(width / step, 1, len(x) / 10))
 
 
-def draw_marginals(fits: Mapping[str, Mapping[str, Marginal]], ax: Place, axes: Sequence[Axes] | None = None) -> Drawn:
+def draw_marginals(fits: Mapping[str, Mapping[str, Marginal]], ax: Place, axes: Sequence[Panel] | None = None) -> Drawn:
     """Overlay ``fits[name][label]``, in a panel for each label: on ``axes``, or in the place of ``ax``."""
     labels = list(next(iter(fits.values())))
     if not labels:
@@ -81,7 +75,7 @@ def draw_marginals(fits: Mapping[str, Mapping[str, Marginal]], ax: Place, axes: 
     return panels[0]
 
 
-def _overlay(ax: Axes, label: str, marginals: Mapping[str, Marginal]) -> None:
+def _overlay(ax: Panel, label: str, marginals: Mapping[str, Marginal]) -> None:
     """The first is shaded, as the reference."""
     x = span([marginal.draws for marginal in marginals.values()])
     is_discrete = x.dtype.kind == "i"

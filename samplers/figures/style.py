@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure, SubFigure
 
+type Panel = Axes
 type Place = Axes | None
 """Where a user wants a plot: on these axes, or in a new figure."""
 type Drawn = Axes | Figure | SubFigure

@@ -1,7 +1,5 @@
 """A fit as two Gaussians, prior and posterior, over the same parameters; and how far to trust that."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -21,7 +19,7 @@ NOTHING = Gaussian(mean=np.empty(0), covariance=np.empty((0, 0)), labels=())
 
 
 @dataclass(frozen=True)
-class Beliefs:
+class GaussianFit:
     """The parameters whose prior is Gaussian, before and after the data."""
 
     prior: Gaussian
@@ -44,9 +42,9 @@ def named_part(gaussian: Gaussian, labels: Iterable[str]) -> Gaussian:
 
 def log_normal(points: Array, gaussian: Gaussian) -> Array:
     """The log density at each row."""
-    root = np.linalg.cholesky(gaussian.covariance)
-    scores = (points - gaussian.mean) @ np.linalg.inv(root).T
-    return -(np.vecdot(scores, scores) + len(root) * np.log(2 * np.pi)) / 2 - np.log(root.diagonal()).sum()
+    cholesky = np.linalg.cholesky(gaussian.covariance)
+    scores = (points - gaussian.mean) @ np.linalg.inv(cholesky).T
+    return -(np.vecdot(scores, scores) + len(cholesky) * np.log(2 * np.pi)) / 2 - np.log(cholesky.diagonal()).sum()
 
 
 def choose(labels: Sequence[str], patterns: Patterns, *, transformed: bool = False) -> list[int]:
@@ -90,13 +88,13 @@ def normal_prior(fit: Fitted, wanted: Iterable[str] = ()) -> Gaussian:
     return gaussian_prior(density)[1]
 
 
-def beliefs_of(fit: Fitted, prior: Gaussian) -> Beliefs:
+def gaussian_fit(fit: Fitted, prior: Gaussian) -> GaussianFit:
     """A fit's parameters that have this Gaussian ``prior``."""
     if not prior.labels and fit.density is None:
         raise ModelError("This fit does not hold a Gaussian prior. If it has one, give its pm.Model as model=.")
     if not prior.labels:
         raise ModelError("No variable of this model has a Gaussian prior. Give those of interest a Normal one.")
-    return Beliefs(prior, named_part(fit.posterior, prior.labels), fit.evidence, fit.skewed, fit.warnings)
+    return GaussianFit(prior, named_part(fit.posterior, prior.labels), fit.evidence, fit.skewed, fit.warnings)
 
 
 def shape_doubts(skewed: Iterable[str], used: Sequence[str]) -> tuple[str, ...]:
