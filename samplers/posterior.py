@@ -273,8 +273,8 @@ def _hdi_of_draws(draws: Array, level: float) -> Array:
 
 
 def _hdi_of_closed_form(exact: Any, level: float) -> Array:
-    # A discrete distribution's quantile at exactly 0 lies below its support.
-    below = np.linspace(np.finfo(float).tiny, 1 - level, LOWER_TAILS).reshape(-1, *[1] * np.ndim(exact.mean()))
+    # At 0 a discrete quantile lies below the support, and very near 0 SciPy's of a Student t has the wrong sign.
+    below = np.linspace(1e-12, 1 - level, LOWER_TAILS).reshape(-1, *[1] * np.ndim(exact.mean()))
     ends = np.array([exact.ppf(below), exact.ppf(np.minimum(below + level, 1))])
     shortest = np.nanargmin(np.diff(ends, axis=0), axis=1, keepdims=True)
     return np.take_along_axis(ends, shortest, axis=1)[:, 0]

@@ -114,6 +114,12 @@ def test_a_highest_density_interval_has_equal_density_at_its_ends(method, tolera
     assert ends == pytest.approx(shortest, abs=tolerance)
 
 
+def test_both_intervals_of_a_student_t_agree():
+    fit = bm.fit(bm.models.normal_gamma(np.sin(np.arange(18)), np.arange(18) % 2), "exact")
+    rows = ["mean[0]", "mean[1]"]
+    np.testing.assert_allclose(fit.summary(interval="hdi").loc[rows], fit.summary().loc[rows], atol=1e-6)
+
+
 def test_the_model_may_be_left_out_inside_its_block(tmp_path):
     with line(ROWS):
         comparison = bm.compare_posteriors(["exact", "laplace"], random_seed=1)

@@ -15,7 +15,7 @@ from scipy import special
 from bayesmodels.samplers.base.arrays import Array
 
 WEIGHT_TOLERANCE = 1e-4  # the largest change in any weight, in its posterior SDs
-MOST_SWEEPS = 200  # only nearly collinear regressors need so many
+MOST_SWEEPS = 200  # bounds the time where nearly collinear regressors make the updates crawl
 CHUNK = 2**20  # numbers in the largest array of a group of voxels
 
 

@@ -11,7 +11,7 @@ from bayesmodels.comparisons.tables.columns import find_column, plain
 from bayesmodels.comparisons.tables.grids import SAMPLE_ROWS, excel_grid, matlab_grid, text_grid
 from bayesmodels.comparisons.tables.values import NUMBER
 
-MOST_BYTES = 200_000_000  # as cells of text, a file takes about ten times its size in memory
+MOST_BYTES = 200_000_000  # a file is held several times over as text, and a larger one could fill the memory
 WITH_SHEETS = {".xlsx": excel_grid, ".xlsm": excel_grid, ".mat": matlab_grid}
 PARQUET = (".parquet", ".pq")
 OTHER_SPREADSHEETS = (".xls", ".ods")

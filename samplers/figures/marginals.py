@@ -86,7 +86,9 @@ def _overlay(ax: Panel, label: str, marginals: Mapping[str, Marginal]) -> None:
             ax.axvline(marginal.draws[0], **style)
         elif i:
             ax.plot(x, marginal.at(x), marker="o" if is_discrete else None, **style)
+        elif is_discrete:
+            ax.stairs(marginal.at(x), np.append(x, x[-1] + 1) - 0.5, fill=True, alpha=0.3, **style)
         else:
-            ax.fill_between(x, marginal.at(x), step="mid" if is_discrete else None, alpha=0.3, linewidth=0, **style)
+            ax.fill_between(x, marginal.at(x), alpha=0.3, linewidth=0, **style)
     ax.locator_params("x", nbins=5, integer=is_discrete, steps=[1, 2, 5, 10])
     tidy(ax, xlabel=literal(label), yticks=[], ylim=(0, None)).spines["left"].set_visible(False)
