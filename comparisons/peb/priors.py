@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from pymc.logprob.transforms import CircularTransform
+from pymc.distributions.transforms import circular
 from scipy import special
 
 from bayesmodels.comparisons.nested.gaussians import log_normal, named_part
@@ -88,7 +88,7 @@ def _first_prior(density: Density, normal: Gaussian, labels: Sequence[str]) -> F
             continue
         if parents := sorted(density.blueprint.parents[name] - {name}):
             raise _refusal(name, f"has a prior that depends on {parents[0]!r}, which the group's would replace")
-        if isinstance(density.model.rvs_to_transforms[density.model[name]], CircularTransform):
+        if isinstance(density.model.rvs_to_transforms[density.model[name]], type(circular)):
             raise _refusal(name, "is an angle, which a Gaussian group does not describe")
         if not chosen.all() and density.factors(np.zeros((1, density.size)), (name,))[name].size != len(chosen):
             raise _refusal(name, "has one prior for several elements, so it is taken whole or not at all")
