@@ -8,6 +8,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE / "_ext"))
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ["PYTHONSTARTUP"] = str(HERE / "_ext" / "kernel_startup.py")
 
 project = "bayesmodels"
 author = "The bayesmodels developers"
@@ -35,9 +36,9 @@ nb_execution_timeout = 240
 nb_execution_raise_on_error = True
 nb_execution_show_tb = True
 nb_merge_streams = True
-nb_output_stderr = "warn"  # so an example that raises a TrustWarning fails the build
+nb_output_stderr = "remove"  # notices about the machine, such as a font cache being built
 
-autodoc_typehints = "none"  # the docstrings give the types
+autodoc_typehints = "none"  # most are private aliases, which the docstrings put into words
 autodoc_member_order = "bysource"
 autosummary_generate = False
 numpydoc_show_class_members = False

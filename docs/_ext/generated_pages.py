@@ -19,6 +19,8 @@ TOPICS = {
     "Files": ("files", "tables"),
     "Other": ("",),
 }
+METHODS_TOPIC = "The methods of fit"
+INTRODUCTIONS = {METHODS_TOPIC: 'Give ``bm.fit`` the name of one. That of ``posterior_mode`` is ``"map"``.\n\n'}
 SUBPACKAGES = {"Plots": bm.plots, "Dynamic causal modelling": bm.dcm, "Ready-made models": bm.models}
 
 
@@ -39,10 +41,15 @@ def topics():
         title = next(title for title, parts in TOPICS.items() if any(part in member.__module__ for part in parts))
         found[title][name] = member
     errors = next(iter(found))
-    found["The methods of fit"] = {f"{each.__module__}.{each.__name__}": each for each in METHODS.values()}
+    found[METHODS_TOPIC] = {f"{each.__module__}.{each.__name__}": each for each in METHODS.values()}
     found |= elsewhere
     found[errors] = found.pop(errors)  # last
     return {title: members for title, members in found.items() if members}
+
+
+def file_name(name, member):
+    """``fit`` and ``Fit`` need files whose names differ on a disk that ignores letter case."""
+    return f"{name}-class" if inspect.isclass(member) else name
 
 
 def heading(title):
@@ -54,12 +61,14 @@ def member_page(name, member):
     if inspect.isclass(member) and issubclass(member, Exception):
         body = f".. autoexception:: {short}\n"
     elif inspect.isclass(member):
-        body = f".. autoclass:: {short}()\n   :members:\n   :show-inheritance:\n"
+        body = f".. autoclass:: {short}()\n   :members:\n   :inherited-members:\n"
     else:
         body = f".. autofunction:: {short}\n"
+    if key := next((key for key, method in METHODS.items() if method is member), None):
+        body = f'Call it as ``bm.fit(model, "{key}")``, adding any of the options after the ``*``.\n\n{body}'
     if module != bm.__name__ and short in bm.__all__ and getattr(bm, short) is member:
         body += f"\nIt is also exported as ``bm.{short}``.\n"
-    return f"{heading(short)}.. currentmodule:: {module}\n\n{body}"
+    return f"{heading(key or short)}.. currentmodule:: {module}\n\n{body}"
 
 
 def reference_pages():
@@ -69,8 +78,10 @@ def reference_pages():
         topic = title.lower().replace(" ", "-")
         index += f"   {topic}\n"
         names = "".join(f"   ~{name}\n" for name in members)
-        pages[f"{topic}.rst"] = f"{heading(title)}.. autosummary::\n   :toctree:\n   :signatures: none\n\n{names}"
-        pages |= {f"{name}.rst": member_page(name, member) for name, member in members.items()}
+        files = "".join(f"   {file_name(*member)}\n" for member in members.items())
+        listing = f".. autosummary::\n   :signatures: none\n\n{names}\n.. toctree::\n   :hidden:\n\n{files}"
+        pages[f"{topic}.rst"] = heading(title) + INTRODUCTIONS.get(title, "") + listing
+        pages |= {f"{file_name(*member)}.rst": member_page(*member) for member in members.items()}
     return pages | {"index.rst": index}
 
 
@@ -78,10 +89,7 @@ def course_pages(folder):
     pages = {}
     for path in sorted(folder.glob("[0-9]*.py")):
         notebook = jupytext.read(path)
-        notebook.metadata = {
-            "kernelspec": {"name": "python3", "display_name": "Python 3"},
-            "mystnb": {"output_stderr": "show"},  # some lessons are about a warning
-        }
+        notebook.metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
         pages[f"{path.stem}.md"] = jupytext.writes(notebook, "md:myst")
     return pages
 
