@@ -42,6 +42,7 @@ autodoc_typehints = "none"  # most are private aliases, which the docstrings put
 autodoc_member_order = "bysource"
 autosummary_generate = False
 numpydoc_show_class_members = False
+toc_object_entries_show_parents = "hide"
 default_role = "py:obj"
 
 bibtex_bibfiles = ["references.bib"]
