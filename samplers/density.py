@@ -8,17 +8,17 @@ import copy
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.terms import Terms, TermsAndGradient
 from bayesmodels.samplers.engine.blueprint import Blueprint, Names, blueprint_of, own_blueprint
 from bayesmodels.samplers.engine.distributions import positional
 from bayesmodels.samplers.engine.expressions import initial_point
-from bayesmodels.samplers.engine.function import BoundFunction, Cost
+from bayesmodels.samplers.engine.function import BoundFunction, Cost, Function
 from bayesmodels.samplers.engine.layout import Layout
 from bayesmodels.samplers.engine.snapshot import as_pymc
 from bayesmodels.samplers.engine.verification import agrees_with_pytensor, is_the_slope, next_use
@@ -40,7 +40,7 @@ class Density(Layout):
         self._adopt(*blueprint_of(model))
         shapes = [model.rvs_to_values[rv].type.shape for rv in model.free_RVs]
         if any(None in shape for shape in shapes):
-            shapes = [tuple(shape[0].tolist()) for shape in self.function("shapes")()]
+            shapes = [tuple(shape[0].tolist()) for shape in self.bound(self.blueprint.shapes())()]
         super().__init__(model, shapes)
         self.roles = _declared_roles(model, potentials)
         self.prior: Names = (*self.names, *[name for name, role in self.roles.items() if role == "prior"])
@@ -50,12 +50,11 @@ class Density(Layout):
 
     def _adopt(self, blueprint: Blueprint, numbers: list[Array]) -> None:
         self.blueprint, self.numbers, self.is_sure = blueprint, numbers, blueprint.is_sure
-        self._functions: dict[Any, BoundFunction] = {}
+        self._functions: dict[Function, BoundFunction] = {}
 
     def _verify(self) -> None:
         """Compare with PyMC's density when that is due, and fall back on it where the two differ."""
-        terms = self.blueprint.function("terms", self.prior, self.likelihood, True)
-        self._record = next_use((self.blueprint.key, terms.digest), [*self.numbers, *terms.numbers])
+        self._record = next_use((self.blueprint.key, self._totals.digest), [*self.numbers, *self._totals.numbers])
         if self._record.is_due and not self._record.has_failed and not self._agrees_with_pymc():
             self._record.has_failed, self.doubts = True, self._record.doubts
         if self._record.has_failed:
@@ -90,11 +89,24 @@ class Density(Layout):
     def initial_point(self) -> Array:
         return initial_point(self)
 
-    def function(self, *name: Any) -> BoundFunction:
+    @property
+    def _totals(self) -> Function:
+        return self.blueprint.totals(self.prior, self.likelihood, True)
+
+    @property
+    def parents(self) -> dict[str, set[str]]:
+        """The free variables that each term depends on."""
+        return self.blueprint.parents
+
+    def bound(self, function: Function) -> BoundFunction:
         """One of the blueprint's functions, given this model's numbers."""
-        if name not in self._functions:
-            self._functions[name] = self.blueprint.function(*name).bind(*self.numbers)
-        return self._functions[name]
+        if function not in self._functions:
+            self._functions[function] = function.bind(*self.numbers)
+        return self._functions[function]
+
+    def call(self, function: Function, points: Array, *others: Array) -> list[Array]:
+        """One of the blueprint's functions at each point. Any ``others`` are its further inputs."""
+        return self.bound(function)(*self.split(points), *others, count=len(points))
 
     def only(self, prior: Names, likelihood: Names = ()) -> "Density":
         """The same coordinates, under some of the terms."""
@@ -102,31 +114,31 @@ class Density(Layout):
         part.prior, part.likelihood = prior, likelihood
         return part
 
-    def terms(self, points: Array, jacobian: bool = True) -> tuple[Array, Array]:
+    def terms(self, points: Array, jacobian: bool = True) -> Terms:
         """The log prior, Jacobian included, and the log likelihood."""
-        log_prior, log_likelihood = self.terms_or_nan(points, jacobian)
-        return _or_nothing(log_prior), _or_nothing(log_likelihood)
+        return Terms(*map(_or_nothing, self.terms_or_nan(points, jacobian)))
 
-    def terms_or_nan(self, points: Array, jacobian: bool = True) -> list[Array]:
+    def terms_or_nan(self, points: Array, jacobian: bool = True) -> Terms:
         """The same, but NaN where they are undefined."""
-        return self.function("terms", self.prior, self.likelihood, jacobian)(*self.split(points), count=len(points))
+        return Terms(*self.call(self.blueprint.totals(self.prior, self.likelihood, jacobian), points))
 
     def log_joint(self, points: Array) -> Array:
-        return np.add(*self.terms(points))
+        return self.terms(points).log_joint
 
-    def gradient(self, points: Array, beta: float = 1.0, jacobian: bool = True) -> tuple[Array, Array, Array]:
+    def gradient(self, points: Array, beta: float = 1.0, jacobian: bool = True) -> TermsAndGradient:
         """Both terms, and the gradient of ``log prior + beta * log likelihood``.
 
         It is found by differences if the model has none, as a black box has not, or if its own is not the true slope.
         """
         if not self._has_true_gradient:
-            return *self.terms(points, jacobian), self._differences(points, beta, jacobian)
+            return TermsAndGradient(*self.terms(points, jacobian), self._differences(points, beta, jacobian))
         return self._exact_gradient(points, beta, jacobian)
 
-    def _exact_gradient(self, points: Array, beta: float = 1.0, jacobian: bool = True) -> tuple[Array, Array, Array]:
-        function = self.function("gradient", self.prior, self.likelihood, jacobian)
-        log_prior, log_likelihood, *slopes = function(*self.split(points), np.full(len(points), beta))
-        return _or_nothing(log_prior), _or_nothing(log_likelihood), self.join(slopes, self.order, len(points))
+    def _exact_gradient(self, points: Array, beta: float = 1.0, jacobian: bool = True) -> TermsAndGradient:
+        function = self.blueprint.gradient(self.prior, self.likelihood, jacobian)
+        log_prior, log_likelihood, *gradients = self.call(function, points, np.full(len(points), beta))
+        gradient = self.join(gradients, self.order, len(points))
+        return TermsAndGradient(_or_nothing(log_prior), _or_nothing(log_likelihood), gradient)
 
     @property
     def _has_true_gradient(self) -> bool:
@@ -135,7 +147,7 @@ class Density(Layout):
             try:
                 points = self._trial_points()
                 blocks = [self.slices[name] for name in self.names if name not in self.discrete]
-                verdicts[key] = is_the_slope(self._exact_gradient(points)[2], self.log_joint, points, blocks)
+                verdicts[key] = is_the_slope(self._exact_gradient(points).gradient, self.log_joint, points, blocks)
             except ModelError:
                 verdicts[key] = False
         return verdicts[key]
@@ -152,16 +164,16 @@ class Density(Layout):
     def factors(self, points: Array, names: Names | None = None) -> dict[str, Array]:
         """Each term's elementwise log density. It is NaN where a distribution's parameters are invalid."""
         names = self.prior + self.likelihood if names is None else names
-        factors = self.function("factors", names)(*self.split(points), count=len(points))
+        factors = self.call(self.blueprint.factors(names), points)
         return dict(zip(names, factors, strict=True))
 
     def weighted_gradient(self, points: Array, weights: dict[str, Array]) -> Array:
         """The gradient of the sum of ``factors`` times ``weights``."""
-        slopes = self.function("weighted_gradient", tuple(weights))(*self.split(points), *weights.values())
+        slopes = self.call(self.blueprint.weighted_gradient(tuple(weights)), points, *weights.values())
         return self.join(slopes, self.order, len(points))
 
     def cost(self, point: Array) -> Cost:
-        return self.function("terms", self.prior, self.likelihood, True).cost(*self.split(point[None]))
+        return self.bound(self._totals).cost(*self.split(point[None]))
 
     def prior_draws(self, count: int, rng: np.random.Generator) -> Array:
         """What PyMC draws from the prior. A draw that a transform cuts off or that underflows is not finite.
@@ -169,30 +181,28 @@ class Density(Layout):
         There are no rows if it cannot draw, as from a flat prior or one given by its log density alone.
         """
         try:
-            return self.join(self.function("prior_draws")(count=count, rng=rng), self.names, count)
+            return self.join(self.bound(self.blueprint.prior_draws())(count=count, rng=rng), self.names, count)
         except Exception as error:  # the user's own `random` may fail in any way, and is not needed
-            if not (
-                isinstance(error, NotImplementedError | ValueError) or self.blueprint.function("prior_draws").is_opaque
-            ):
+            if not (isinstance(error, NotImplementedError | ValueError) or self.blueprint.prior_draws().is_opaque):
                 raise
             return np.empty((0, self.size))
 
     def constrain(self, points: Array) -> dict[str, Array]:
         """The free variables by name, on their own scales."""
-        return dict(zip(self.names, self.function("constrain")(*self.split(points)), strict=True))
+        return dict(zip(self.names, self.call(self.blueprint.constrain(), points), strict=True))
 
     def unconstrain(self, values: Mapping[str, Array]) -> Array:
         arrays = [np.asarray(values[name]) for name in self.names]
-        return self.join(self.function("unconstrain")(*arrays), self.names, len(arrays[0]))
+        return self.join(self.bound(self.blueprint.unconstrain())(*arrays), self.names, len(arrays[0]))
 
     @cached_property
     def observations(self) -> dict[str, Array]:
-        arrays = self.function("observations")()
+        arrays = self.bound(self.blueprint.observed_values())()
         return {rv.name: array[0] for rv, array in zip(self.model.observed_RVs, arrays, strict=True)}
 
     @property
     def runs_users_python(self) -> bool:
-        return self.blueprint.function("terms", self.prior, self.likelihood, True).is_opaque
+        return self._totals.is_opaque
 
 
 def _or_nothing(log_density: Array) -> Array:

@@ -30,7 +30,7 @@ from bayesmodels.samplers.evidence import quiet_evidence
 from bayesmodels.samplers.integration.budget import Budget
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.integrate import integrate
-from bayesmodels.samplers.numerics.optimise import climb
+from bayesmodels.samplers.numerics.optimise import climb, holding
 from bayesmodels.samplers.results import Evidence
 from bayesmodels.samplers.weights import log_mean_exp, normalised
 
@@ -170,15 +170,10 @@ def _laplace_peak(density: Density, start: Array, columns: Array, others: Array)
 
     def loss(values: Array) -> float:
         nonlocal highest
-
-        def surface(inner: Array) -> tuple[Array, Array]:
-            points = np.empty((len(inner), density.size))
-            points[:, columns], points[:, others] = values, inner
-            log_prior, log_likelihood, gradient = density.gradient(points)
-            return log_prior + log_likelihood, gradient[:, others]
-
-        peak = climb(surface, best[others], approach=False)
-        log_z = peak.height - np.linalg.slogdet(peak.precision)[1] / 2
+        point = best.copy()
+        point[columns] = values
+        peak = climb(holding(density.gradient, point, others), best[others], approach=False)
+        log_z = peak.log_mass
         if not (peak.converged and np.isfinite(log_z)):
             return 1e100
         if log_z > highest:

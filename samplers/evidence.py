@@ -7,16 +7,14 @@ import numpy as np
 import pymc as pm
 
 from bayesmodels.samplers.base.errors import ModelError, warn
-from bayesmodels.samplers.base.options import Count, Positive, check_options, checked
+from bayesmodels.samplers.base.options import Positive, check_options, checked
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles, check_roles
 from bayesmodels.samplers.engine.snapshot import model_and_setting
 from bayesmodels.samplers.fit import METHODS, checked_method, solve
-from bayesmodels.samplers.integration.budget import Budget
-from bayesmodels.samplers.integration.given_draws import given_draws
-from bayesmodels.samplers.integration.integrand import Integrand, require_integrable
-from bayesmodels.samplers.integration.integrate import Start, held_to, integrate
+from bayesmodels.samplers.integration.integrand import require_integrable
+from bayesmodels.samplers.integration.integrate import within_budget
 from bayesmodels.samplers.integration.prior_mass import normalise, prior_mass
 from bayesmodels.samplers.methods.criteria import criterion
 from bayesmodels.samplers.results import Evidence, Solution, doubted
@@ -134,9 +132,11 @@ def estimate(
         require_integrable(density)
     mass = prior_mass(density, rng)
     if method in ESTIMATORS:
-        solution = _by_sampling(density, rng, method, quick, progressbar and not quick, **options)
+        usual = STUDY_TOLERANCE if quick else TOLERANCE
+        solution = within_budget(density, rng, method, usual, quick, progressbar and not quick, **options)
+        solution = doubted(solution, density.doubts)
     elif not density.size:
-        solution = _by_sampling(density, rng, "auto", quick, False)
+        solution = within_budget(density, rng, "auto", TOLERANCE)
     else:
         solution = solve(density, rng, method, **options)
     if solution.evidence is None:
@@ -154,27 +154,6 @@ def check_estimate(method: str, options: Mapping[str, Any]) -> None:
     if method not in ESTIMATORS + CRITERIA:
         checked_method(method, own)
         return
-    check_options(_by_sampling if method in ESTIMATORS else criterion, method, own)
+    check_options(within_budget if method in ESTIMATORS else criterion, method, own)
     if method == "importance" and (unused := sorted(own.keys() & {"idata", "start"})):
         raise TypeError(f"importance draws from a proposal of its own, and takes no {unused[0]}=. Use 'auto'.")
-
-
-def _by_sampling(
-    density: Density,
-    rng: np.random.Generator,
-    method: str,
-    quick: bool,
-    progressbar: bool,
-    *,
-    idata: Any = None,
-    tolerance: Positive | None = None,
-    budget: Positive | None = None,
-    start: Start = "reference",
-    draws: Count = 1000,
-) -> Solution:
-    aim = tolerance or (STUDY_TOLERANCE if quick else TOLERANCE)
-    with Budget.for_model(density.size, budget, progressbar) as allowed:
-        integrand = Integrand(density, allowed)
-        given = None if idata is None or not integrand.size else given_draws(integrand, idata)
-        solution = integrate(integrand, rng, method, aim, given=given, start=start, draws=draws, quick=quick)
-    return doubted(held_to(tolerance, solution), density.doubts)

@@ -10,10 +10,13 @@ from xarray import Dataset
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.seeds import generator
+from bayesmodels.samplers.base.terms import TermsAndGradient
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.methods.exact import solve_exactly
 from bayesmodels.samplers.results import Evidence
 from bayesmodels.samplers.weights import effective_size, log_mean_exp
+
+FEWEST_EFFECTIVE = 50  # draws that carry the average. With fewer, its error bar is too small
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,8 @@ class Product:
     def log_joint(self, points: Array) -> Array:
         return self.old.log_joint(points) + self.new.log_joint(points)
 
-    def gradient(self, points: Array) -> tuple[Array, Array, Array]:
-        old, new = self.old.gradient(points), self.new.gradient(points)
-        return old[0], old[1] + new[1], old[2] + new[2]
+    def gradient(self, points: Array) -> TermsAndGradient:
+        return TermsAndGradient(*map(np.add, self.old.gradient(points), self.new.gradient(points)))
 
 
 def log_predictive(
@@ -48,7 +50,7 @@ def log_predictive(
     log_z = float(log_mean_exp(values))
     ratios = np.exp(values - log_z).reshape(posterior.sizes["chain"], -1)
     mcse = float(ratios.std() / np.sqrt(array_stats.ess(ratios, method="mean"))) if ratios.std() else 0.0
-    if not effective_size(values) > 50:
+    if not effective_size(values) > FEWEST_EFFECTIVE:
         doubts += ("Few draws predict the new data. Subtract the evidence of the old data from that of all the data.",)
     warn(doubts)
     return Evidence(log_z=log_z, mcse=mcse, method="predictive", kind="estimate", warnings=doubts)

@@ -5,6 +5,11 @@ import scipy  # which loads its parts on first use
 
 from bayesmodels.samplers.base.arrays import Array
 
+POOR_PARETO_K = 0.7  # above this, importance weights cannot repair an approximation (Yao et al., 2018)
+EVEN_WEIGHTS = 0.5  # the effective share of the draws
+STANDARD_ERRORS = 4  # which chance exceeds once in 16,000 times, or more often with errors that are estimated
+NEGLIGIBLE_NATS = 1e-3  # a gap that no comparison of models would notice
+
 
 def log_mean_exp(values: Array, axis: int = -1) -> Array:
     """Ten times faster than SciPy's ``logsumexp`` on the short arrays of a study."""
@@ -63,10 +68,11 @@ def pareto_k(log_weights: Array) -> float:
         return float(np.nan_to_num(array_stats.psislw(-finite)[1], nan=np.inf))  # it takes minus the log weights
 
 
-POOR_PARETO_K = 0.7  # above this, importance weights cannot repair an approximation (Yao et al., 2018)
-EVEN_WEIGHTS = 0.5  # the effective share of the draws
-
-
 def misses_tails(diagnostics: dict[str, float]) -> bool:
     """Whether an approximation's importance weights are heavy-tailed. Where they are nearly even, k means nothing."""
     return diagnostics.get("pareto_k", 0) > POOR_PARETO_K and diagnostics.get("efficiency", 0) < EVEN_WEIGHTS
+
+
+def disagreement(gap: float, error: float, other_error: float) -> float:
+    """The size of a gap between two estimates, or zero if their standard errors explain it."""
+    return abs(gap) if abs(gap) > STANDARD_ERRORS * np.hypot(error, other_error) + NEGLIGIBLE_NATS else 0.0

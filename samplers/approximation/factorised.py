@@ -35,7 +35,7 @@ class Factorised:
 
     def update(self, part: Block | Colour) -> None:
         """log q(x) = E[log p(y, x, rest)] + constant, with the expectation over the rest."""
-        terms = [term for term in self._shapes if part.name in self.density.blueprint.parents[term]]
+        terms = [term for term in self._shapes if part.name in self.density.parents[term]]
         if isinstance(part, Block):
             at = self.nodes[part].mean(0, keepdims=True)
             found = part.read(
@@ -83,9 +83,7 @@ class Factorised:
                 touches = colour.touches[self.graph.rows[term]]
                 p = touches @ np.exp(self.labels[colour].log_p[0]) + (1 - touches.sum(1))[:, None] / len(colour.values)
                 weights *= p.T[state]
-        blocks = [
-            block for block in self.nodes if block.name in self.density.blueprint.parents[term] and block is not apart
-        ]
+        blocks = [block for block in self.nodes if block.name in self.density.parents[term] and block is not apart]
         counts = [len(self.nodes[block]) for block in blocks]
         if np.prod(counts, dtype=float) * points.size > MOST_NUMBERS:
             raise ModelError(

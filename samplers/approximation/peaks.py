@@ -1,11 +1,12 @@
 """The peaks of a model's posterior."""
 
+from functools import partial
+
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.numerics.optimise import Peak, Surface, peaks, require_small
+from bayesmodels.samplers.numerics.optimise import Peak, peaks, require_small
 from bayesmodels.samplers.starts import near_initial_point, scattered_points
 
 
@@ -14,7 +15,7 @@ def posterior_peaks(density: Density, rng: np.random.Generator, method: str, jac
     density.require_continuous(method)
     require_small(density.size, method)
     candidates = np.vstack([near_initial_point(density, 1, rng), scattered_points(density, 63, rng)])
-    found = peaks(surface_of(density, jacobian), candidates, count=4 if density.size <= 100 else 2)
+    found = peaks(partial(density.gradient, jacobian=jacobian), candidates, count=4 if density.size <= 100 else 2)
     if not found[0].converged:
         scale = np.nan_to_num(np.abs(found[0].point - np.median(candidates, 0)) / (candidates.std(0) + 1e-9))
         raise ModelError(
@@ -22,11 +23,3 @@ def posterior_peaks(density: Density, rng: np.random.Generator, method: str, jac
             f"{density.labels[scale.argmax()]}, as in a hierarchical model's funnel. Use 'nuts' or 'smc'."
         )
     return found
-
-
-def surface_of(density: Density, jacobian: bool = True) -> Surface:
-    def surface(points: Array) -> tuple[Array, Array]:
-        log_prior, log_likelihood, gradient = density.gradient(points, jacobian=jacobian)
-        return log_prior + log_likelihood, gradient
-
-    return surface

@@ -1,6 +1,6 @@
 """The graphs that all models of one structure share: log density, transforms and prior draws."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from cachetools import LRUCache
 from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.transforms import Transform
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import replace_vars_in_graphs, resolve_shapes
 from pytensor.graph.basic import Variable
@@ -23,10 +24,23 @@ from bayesmodels.samplers.engine.structure import structure_of
 
 type Names = tuple[str, ...]
 
-_BLUEPRINTS: LRUCache[Any, "Blueprint"] = LRUCache(128)
+_BLUEPRINTS: LRUCache[str, "Blueprint"] = LRUCache(128)
 
 
-@dataclass
+def per_structure[*Arguments, T](
+    compute: Callable[["Blueprint", *Arguments], T],
+) -> Callable[["Blueprint", *Arguments], T]:
+    """Compute once what depends on a blueprint alone, for all the models that share it."""
+
+    def cached(blueprint: "Blueprint", *arguments: *Arguments) -> T:
+        if (compute, *arguments) not in blueprint._results:
+            blueprint._results[compute, *arguments] = compute(blueprint, *arguments)
+        return blueprint._results[compute, *arguments]
+
+    return cached
+
+
+@dataclass(eq=False)
 class Blueprint:
     """A model whose numbers are the ``slots``. Each function is made when it is first needed."""
 
@@ -36,19 +50,21 @@ class Blueprint:
     values: list[Variable]
     """The free variables on the unconstrained scale."""
     observations: list[Variable]
-    transforms: dict[Variable, Any]
+    transforms: dict[Variable, Transform | None]
     slots: list[Variable]
     names: Names
     key: str = ""
     """What the models that share it have in common. It is empty if it serves one model alone."""
     is_sure: bool = False
     """Whether its functions are left to PyTensor, because ours did not agree with it."""
-    memo: dict[Any, Any] = field(default_factory=dict)
-    """For whatever else depends on the structure alone."""
+    _results: dict[Hashable, Any] = field(default_factory=dict)
 
     @cached_property
     def rvs_to_values(self) -> dict[Variable, Variable]:
         return dict(zip(self.free + self.observed, self.values + self.observations, strict=True))
+
+    def variable(self, name: str) -> Variable:
+        return (self.free + self.observed)[self.names.index(name)]
 
     def at_values(self, graphs: Sequence[Variable]) -> list[Variable]:
         return replace_rvs_by_values(graphs, rvs_to_values=self.rvs_to_values, rvs_to_transforms=self.transforms)
@@ -97,27 +113,33 @@ class Blueprint:
         terms = self.terms if jacobian else self._derive(jacobian=False)
         return sum((terms[name].sum() for name in names), pt.zeros((), "float64"))
 
-    def function(self, name: str, *options: Any) -> Function:
-        if (name, *options) not in self.memo:
-            self.memo[name, *options] = getattr(self, f"_{name}")(*options)
-        return self.memo[name, *options]
-
-    def make(self, inputs: Sequence[Variable], outputs: Sequence[Variable], **options: Any) -> Function:
+    def make(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        *,
+        gradient: int | None = None,
+        random: bool = False,
+    ) -> Function:
         """A function of some of the blueprint's variables, which is bound to a model's numbers."""
-        return Function(inputs, outputs, self.slots, sure=self.is_sure, **options)
+        return Function(inputs, outputs, self.slots, gradient=gradient, random=random, sure=self.is_sure)
 
-    def _terms(self, prior: Names, likelihood: Names, jacobian: bool) -> Function:
+    @per_structure
+    def totals(self, prior: Names, likelihood: Names, jacobian: bool) -> Function:
         return self.make(self.arguments, [self.total(prior, jacobian), self.total(likelihood)])
 
-    def _gradient(self, prior: Names, likelihood: Names, jacobian: bool) -> Function:
+    @per_structure
+    def gradient(self, prior: Names, likelihood: Names, jacobian: bool) -> Function:
         beta, terms = pt.dscalar(), [self.total(prior, jacobian), self.total(likelihood)]
         outputs = [*terms, terms[0] + beta * terms[1]]
         return self.make([*self.arguments, beta], outputs, gradient=len(self.continuous))
 
-    def _factors(self, names: Names) -> Function:
+    @per_structure
+    def factors(self, names: Names) -> Function:
         return self.make(self.arguments, [self.terms[name] for name in names])
 
-    def _weighted_gradient(self, names: Names) -> Function:
+    @per_structure
+    def weighted_gradient(self, names: Names) -> Function:
         return self._pullback([self.terms[name] for name in names])
 
     def _pullback(self, outputs: list[Variable]) -> Function:
@@ -127,40 +149,48 @@ class Blueprint:
         return self.make([*self.arguments, *weights], [total], gradient=len(self.continuous))
 
     def _location_and_log_scale(self, name: str) -> list[Variable]:
-        rv, value = self.free[self.names.index(name)], self.values[self.names.index(name)]
+        rv, value = self.variable(name), self.values[self.names.index(name)]
         location, scale = self.at_values(aligned_parameters(rv)[-2:])
         return [pt.broadcast_to(x.astype("float64"), positional(value).shape) for x in (location, pt.log(scale))]
 
-    def _placement(self, name: str) -> Function:
+    @per_structure
+    def placement(self, name: str) -> Function:
         return self.make(self.arguments, self._location_and_log_scale(name))
 
-    def _placement_gradient(self, name: str) -> Function:
+    @per_structure
+    def placement_gradient(self, name: str) -> Function:
         return self._pullback(self._location_and_log_scale(name))
 
-    def _constrain(self) -> Function:
+    @per_structure
+    def constrain(self) -> Function:
         return self.make(self.arguments, self.at_values(self.free))
 
-    def _unconstrain(self) -> Function:
+    @per_structure
+    def unconstrain(self) -> Function:
         given = {rv: rv.type() for rv in self.free}
         return self.make(list(given.values()), self._forward(given), random=True)
 
-    def _prior_draws(self) -> Function:
+    @per_structure
+    def prior_draws(self) -> Function:
         return self.make([], self._forward({}), random=True)
 
-    def _shapes(self) -> Function:
+    @per_structure
+    def shapes(self) -> Function:
         return self.make(
             [],
             resolve_shapes([positional(x).shape for x in self._forward({})]),
             random=True,
         )
 
-    def _observations(self) -> Function:
+    @per_structure
+    def observed_values(self) -> Function:
         return self.make([], self.observations, random=True)
 
     def _forward(self, given: dict[Variable, Variable]) -> list[Variable]:
         """The free variables on the unconstrained scale. Those below an observed one see its data."""
         graphs = [
-            rv if self.transforms[rv] is None else self.transforms[rv].forward(rv, *rv.owner.inputs) for rv in self.free
+            rv if (transform := self.transforms[rv]) is None else transform.forward(rv, *rv.owner.inputs)
+            for rv in self.free
         ]
         data = {rv: rv.type.filter_variable(x) for rv, x in zip(self.observed, self.observations, strict=True)}
         return replace_vars_in_graphs(graphs, given | data)

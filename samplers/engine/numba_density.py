@@ -23,7 +23,7 @@ from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_functi
 from pytensor.tensor.type import TensorType
 
 from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.engine.blueprint import Blueprint
+from bayesmodels.samplers.engine.blueprint import Blueprint, per_structure
 from bayesmodels.samplers.engine.compiling import forgiving_cache
 from bayesmodels.samplers.engine.description import digest
 from bayesmodels.samplers.engine.function import Function, derivatives
@@ -31,7 +31,7 @@ from bayesmodels.samplers.engine.layout import Layout
 from bayesmodels.samplers.engine.rewrites import stabilise
 from bayesmodels.samplers.engine.structure import structure_of
 
-_COMPILED: LRUCache[Any, tuple[Any, Function]] = LRUCache(64)
+_COMPILED: LRUCache[tuple[str, int], tuple[Any, Function]] = LRUCache(64)
 _DOUBLES = numba.types.CPointer(numba.float64)
 
 # `table` lists the address and the shape of each array. A positive status is a divergence to nutpie.
@@ -62,16 +62,7 @@ def for_nutpie(
     layout: Layout, blueprint: Blueprint, data: list[Array], start: Callable[[int], Array]
 ) -> CompiledPyMCModel:
     """A model for ``nutpie.sample`` whose one variable, ``x``, is the flat vector."""
-    if "pointwise" not in blueprint.memo:
-        structure = structure_of([*blueprint.values, *blueprint.slots], [blueprint.total(blueprint.names)])
-        count = len(blueprint.values)
-        key, compiled = (structure.digest, count), {} if structure.opaque or blueprint.is_sure else _COMPILED
-        if key not in compiled:
-            sources, slots, (log_joint,) = structure.rebuild()
-            compiled[key] = _compile(sources[:count], [*sources[count:], *slots], log_joint, blueprint.is_sure)
-        blueprint.memo["pointwise"] = (*compiled[key], structure.numbers)
-    logp, prepare, numbers = blueprint.memo["pointwise"]
-
+    (logp, prepare), numbers = _machine_code(blueprint)
     prepared = prepare.bind(*data, *numbers)()
     arrays = [np.array(x[0], dtype, order="C") for x, dtype in zip(prepared, logp.dtypes, strict=True)]
     entries = [n for name in layout.names for n in (layout.slices[name].start, *layout.shapes[name])]
@@ -92,6 +83,18 @@ def for_nutpie(
         _shapes={"x": (layout.size,)},
         _coords={},
     )
+
+
+@per_structure
+def _machine_code(blueprint: Blueprint) -> tuple[tuple[Any, Function], list[Array]]:
+    structure = structure_of([*blueprint.values, *blueprint.slots], [blueprint.total(blueprint.names)])
+    count = len(blueprint.values)
+    compiled = {} if structure.opaque or blueprint.is_sure else _COMPILED
+    if (structure.digest, count) not in compiled:
+        sources, slots, (log_joint,) = structure.rebuild()
+        fixed = [*sources[count:], *slots]
+        compiled[structure.digest, count] = _compile(sources[:count], fixed, log_joint, blueprint.is_sure)
+    return compiled[structure.digest, count], structure.numbers
 
 
 def _compile(values: list[Variable], slots: list[Variable], log_joint: Variable, sure: bool) -> tuple[Any, Function]:

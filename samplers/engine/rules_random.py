@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pymc.distributions.multivariate import CARRV, MatrixNormalRV, StickBreakingWeightsRV
 from pytensor.graph.basic import Apply
-from pytensor.tensor.random.basic import CategoricalRV
+from pytensor.tensor.random.basic import BinomialRV, CategoricalRV, HyperGeometricRV, MultinomialRV
 from pytensor.tensor.random.op import RandomVariable
 
 from bayesmodels.samplers.base.arrays import Array
@@ -15,6 +15,8 @@ from bayesmodels.samplers.batching import Kernel, Stream, at_point, rule, same_f
 from bayesmodels.samplers.engine.description import is_library_class
 
 UNBATCHED = (CARRV, MatrixNormalRV, StickBreakingWeightsRV)  # some of their parameters take no batch axis
+# How many of the first parameters are counts. PyMC lets them be floats, as `pm.Data("n", 3)` is, and NumPy does not.
+COUNTS: dict[type, int] = {BinomialRV: 1, MultinomialRV: 1, HyperGeometricRV: 3}
 
 
 @rule.register
@@ -35,6 +37,8 @@ def _draw(op: RandomVariable, node: Apply) -> Kernel:
 
     def kernel(stream: Stream, lengths: Array | None, *parameters: Any) -> tuple[Stream, Array]:
         size = None if lengths is None else tuple(same_for_all(lengths).tolist())
+        counts = COUNTS.get(type(op), 0)
+        parameters = (*[np.nan_to_num(n, nan=-1).astype(int) for n in parameters[:counts]], *parameters[counts:])
         if takes_batches:
             with suppress(ValueError):  # NumPy refuses the whole batch for one invalid parameter
                 return stream, np.moveaxis(all_at_once(stream, size, parameters), 0, -1)

@@ -23,8 +23,10 @@ from bayesmodels.samplers.weights import log_mean_exp
 
 GROUPS = 32  # of neighbouring chains, whose spread measures the error of an average over the posterior
 SATURATED = 300  # a log ratio beyond which nothing changes but the risk of overflow
-WARM_UP = 3
-CAUTION = 16
+WARM_UP = 3  # moves before a chain's draws count
+CAUTION = 16  # how much more the bridge leans on the proposal's draws, which are exact where a chain may be slow
+RARE_WEIGHT = 20  # times the evidence. Chains enter the regions of higher w too rarely to measure them
+UNSEEN_TAIL = 2  # times the share of the largest draw, which stands for the tail that no draw has reached
 
 
 @dataclass(frozen=True)
@@ -40,38 +42,53 @@ class Solved:
         return float(np.sqrt(self.proposal_variance + self.posterior_variance))
 
 
-def solve_bridge(at_posterior: Array, at_proposal: Array, odds: float | None = None) -> Solved:
-    """Estimate the log evidence from log w at draws of both, each with one row per independent replicate.
+@dataclass(frozen=True)
+class Identity:
+    """The bridge's identity, for w at draws of each side. Each row is an independent replicate."""
 
-    The bridge has ``c = odds * Z``. The best odds are those of the two effective sample sizes. The default is
-    higher, and so leans on the proposal's draws, which are exact where a chain may be slow to arrive.
-    """
+    at_posterior: Array
+    at_proposal: Array
+    odds: float
+    """``c = odds * Z``. The best odds are those of the two effective sample sizes."""
+
+    def sides(self, log_z: float) -> tuple[Array, Array]:
+        """E_q[w / (w + c)] and E_posterior[c / (w + c)]. At the true Z, the second is ``odds`` times the first."""
+        c = self.odds * np.exp(log_z)
+        return (self.at_proposal / (self.at_proposal + c)).mean(1), (c / (self.at_posterior + c)).mean(1)
+
+    def imbalance(self, log_z: float) -> float:
+        forward, backward = self.sides(log_z)
+        return np.log(self.odds * forward.mean() + 1e-300) - np.log(backward.mean() + 1e-300)
+
+    def solve(self) -> float:
+        """The imbalance falls steadily with Z, so a bracketed search cannot fail. A narrow bracket is quicker."""
+        reach = next((x for x in (1, 10) if self.imbalance(-x) > 0 > self.imbalance(x)), SATURATED + 40)
+        return optimize.brentq(self.imbalance, -reach, reach, xtol=1e-7)
+
+    def variances(self, log_z: float) -> list[float]:
+        """What each side's noise adds to the variance of log Z."""
+        return [side.var(ddof=1) / len(side) / side.mean() ** 2 for side in self.sides(log_z)]
+
+
+def solve_bridge(at_posterior: Array, at_proposal: Array, odds: float | None = None) -> Solved:
+    """Solve the identity from log w, with safeguards against overflow, slow chains and unseen tails."""
     if not (np.isfinite(at_posterior).any() and np.isfinite(at_proposal).any()):
         raise ModelError("The posterior runs past the range of a double, or is improper. Narrow the priors.")
-    middle = np.clip(log_mean_exp(at_proposal.ravel()), at_posterior.min() - SATURATED, None)
-    posterior, proposal = (np.exp(np.clip(x - middle, -SATURATED, SATURATED)) for x in (at_posterior, at_proposal))
+    log_unit = np.clip(log_mean_exp(at_proposal.ravel()), at_posterior.min() - SATURATED, None)
+    posterior, proposal = (np.exp(np.clip(x - log_unit, -SATURATED, SATURATED)) for x in (at_posterior, at_proposal))
     effective = posterior.size / _correlation_time(1 / (1 + posterior))
-    odds = CAUTION * proposal.size / effective if odds is None else odds
+    identity = Identity(posterior, proposal, odds or CAUTION * proposal.size / effective)
+    log_z = identity.solve()
+    of_proposal, of_posterior = identity.variances(log_z)
+    overlap = effective * identity.sides(log_z - np.log(CAUTION))[1].mean()
+    return Solved(float(log_z + log_unit), of_proposal + _unmeasured(identity, log_z) ** 2, of_posterior, overlap)
 
-    def sides(log_z: float) -> tuple[Array, Array]:
-        c = odds * np.exp(log_z)
-        return (proposal / (proposal + c)).mean(1), (c / (posterior + c)).mean(1)
 
-    def imbalance(log_z: float) -> float:  # it falls steadily, so a bracketed search cannot fail
-        forward, backward = sides(log_z)
-        return np.log(odds * forward.mean() + 1e-300) - np.log(backward.mean() + 1e-300)
-
-    reach = next((x for x in (1, 10) if imbalance(-x) > 0 > imbalance(x)), SATURATED + 40)
-    log_z = optimize.brentq(imbalance, -reach, reach, xtol=1e-7)
-    forward, backward = sides(log_z)
-    variances = [side.var(ddof=1) / len(side) / side.mean() ** 2 for side in (forward, backward)]
-    overlap = effective * sides(log_z - np.log(CAUTION))[1].mean()
-    # Chains enter the regions of highest w too rarely to measure them. The mass at their edge shows what is at stake.
-    c = odds * np.exp(log_z)
-    edge = proposal[proposal > max(c / 100, 20 * np.exp(log_z))]
-    unsure = odds * (edge / (edge + c)).sum() / proposal.size
-    unsure += 2 * odds * proposal.max() / (proposal.max() + c) / proposal.size  # and tails that no draw has reached
-    return Solved(float(log_z + middle), variances[0] + unsure**2, variances[1], float(overlap))
+def _unmeasured(identity: Identity, log_z: float) -> float:
+    """The share of the evidence at the edge of what the chains visit, which shows what is at stake beyond it."""
+    weights, c = identity.at_proposal, identity.odds * np.exp(log_z)
+    shares = identity.odds * weights / (weights + c) / weights.size
+    return shares[weights > max(c / 100, RARE_WEIGHT * np.exp(log_z))].sum() + UNSEEN_TAIL * shares.max()
 
 
 def _correlation_time(values: Array) -> float:
@@ -110,7 +127,8 @@ class Bridge:
         """Add ``count`` draws, a power of two, to each replicate."""
         block = min(count, 2 ** int(np.log2(max(2**14 // self.warped.size, 8))))
         ratios = [
-            self.warped.terms(self.warped.from_uniform(self._sobol.take(block)))[1] for _ in range(count // block)
+            self.warped.terms(self.warped.from_uniform(self._sobol.take(block))).log_likelihood
+            for _ in range(count // block)
         ]
         self.at_proposal = np.hstack([self.at_proposal, *[x.reshape(REPLICATES, -1) for x in ratios]])
 

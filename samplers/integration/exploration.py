@@ -14,11 +14,18 @@ from bayesmodels.samplers.integration.proposal import Warped, broad_proposal
 from bayesmodels.samplers.integration.refiner import Refiner, fitting_draws
 from bayesmodels.samplers.integration.tempering import Run, temper
 from bayesmodels.samplers.starts import near_initial_point
-from bayesmodels.samplers.weights import normalised, pooled, resample
+from bayesmodels.samplers.weights import STANDARD_ERRORS, normalised, pooled, resample
 
 ISLANDS = 8
 MOST_SEARCHES = 8
-ABSURD = 1e22  # nats
+ABSURD = 1e22  # nats below zero, from where no schedule of temperatures walks back
+ADAPTATION_BIAS = 0.02  # nats by which a run that tunes itself on its own particles may be off
+UNRELIABLE_ERROR = 0.5  # nats. A larger standard error means that one island carries the estimate
+MARKOV_NATS = 4  # however noisy an unbiased estimate is, it is e^4 times too high in under 2% of runs
+SUSPICIOUS = 0.6  # of the excess that would raise a doubt: enough to be worth a second search
+REMOTE_NATS = 7  # a factor of 1,000: mass too slight to matter, or a place too rarely drawn to count as covered
+FEWEST_FINDERS = 3  # islands that must have reached a mode before no others like it are expected
+MISSED_SHARE, RARE_SHARE = 0.002, 0.01  # of the posterior: the default tolerance, and what a few chains can show
 
 
 class Explorer:
@@ -52,12 +59,12 @@ class Explorer:
         return pooled(np.concatenate([run.log_z for run in self.runs]))
 
     def excess(self, log_z: float, mcse: float) -> float:
-        """How far the searches' estimate exceeds another, in units of what chance allows.
-
-        SMC is unbiased, so however noisy, it is too high by a factor c with a chance below 1 / c.
-        """
+        """How far the searches' estimate exceeds another, in units of what chance allows."""
         own, error = self.estimate
-        return (own - log_z) / (4 * np.hypot(error, mcse) + 0.02 + (4 if error > 0.5 else 0))
+        allowed = STANDARD_ERRORS * np.hypot(error, mcse) + ADAPTATION_BIAS
+        if error > UNRELIABLE_ERROR:
+            allowed += MARKOV_NATS
+        return (own - log_z) / allowed
 
     def chains(self) -> Array:
         """Posterior draws by chain, continued from the last search's particles."""
@@ -80,7 +87,9 @@ class Explorer:
             if has_seen_search:
                 solved, is_first = refiner.solved, len(self.runs) == 1
                 doubt = max(doubt, self._rarely_found(refiner))
-                is_suspect = refiner.bridge.warped.proposal.modes > 1 or self.excess(solved.log_z, solved.mcse) > 0.6
+                is_suspect = (
+                    refiner.bridge.warped.proposal.modes > 1 or self.excess(solved.log_z, solved.mcse) > SUSPICIOUS
+                )
                 if not (doubt or (is_first and is_suspect)) or (not is_first and self.budget.left < 2 * self._cost):
                     break
                 self.budget.activity = "Searching for more modes"
@@ -96,22 +105,22 @@ class Explorer:
 
     def _is_lost(self, run: Run) -> Array:
         """The islands that ended somewhere else, with far less mass. They hold nothing of the posterior."""
-        heights = np.median(np.add(*self.origin.terms(run.points)).reshape(ISLANDS, -1), axis=1)
+        heights = np.median(self.origin.terms(run.points).log_joint.reshape(ISLANDS, -1), axis=1)
         is_elsewhere = np.abs(heights - heights[run.log_z.argmax()]) > 5 + 2 * self.integrand.size**0.5
         noise = run.log_z.max() - np.quantile(run.log_z[~is_elsewhere], 0.25, method="higher")
-        return is_elsewhere & (run.log_z < run.log_z.max() - noise - 7)
+        return is_elsewhere & (run.log_z < run.log_z.max() - noise - REMOTE_NATS)
 
     def _log_ratios(self, run: Run, refiner: Refiner) -> Array:
         x = self.origin.to_model(run.points)
-        log_ratios = np.add(*self.integrand.terms(x)) - refiner.bridge.warped.proposal.log_density(x)
+        log_ratios = self.integrand.terms(x).log_joint - refiner.bridge.warped.proposal.log_density(x)
         return log_ratios.reshape(ISLANDS, -1) - refiner.solved.log_z
 
     def _missed(self, refiner: Refiner) -> float:
         """The share of the last search's posterior that lies where the proposal hardly ever draws."""
         run, known = self.runs[-1], refiner.bridge.at_posterior - refiner.solved.log_z
-        is_missed = self._log_ratios(run, refiner) > max(np.quantile(known, 0.999) + 3, 7)
+        is_missed = self._log_ratios(run, refiner) > max(np.quantile(known, 0.999) + 3, REMOTE_NATS)
         share = float(normalised(run.log_z) @ is_missed.mean(1))
-        return share if share > 0.002 else 0.0
+        return share if share > MISSED_SHARE else 0.0
 
     def _rarely_found(self, refiner: Refiner) -> float:
         """The weight of the modes that few islands reached. It estimates that of those which none did (Good, 1953)."""
@@ -122,16 +131,16 @@ class Explorer:
         for run in self.runs:
             labels = proposal.joint(self.origin.to_model(run.points)).argmax(0).reshape(ISLANDS, -1)
             for own, log_ratios in zip(labels, self._log_ratios(run, refiner), strict=True):
-                visits[np.unique(own[np.abs(log_ratios) < 7 + self.integrand.size**0.5])] += 1
-        share = float(np.isin(refiner.bridge.chains.points[:, -1], np.flatnonzero(visits < 3)).mean())
-        return share if share > 0.01 else 0.0
+                visits[np.unique(own[np.abs(log_ratios) < REMOTE_NATS + self.integrand.size**0.5])] += 1
+        share = float(np.isin(refiner.bridge.chains.points[:, -1], np.flatnonzero(visits < FEWEST_FINDERS)).mean())
+        return share if share > RARE_SHARE else 0.0
 
 
 def _origin(integrand: Integrand, rng: np.random.Generator) -> Target:
     """The path from the prior if PyMC's draws follow it, and otherwise from something as broad."""
     points = integrand.prior_draws(2048, rng)
     starts = integrand.starts(2048, rng) if points is None else points
-    log_likelihood = integrand.terms(starts[:256])[1]
+    log_likelihood = integrand.terms(starts[:256]).log_likelihood
     # Under a Gamma(0.001, 0.001) on a precision, most draws are 1e100 from the data: too far to walk back.
     if not np.isfinite(log_likelihood).any() or np.quantile(log_likelihood[np.isfinite(log_likelihood)], 0.3) < -ABSURD:
         starts, points = near_initial_point(integrand.density, 2048, rng)[:, integrand.moving], None

@@ -20,6 +20,16 @@ MOST_PARAMETERS = 8
 MOST_ROUNDS = 30
 MOST_DRAWS = 2**17
 WIDTH = 0.86  # of a t with 4 degrees of freedom, in standard deviations of what it is fitted to
+FEWEST_PER_PARAMETER = 8  # draws of the sweep with any likelihood, below which no covariance can be fitted
+EVEN_ENOUGH = 0.05  # the effective share of the draws. With less, the replicates' spread misses the rare large weights
+OUTERMOST = 6  # draws, whose weight shows whether the posterior's tails outlast the proposal's
+HOPELESS = 15  # times the tolerance: a share out of reach that more draws will not bring in
+WELL_SWEPT = 10  # effective points of the sweep on the peak's slopes, which a second such peak would have had too
+VALLEY_NATS, RUGGED_SHARE = 2, 0.02  # a dip on the way to the peak, and the share of paths that may cross one
+
+
+class CannotVouch(Exception):
+    """Why importance sampling does not suit this posterior."""
 
 
 @dataclass(frozen=True)
@@ -58,18 +68,18 @@ class Batch:
         return self.log_joint - self.log_q
 
 
-def importance(
-    integrand: Integrand, rng: np.random.Generator, tolerance: float, sweep: int, draws: int
-) -> Solution | str:
-    """The evidence and ``draws`` posterior points, or the reason why this method cannot vouch for them."""
+def importance(integrand: Integrand, rng: np.random.Generator, tolerance: float, sweep: int, draws: int) -> Solution:
+    """The evidence and ``draws`` posterior points."""
+    if integrand.size > MOST_PARAMETERS:
+        raise CannotVouch(f"it serves up to {MOST_PARAMETERS} parameters")
     integrand.budget.activity = "Importance sampling"
     seen = [_sweep(integrand, sweep, rng)]
-    if np.isfinite(seen[0].log_weights).sum() < 8 * integrand.size:
-        return "too little of the prior has any likelihood"
+    if np.isfinite(seen[0].log_weights).sum() < FEWEST_PER_PARAMETER * integrand.size:
+        raise CannotVouch("too little of the prior has any likelihood")
 
     def sample(q: Student, sobol: Sobol, count: int) -> Batch:
         x, log_q = q.draw(sobol.take(count))
-        log_joint = np.add(*integrand.terms(x))
+        log_joint = integrand.terms(x).log_joint
         return Batch(x, log_joint, log_q)
 
     # Until the weights are even enough, flatten them: q then closes in on the posterior by stages.
@@ -85,7 +95,7 @@ def importance(
             break
         seen.append(sample(q, Sobol(integrand.size, rng), each))
     else:
-        return "the proposal did not settle"
+        raise CannotVouch("the proposal did not settle")
 
     sobol = Sobol(integrand.size, rng)
     final = [sample(q, sobol, 2 ** int(np.log2(max(sweep // 16, 128))))]
@@ -94,21 +104,21 @@ def importance(
         log_weights = np.hstack([batch.log_weights.reshape(REPLICATES, -1) for batch in final])
         log_z, mcse = pooled(log_mean_exp(log_weights))
         effective = effective_size(log_weights)
-        if not effective > 0.05 * log_weights.size:
-            return "a few draws carry too much of the weight"
+        if not effective > EVEN_ENOUGH * log_weights.size:
+            raise CannotVouch("a few draws carry too much of the weight")
         unsure = _out_of_reach(log_weights - log_z, [(a - log_z, b - log_z) for a, b in earlier])
         # Tails heavier than q's show as weights that have not fallen by its outermost draws.
         log_q, log_joint = np.hstack([(batch.log_q, batch.log_joint) for batch in final])
-        unsure += np.exp((log_joint - log_q)[np.argpartition(log_q, 6)[:6]] - log_z).sum() / len(log_q)
+        unsure += np.exp((log_joint - log_q)[np.argpartition(log_q, OUTERMOST)[:OUTERMOST]] - log_z).sum() / len(log_q)
         if (mcse := float(np.hypot(mcse, unsure))) <= tolerance:
             break
-        if unsure > 15 * tolerance or log_weights.size >= MOST_DRAWS or integrand.budget.left < 0:
-            return "part of the posterior lies outside the proposal"
+        if unsure > HOPELESS * tolerance or log_weights.size >= MOST_DRAWS or integrand.budget.left < 0:
+            raise CannotVouch("part of the posterior lies outside the proposal")
         final.append(sample(q, sobol, sobol.used))
 
     x = np.vstack([batch.x for batch in final])
     if _may_hide_a_peak(integrand, seen[0], x[np.concatenate([batch.log_joint for batch in final]).argmax()]):
-        return "the posterior is rugged, and may have narrow peaks elsewhere"
+        raise CannotVouch("the posterior is rugged, and may have narrow peaks elsewhere")
 
     rows = resample(np.concatenate([batch.log_weights for batch in final]), draws, rng)
     evidence = Evidence(log_z=log_z, mcse=mcse, method="importance", kind="estimate", diagnostics={"ess": effective})
@@ -136,7 +146,7 @@ def _sweep(integrand: Integrand, count: int, rng: np.random.Generator) -> Batch:
     x, log_q = Student(middle, np.diag(np.maximum(high - low, 1e-6) / 2)).draw(
         rng.uniform(1e-12, 1, (count, integrand.size))
     )
-    log_joint = np.add(*integrand.terms(x))
+    log_joint = integrand.terms(x).log_joint
     return Batch(x, log_joint, log_q)
 
 
@@ -145,10 +155,10 @@ def _may_hide_a_peak(integrand: Integrand, sweep: Batch, peak: Array) -> bool:
 
     It could not if many of them fell on this one's slopes, or if the density rises towards it from everywhere.
     """
-    if effective_size(sweep.log_weights / 4) > 10:
+    if effective_size(sweep.log_weights / 4) > WELL_SWEPT:
         return False
     best = np.argsort(-sweep.log_joint)[: min(len(sweep.x) // 8, 256)]
     steps = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9])[:, None, None]
-    heights = np.add(*integrand.terms((sweep.x[best] + steps * (peak - sweep.x[best])).reshape(-1, integrand.size)))
+    heights = integrand.terms((sweep.x[best] + steps * (peak - sweep.x[best])).reshape(-1, integrand.size)).log_joint
     path = np.vstack([sweep.log_joint[best], heights.reshape(len(steps), -1)])
-    return bool((np.diff(path, axis=0) < -2).any(0).mean() > 0.02)
+    return bool((np.diff(path, axis=0) < -VALLEY_NATS).any(0).mean() > RUGGED_SHARE)

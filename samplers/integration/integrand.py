@@ -8,6 +8,7 @@ from scipy.special import expit, log_expit
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.terms import Terms, TermsAndGradient
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.blueprint import Names
 from bayesmodels.samplers.engine.function import Cost
@@ -37,10 +38,10 @@ class Target(Protocol):
 
     def draw(self, count: int, rng: np.random.Generator) -> Array: ...
 
-    def terms(self, points: Array) -> tuple[Array, Array]:
+    def terms(self, points: Array) -> Terms:
         """The log density of the start, and the log ratio of the end to it."""
 
-    def gradient(self, points: Array, beta: float) -> tuple[Array, Array, Array]: ...
+    def gradient(self, points: Array, beta: float) -> TermsAndGradient: ...
 
     def force(self, points: Array, beta: float) -> Array:
         """The gradient, or something close to it that is cheaper."""
@@ -55,13 +56,10 @@ class Integrand:
         self.density, self.budget = density, budget
         self._whole = given is None
         self._source = SummedOut(density) if density.discrete and self._whole else density
-        coordinates = np.arange(density.size)
-        chosen = [i for name in names for i in coordinates[density.slices[name]]]
-        self.moving = coordinates[density.is_continuous] if self._whole else np.array(chosen, int)
+        self.moving = np.flatnonzero(density.is_continuous) if self._whole else density.columns(*names)
         self.size = len(self.moving)
         self._given = np.zeros(density.size) if given is None else given
-        wrapped = [i for angle in angles(density) for i in coordinates[density.slices[angle]]]
-        self._angles = np.flatnonzero(np.isin(self.moving, wrapped)) if wrapped else np.empty(0, int)
+        self._angles = np.flatnonzero(np.isin(self.moving, density.columns(*angles(density))))
         self._cost: Cost | None = None
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
@@ -85,19 +83,19 @@ class Integrand:
         points = self.prior_draws(count, rng)
         return self.starts(count, rng) if points is None else points  # a stray underflow, in one draw of many
 
-    def terms(self, points: Array) -> tuple[Array, Array]:
+    def terms(self, points: Array) -> Terms:
         log_prior, log_likelihood = self._source.terms(self._embed(points, 1))
-        return log_prior + self._window(points)[0], log_likelihood
+        return Terms(log_prior + self._window(points)[0], log_likelihood)
 
-    def gradient(self, points: Array, beta: float) -> tuple[Array, Array, Array]:
+    def gradient(self, points: Array, beta: float) -> TermsAndGradient:
         log_prior, log_likelihood, gradient = self._source.gradient(self._embed(points, GRADIENT), beta)
         gradient = gradient if self.size == self.density.size else gradient[:, self.moving]
         log_window, slope = self._window(points)
         gradient[:, self._angles] += slope
-        return log_prior + log_window, log_likelihood, gradient
+        return TermsAndGradient(log_prior + log_window, log_likelihood, gradient)
 
     def force(self, points: Array, beta: float) -> Array:
-        return self.gradient(points, beta)[2]
+        return self.gradient(points, beta).gradient
 
     def to_model(self, points: Array) -> Array:
         return points

@@ -8,6 +8,7 @@ With few parameters, importance sampling comes first. Otherwise, or if it cannot
 4. If no proposal comes close, SMC from the best one closes the gap.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -16,10 +17,13 @@ import pandas as pd
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION
+from bayesmodels.samplers.base.options import Count, Positive
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION, Budget
 from bayesmodels.samplers.integration.exploration import ISLANDS, Explorer
+from bayesmodels.samplers.integration.given_draws import given_draws
 from bayesmodels.samplers.integration.hamiltonian import Particles, move
-from bayesmodels.samplers.integration.importance import MOST_PARAMETERS, importance
+from bayesmodels.samplers.integration.importance import CannotVouch, importance
 from bayesmodels.samplers.integration.integrand import Integrand, Target
 from bayesmodels.samplers.integration.necks import mass_beyond_the_draws
 from bayesmodels.samplers.integration.refiner import FEWEST_OVERLAPPING, Refiner
@@ -27,15 +31,43 @@ from bayesmodels.samplers.integration.tempering import Run, temper
 from bayesmodels.samplers.numerics.sobol import REPLICATES
 from bayesmodels.samplers.results import Evidence, Solution, doubted
 from bayesmodels.samplers.starts import nowhere_positive
-from bayesmodels.samplers.weights import effective_size, pooled, resample
+from bayesmodels.samplers.weights import disagreement, effective_size, pooled, resample
 
-CLEAR = 4  # standard errors at which two estimates disagree
+FEWEST_AGREEING = 6  # runs of SMC that carry the estimate. The spread of fewer is no error bar
 QUICK_SWEEP = 384  # draws of the prior with which a study's fit is first tried
 IMPRECISE = 0.1  # an error that is reported even if no tolerance was asked for
 
 type Start = Literal["prior", "reference"]
 
 
+def within_budget(
+    density: Density,
+    rng: np.random.Generator,
+    method: str,
+    usual_tolerance: float,
+    quick: bool = False,
+    progressbar: bool = False,
+    *,
+    idata: object = None,
+    tolerance: Positive | None = None,
+    budget: Positive | None = None,
+    start: Start = "reference",
+    draws: Count = 1000,
+) -> Solution:
+    """A density's integral, under the user's options. It is doubted if it is less precise than they asked."""
+    with Budget.for_model(density.size, budget, progressbar) as allowed:
+        integrand = Integrand(density, allowed)
+        given = None if idata is None or not integrand.size else given_draws(integrand, idata)
+        aim = tolerance or usual_tolerance
+        solution = integrate(integrand, rng, method, aim, given=given, start=start, draws=draws, quick=quick)
+    found, limit = solution.evidence, tolerance or IMPRECISE
+    if found is None or found.warnings or found.mcse <= limit:
+        return solution
+    doubt = f"The budget ran out at an error of {found.mcse:.2g}, above {limit:g}. Give a larger budget=."
+    return doubted(solution, (doubt,))
+
+
+@np.errstate(all="ignore")  # far out in a proposal's tails, overflow is ordinary and means zero weight
 def integrate(
     integrand: Integrand,
     rng: np.random.Generator,
@@ -48,37 +80,32 @@ def integrate(
     quick: bool = False,
 ) -> Solution:
     """The log integral and posterior points. ``given`` holds the user's draws, by chain, draw and coordinate."""
-    with np.errstate(all="ignore"):  # far out in a proposal's tails, overflow is ordinary and means zero weight
-        if not integrand.size:
-            log_z = float(np.add(*integrand.terms(np.empty((1, 0))))[0])
-            if log_z == -np.inf:
-                raise nowhere_positive(integrand.density)
-            evidence = Evidence(log_z=log_z, mcse=0.0, method="enumeration", kind="exact")
-            solution = Solution(points=np.empty((1, draws, 0)), evidence=evidence)
-        else:
-            found: Solution | str = f"it serves up to {MOST_PARAMETERS} parameters"
-            if method in ("auto", "importance") and given is None and integrand.size <= MOST_PARAMETERS:
-                found = importance(integrand, rng, tolerance, QUICK_SWEEP, draws) if quick else found
-                if isinstance(found, str):
-                    sweep = int(np.clip(1e8 / integrand.work, 1024, 2**15))
-                    found = importance(integrand, rng, tolerance, sweep, draws)
-            if isinstance(found, str) and method == "importance":
-                raise ModelError(f"Importance sampling cannot vouch for its answer: {found}. Use 'auto'.")
-            solution = (
-                _by_bridge(integrand, rng, method, tolerance, given, start, draws, quick)
-                if isinstance(found, str)
-                else found
-            )
-        return replace(solution, points=integrand.complete(solution.points[0], rng)[None])
+    solution = None if integrand.size else _by_enumeration(integrand, draws)
+    if solution is None and method in ("auto", "importance") and given is None:
+        try:
+            solution = _by_importance(integrand, rng, tolerance, draws, quick)
+        except CannotVouch as cause:
+            if method == "importance":
+                raise ModelError(f"Importance sampling cannot vouch for its answer: {cause}. Use 'auto'.") from None
+    solution = solution or _by_bridge(integrand, rng, method, tolerance, given, start, draws, quick)
+    return replace(solution, points=integrand.complete(solution.points[0], rng)[None])
 
 
-def held_to(tolerance: float | None, solution: Solution) -> Solution:
-    """Doubt an estimate that missed the tolerance asked for, or that is imprecise by any standard."""
-    found, limit = solution.evidence, tolerance or IMPRECISE
-    if found is None or found.warnings or found.mcse <= limit:
-        return solution
-    doubt = f"The budget ran out at an error of {found.mcse:.2g}, above {limit:g}. Give a larger budget=."
-    return doubted(solution, (doubt,))
+def _by_enumeration(integrand: Integrand, draws: int) -> Solution:
+    log_z = float(integrand.terms(np.empty((1, 0))).log_joint[0])
+    if log_z == -np.inf:
+        raise nowhere_positive(integrand.density)
+    evidence = Evidence(log_z=log_z, mcse=0.0, method="enumeration", kind="exact")
+    return Solution(points=np.empty((1, draws, 0)), evidence=evidence)
+
+
+def _by_importance(
+    integrand: Integrand, rng: np.random.Generator, tolerance: float, draws: int, quick: bool
+) -> Solution:
+    if quick:
+        with suppress(CannotVouch):
+            return importance(integrand, rng, tolerance, QUICK_SWEEP, draws)
+    return importance(integrand, rng, tolerance, int(np.clip(1e8 / integrand.work, 1024, 2**15)), draws)
 
 
 def _by_bridge(
@@ -169,15 +196,14 @@ def _anneal(
         particles = move(target, particles, 1.0, kernel, rng)[0]
     value, error = pooled(log_z)
     evidence = Evidence(log_z=value, mcse=error, method="smc", kind="estimate", diagnostics={"stages": len(schedule)})
-    if effective_size(log_z) < 6:
+    if effective_size(log_z) < FEWEST_AGREEING:
         doubt = "Independent runs of SMC disagree widely. Raise the budget, or reparameterise."
         evidence = _doubted(evidence, doubt, max(log_z[np.isfinite(log_z)].var() / 2, 1))
     return evidence, target.to_model(particles.points)
 
 
 def _cross_checked(evidence: Evidence, other: Evidence) -> Evidence:
-    gap = abs(evidence.log_z - other.log_z)
-    if gap > CLEAR * np.hypot(evidence.mcse, other.mcse) + 1e-3:
+    if gap := disagreement(evidence.log_z - other.log_z, evidence.mcse, other.mcse):
         doubt = (
             f"{evidence.method} and {other.method} ({other.log_z:.3f} ± {other.mcse:.2g}) disagree. Raise the budget."
         )

@@ -6,15 +6,18 @@ is: holding the scale at one value after another, it integrates the rest. If tha
 model can fit its data exactly, the evidence is infinite.
 """
 
+from functools import partial
+
 import numpy as np
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.integration.integrand import Integrand
-from bayesmodels.samplers.numerics.optimise import climb
+from bayesmodels.samplers.numerics.optimise import climb, holding
 
 MOST_PARAMETERS = 60  # beyond which the curvatures would cost more than the evidence
 OUTERMOST = 0.02  # the share of the draws that shows whether the density rises towards one end
+HIGH = 0.9  # a quantile of the log density. In an ordinary tail, the outermost draws lie far below it
 FADED = 1e-4  # a share of the evidence
 NOTABLE = 0.02  # a share of the evidence, of which a thousand draws would have had twenty
 MOST_STEPS = 40
@@ -25,11 +28,11 @@ def mass_beyond_the_draws(integrand: Integrand, draws: Array, log_z: float) -> t
     found = (0.0, "")
     if not 1 < integrand.size <= MOST_PARAMETERS:
         return found
-    heights, count = np.add(*integrand.terms(draws)), max(int(OUTERMOST * len(draws)), 5)
+    heights, count = integrand.terms(draws).log_joint, max(int(OUTERMOST * len(draws)), 5)
     for axis in range(integrand.size):
         for sign in (-1, 1):
             outermost = np.argsort(-sign * draws[:, axis])[:count]
-            if np.median(heights[outermost]) > np.quantile(heights, 0.9):
+            if np.median(heights[outermost]) > np.quantile(heights, HIGH):
                 label = integrand.density.labels[integrand.moving[axis]]
                 share = _follow(integrand, draws[outermost[0]], axis, sign * draws[:, axis].std() / 2, log_z, label)
                 found = max(found, (share, label)) if share > NOTABLE else found
@@ -39,15 +42,9 @@ def mass_beyond_the_draws(integrand: Integrand, draws: Array, log_z: float) -> t
 def _follow(integrand: Integrand, start: Array, axis: int, step: float, log_z: float, label: str) -> float:
     point, others, share = start.copy(), np.arange(integrand.size) != axis, 0.0
 
-    def surface(rest: Array) -> tuple[Array, Array]:
-        points = np.tile(point, (len(rest), 1))
-        points[:, others] = rest
-        log_prior, log_likelihood, gradient = integrand.gradient(points, 1.0)
-        return log_prior + log_likelihood, gradient[:, others]
-
     for _ in range(MOST_STEPS):
         point[axis] += step / 2
-        peak = climb(surface, point[others], approach=False)
+        peak = climb(holding(partial(integrand.gradient, beta=1.0), point, others), point[others], approach=False)
         if not peak.converged:
             break
         slice_share = np.exp(peak.log_mass - log_z) * abs(step)

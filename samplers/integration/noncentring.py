@@ -7,22 +7,12 @@ can follow that beyond the draws it has seen, and this one does so by constructi
 from dataclasses import dataclass
 
 import numpy as np
-from pytensor.tensor.random import basic as random
 
 from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.engine.distributions import family
 from bayesmodels.samplers.flows.layers import Pullback
 from bayesmodels.samplers.integration.integrand import Integrand
+from bayesmodels.samplers.recognition.hazards import location_scale_names
 
-LOCATION_SCALE = (
-    random.NormalRV,
-    random.StudentTRV,
-    random.CauchyRV,
-    random.LaplaceRV,
-    random.LogisticRV,
-    random.GumbelRV,
-    random.LogNormalRV,
-)
 NECK = 0.25  # the posterior SD of a log scale, above which there is a funnel
 
 
@@ -38,7 +28,7 @@ class Noncentring:
     def placement(self, points: Array) -> list[Array]:
         """The location and log scale of the variable's prior, given the other coordinates."""
         density = self.integrand.density
-        return [x.reshape(len(points), -1) for x in density.function("placement", self.name)(*density.split(points))]
+        return [x.reshape(len(points), -1) for x in density.call(density.blueprint.placement(self.name), points)]
 
     def forward(self, z: Array) -> tuple[Array, Array, Pullback]:
         density = self.integrand.density
@@ -52,7 +42,7 @@ class Noncentring:
                 gradient[:, own].reshape(shape),
                 (gradient[:, own] * scale * z[:, own] + 1).reshape(shape),
             )
-            slopes = density.function("placement_gradient", self.name)(*density.split(z), *weights)
+            slopes = density.call(density.blueprint.placement_gradient(self.name), z, *weights)
             gradient = gradient + density.join(slopes, density.names, len(z))
             gradient[:, own] *= scale
             return gradient
@@ -71,6 +61,6 @@ def noncentrings(integrand: Integrand, x: Array) -> list[Noncentring]:
     density = integrand.density
     if integrand.size != density.size:
         return []
-    names = [rv.name for rv in density.model.free_RVs if isinstance(family(rv), LOCATION_SCALE)]
-    layers = [Noncentring(integrand, name) for name in reversed(names) if len(density.blueprint.parents[name]) > 1]
+    names = location_scale_names(density)
+    layers = [Noncentring(integrand, name) for name in reversed(names) if len(density.parents[name]) > 1]
     return [layer for layer in layers if layer.placement(x[:: -(-len(x) // 256)])[1].std(0).max() > NECK]

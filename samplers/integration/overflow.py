@@ -12,9 +12,10 @@ from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.starts import scattered_points
 
 NEGLIGIBLE = 0.002  # a share of the prior or posterior that can be lost without moving the evidence
-MOST_UNSURE = 0.02
+MOST_UNSURE = 0.02  # a share that is added to the error. Any more is refused
 SATURATING = 12  # no log or logit below this is near the limits of a double
-OVERFLOWING = 450
+OVERFLOWING = 450  # a log that, taken STRETCH times as far, overflows a double
+STRETCH = 1.6
 SCREENING_WORK = 1e7  # operations, or some milliseconds, spent on a first look for an undefined likelihood
 CURE = "Give it a less extreme prior, or write that step on the log or logit scale."
 
@@ -31,7 +32,7 @@ def share_near_limits(density: Density, points: Array) -> float:
     for name, own in density.slices.items():
         beyond = far[(~is_exact | (np.abs(far) > OVERFLOWING))[:, own].any(1)]
         if len(beyond) and density.model.rvs_to_transforms[density.model[name]]:
-            beyond[:, own] *= 1.6
+            beyond[:, own] *= STRETCH
             total += np.isinf(density.log_joint(beyond)).sum() / len(points)
             if total > MOST_UNSURE:
                 raise ModelError(
@@ -59,16 +60,16 @@ def refuse_undefined_likelihood(density: Density, points: Array, rng: np.random.
     """
     affordable = SCREENING_WORK / density.cost(points[0]).work
     if not np.isnan(
-        density.terms_or_nan(scattered_points(density, int(np.clip(affordable, fewest, 2000)), rng))[1]
+        density.terms_or_nan(scattered_points(density, int(np.clip(affordable, fewest, 2000)), rng)).log_likelihood
     ).any():
         return
     count = int(np.clip(100 * affordable, 250, 4000))
     starts = scattered_points(density, count, rng)
     for name in density.likelihood:
         undefined = starts[np.isnan(density.factors(starts, (name,))[name]).reshape(count, -1).any(1)]
-        term, some = density.function("factors", (name,)), undefined[:32]
+        term, some = density.bound(density.blueprint.factors((name,))), undefined[:32]
         overflows = np.array([term.overflows(*density.split(point[None])) for point in some], bool)
-        parents = ", ".join(repr(parent) for parent in density.names if parent in density.blueprint.parents[name])
+        parents = ", ".join(repr(parent) for parent in density.names if parent in density.parents[name])
         share = len(undefined) / count * (~overflows).sum() / max(len(some), 1)
         if share > NEGLIGIBLE:
             raise ModelError(f"{undefined_on(name, share)} They depend on {parents}.")

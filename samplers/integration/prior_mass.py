@@ -10,13 +10,10 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
-from pymc.distributions.transforms import SimplexTransform
-from pytensor.graph.op import HasInnerGraph
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.engine.distributions import family, ingredients, is_custom
 from bayesmodels.samplers.integration.budget import Budget
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.integrate import integrate
@@ -27,12 +24,19 @@ from bayesmodels.samplers.integration.overflow import (
     undefined_on,
 )
 from bayesmodels.samplers.recognition.factor_graph import FactorGraph
-from bayesmodels.samplers.recognition.hazards import atom_refusal, refuse_hazards, suspects
+from bayesmodels.samplers.recognition.hazards import (
+    atom_refusal,
+    can_be_invalid,
+    is_custom_within,
+    is_simplex,
+    refuse_hazards,
+    suspects,
+)
 from bayesmodels.samplers.recognition.observations import observed_by
 from bayesmodels.samplers.recognition.sum_product import propagate
-from bayesmodels.samplers.recognition.transforms import plain
 from bayesmodels.samplers.results import Solution
 from bayesmodels.samplers.starts import scattered_points
+from bayesmodels.samplers.weights import STANDARD_ERRORS
 
 type Mass = tuple[float, float]
 """A log mass and its standard error."""
@@ -42,15 +46,16 @@ ROUGHEST_MASS = 0.05  # nats of error, beyond which a mass is not taken as measu
 HUGE, TINY = 1e30, 1e-100  # no parameter that means anything is of such a size
 # Draws of the prior at which a costly likelihood is tried. What these can miss is small beside the method's own error.
 SCREENED = {"exact": 250, "estimate": 1000, "lower bound": 64, "approximation": 64}
+ROUNDING = 1e-6  # by which probabilities typed in single precision may miss a sum of 1
 MOST_AXES = 16
 
 
 def prior_mass(density: Density, rng: np.random.Generator, tolerance: float = 0.002) -> Mass:
     """The prior's log mass, or a ``ModelError`` that says why the model has no evidence."""
     refuse_hazards(density)
-    if not suspects(density) and _depends_on_others(density):
+    if not suspects(density) and can_be_invalid(density):
         _refuse_undefined_prior(density, rng)
-    shaped = set().union(*[density.blueprint.parents[name] for name in density.prior if name not in density.names])
+    shaped = set().union(*[density.parents[name] for name in density.prior if name not in density.names])
     masses = [_mass_of(density, name, rng, tolerance) for name in suspects(density) if name not in shaped]
     if density.prior != density.names:
         names = ", ".join(repr(name) for name in density.prior if name not in density.names)
@@ -91,9 +96,9 @@ def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: f
     if name in density.discrete:
         _require_unit_sum(density, name, rng, tolerance)
         return 0.0, 0.0
-    if any(map(is_custom, ingredients(density.model[name], density.model.basic_RVs))):
+    if is_custom_within(density, name):
         _refuse_atoms(density, name, rng)
-    parents = [other for other in density.names if other != name and other in density.blueprint.parents[name]]
+    parents = [other for other in density.names if other != name and other in density.parents[name]]
     starts = scattered_points(density, 64, rng)
     rows = [0]
     for parent in parents:  # a low and a high value of each
@@ -105,7 +110,7 @@ def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: f
             for row in dict.fromkeys(rows)
         ]
     )
-    if (np.abs(masses - masses.mean()) > 4 * errors.max() + NEGLIGIBLE).any():
+    if (np.abs(masses - masses.mean()) > STANDARD_ERRORS * errors.max() + NEGLIGIBLE).any():
         raise ModelError(
             f"The prior of {name!r} has a mass that changes with {', '.join(map(repr, parents))}, "
             "so the model does not "
@@ -121,7 +126,7 @@ def _require_unit_sum(density: Density, name: str, rng: np.random.Generator, tol
     log_mass, error = max(abs(each.log_z) for each in sums), 0.0
     if not sums[0].is_tree:
         log_mass, error = _measure(Integrand(density.only(density.names), Budget(10)), repr(name), rng, tolerance)
-    if abs(log_mass) > 4 * error + 1e-6:
+    if abs(log_mass) > STANDARD_ERRORS * error + ROUNDING:
         raise ModelError(f"The probabilities of {name!r} do not sum to 1. Normalise its logp, or use a Categorical.")
 
 
@@ -149,7 +154,7 @@ def _runs_on_for_ever(integrand: Integrand, rng: np.random.Generator) -> bool:
     start, distances = integrand.starts(1, rng), 2.0 ** np.r_[0:10, 16:400:16]
     for axis, sign in product(rng.permutation(integrand.size)[:MOST_AXES], (1, -1)):
         points = start + np.outer(sign * distances, np.arange(integrand.size) == axis)
-        log_mass = np.add(*integrand.terms(points)) + np.log(distances)
+        log_mass = integrand.terms(points).log_joint + np.log(distances)
         is_far = np.logical_or.accumulate(_is_extreme(integrand.density, integrand.complete(points, rng)).any(1))
         if not is_far[0] and (log_mass[is_far] > log_mass[~is_far].max() + np.log(NEGLIGIBLE)).any():
             return True
@@ -163,18 +168,13 @@ def _refuse_atoms(density: Density, name: str, rng: np.random.Generator) -> None
         raise ModelError(atom_refusal(name))
 
 
-def _depends_on_others(density: Density) -> bool:
-    is_nested = any(len(density.blueprint.parents[name]) > 1 for name in density.names)
-    return is_nested or any(isinstance(family(rv), HasInnerGraph) for rv in density.model.free_RVs)
-
-
 def _refuse_undefined_prior(density: Density, rng: np.random.Generator) -> None:
     """A draw that is NaN though all before it are finite came from invalid parameters, not from an overflow."""
     draws = density.prior_draws(DRAWS // 4, rng)
     is_finite = np.ones(len(draws), bool)
     for rv in density.model.free_RVs:
         own = draws[:, density.slices[rv.name]]
-        can_underflow = isinstance(plain(density.model.rvs_to_transforms[rv]), SimplexTransform)
+        can_underflow = is_simplex(density, rv.name)
         share = (is_finite & np.isnan(own).any(1) & ~np.isinf(own).any(1)).sum() / (DRAWS // 4)
         if share > 2 * NEGLIGIBLE and not can_underflow:
             raise ModelError(undefined_on(rv.name, share))

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base.terms import Terms, TermsAndGradient
 from bayesmodels.samplers.flows.coupling import Coupling, fit_coupling
 from bayesmodels.samplers.flows.layers import (
     Layer,
@@ -202,20 +203,20 @@ class Warped:
     def to_model(self, points: Array) -> Array:
         return self._forward(points, 1)[0]
 
-    def terms(self, points: Array) -> tuple[Array, Array]:
+    def terms(self, points: Array) -> Terms:
         x, log_q, _ = self._forward(points, 1)
-        return standard_normal_log_density(points[:, :-1]), self._log_ratio(x, log_q, *self.integrand.terms(x))
+        return Terms(standard_normal_log_density(points[:, :-1]), self._log_ratio(x, log_q, *self.integrand.terms(x)))
 
-    def gradient(self, points: Array, beta: float, with_terms: bool = True) -> tuple[Array, Array, Array]:
+    def gradient(self, points: Array, beta: float, with_terms: bool = True) -> TermsAndGradient:
         """The force ignores the other components, which is allowed: the acceptance test does not."""
         x, log_q, pull = self._forward(points, GRADIENT)
         log_prior, log_likelihood, gradient = self.integrand.gradient(x, 1.0)
         force = beta * pull(np.asfortranarray(gradient)) - (1 - beta) * points[:, :-1]
         log_ratio = self._log_ratio(x, log_q, log_prior, log_likelihood) if with_terms else log_q
-        return standard_normal_log_density(points[:, :-1]), log_ratio, force
+        return TermsAndGradient(standard_normal_log_density(points[:, :-1]), log_ratio, force)
 
     def force(self, points: Array, beta: float) -> Array:
-        return self.gradient(points, beta, with_terms=False)[2]
+        return self.gradient(points, beta, with_terms=False).gradient
 
     def _log_ratio(self, x: Array, log_q: Array, log_prior: Array, log_likelihood: Array) -> Array:
         if len(self.proposal.flows) > 1:

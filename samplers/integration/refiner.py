@@ -6,10 +6,15 @@ from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.integration.bridge import GROUPS, Bridge, Solved
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.proposal import Warped, fit_proposal
+from bayesmodels.samplers.weights import disagreement
 
-FEWEST_OVERLAPPING = 30
+FEWEST_OVERLAPPING = 30  # draws that could be of either side. With fewer, the error is itself mostly noise
+HOPELESS_OVERLAP = 3  # which doubling the draws will not bring to that
+IMPROVEMENT = 0.8  # of the best divergence so far, which a new fit must get below to count as a success
+FAILURES, FAILURES_IF_NEEDED = 2, 5  # refits in vain before giving up, and the same where the proposal misses draws
 MOST_NUMBERS = 2**24  # in the draws that a proposal is fitted to
 MOST_PROPOSALS = 2**24
+DISCORD = 4.5 / 4  # widens the usual test, since it is repeated after every round
 
 
 class Refiner:
@@ -28,7 +33,7 @@ class Refiner:
         """Start a new bridge from draws shaped ``(chain, draw, coordinate)``."""
         self.budget.activity = "Fitting a proposal"
         before, x = self.budget.spent, draws.reshape(-1, self.integrand.size)
-        proposal = fit_proposal(x, self.integrand.gradient(x, 1.0)[2], self.integrand)
+        proposal = fit_proposal(x, self.integrand.gradient(x, 1.0).gradient, self.integrand)
         chains = min(len(draws), 1024) // GROUPS * GROUPS or GROUPS
         if len(draws) >= GROUPS:
             starts = draws[np.sort(self._rng.permutation(len(draws))[:chains]), -1]
@@ -42,7 +47,7 @@ class Refiner:
         # KL(posterior || q) says whether this fit was any better than the last.
         divergence = max(self.bridge.at_posterior.mean() - self.solved.log_z, 0)
         self._fits += 1
-        self._failures += divergence > 0.8 * self._divergence
+        self._failures += divergence > IMPROVEMENT * self._divergence
         self._divergence = min(divergence, self._divergence)
 
     def _draw(self, side: str, count: int) -> None:
@@ -60,8 +65,7 @@ class Refiner:
     def discord(self) -> float:
         """How far two different bridges disagree beyond chance. Chains at the posterior would agree."""
         even = self.bridge.solve(odds=1.0)
-        gap = abs(even.log_z - self.solved.log_z)
-        return gap if gap > 4.5 * np.hypot(even.mcse, self.solved.mcse) + 1e-3 else 0.0
+        return disagreement(even.log_z - self.solved.log_z, DISCORD * even.mcse, DISCORD * self.solved.mcse)
 
     def cost_to_reach(self, tolerance: float) -> float:
         if self.solved.overlap < FEWEST_OVERLAPPING:
@@ -84,7 +88,8 @@ class Refiner:
             would_pay = is_rough or self.cost_to_reach(tolerance) > sum(costs.values()) + 2 * round_cost or not is_sound
             # Draws that q has missed are reason to refit even when refitting has not paid before.
             has_missed = solved.posterior_variance > 3 * solved.proposal_variance
-            if would_pay and self._failures < (5 if has_missed or not is_sound else 2) and left > 2 * round_cost:
+            patience = FAILURES_IF_NEEDED if has_missed or not is_sound else FAILURES
+            if would_pay and self._failures < patience and left > 2 * round_cost:
                 self._wanted = min(int(1.5 * self._wanted), MOST_NUMBERS // self.integrand.size, 2**15)
                 chains = len(bridge.at_posterior)
                 self._draw("posterior", max(-(-self._wanted // chains) - steps, 1))
@@ -93,7 +98,7 @@ class Refiner:
                 not is_sound
                 or solved.posterior_variance / costs["posterior"] > solved.proposal_variance / costs["proposal"]
             ):
-                if costs["posterior"] > 1.5 * left or solved.overlap < 3:
+                if costs["posterior"] > 1.5 * left or solved.overlap < HOPELESS_OVERLAP:
                     return
                 self._draw("posterior", steps)
                 if not is_sound:

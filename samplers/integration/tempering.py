@@ -56,7 +56,7 @@ def temper(
     The first stage chooses among ``surplus`` times as many draws, which is the cheapest way to find narrow modes.
     """
     points = target.draw(islands * each * surplus, rng)
-    log_ratio = target.terms(points)[1]
+    log_ratio = target.terms(points).log_likelihood
     beta, log_z, kernel, stages = 0.0, np.zeros(islands), Kernel.round(target.size), list[Stage]()
     while beta < 1:
         if not np.isfinite(log_ratio).any() or len(stages) > 100 + 80 * target.size**0.5:

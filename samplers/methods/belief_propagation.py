@@ -5,6 +5,9 @@ have heard from elsewhere. A variable's belief is the product of all it hears. O
 is exact, and on a chain it is the forward-backward algorithm. Round a loop a variable hears its own
 echo, so the beliefs are approximate, and so is the Bethe free energy that stands for the evidence
 (Yedidia, Freeman and Weiss, 2005).
+
+The two message rules are ``Stack.incoming`` and ``Stack.outgoing`` in ``recognition/sum_product.py``, which also
+serves to sum out discrete variables.
 """
 
 from collections import defaultdict, deque
@@ -21,6 +24,8 @@ from bayesmodels.samplers.recognition.factor_graph import FactorGraph
 from bayesmodels.samplers.recognition.sum_product import Beliefs, propagate
 from bayesmodels.samplers.results import Evidence, Kind, Solution
 from bayesmodels.samplers.starts import nowhere_positive
+
+STILL_MOVING = 1e-6  # a change of probability in the last round. Messages that swing change by far more
 
 
 def belief_propagation(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
@@ -59,7 +64,9 @@ def belief_propagation(density: Density, rng: np.random.Generator, *, draws: Cou
     beliefs = propagate(graph, graph.starts[0])
     if beliefs.log_z == -np.inf:
         raise nowhere_positive(density)
-    doubts = () if beliefs.changes[-1] < 1e-6 else ("The messages did not settle round the loops. Use 'gibbs'.",)
+    doubts = (
+        () if beliefs.changes[-1] < STILL_MOVING else ("The messages did not settle round the loops. Use 'gibbs'.",)
+    )
     points = _draw(beliefs, draws, rng)
     for colour in graph.colours:
         points[:, colour.columns] += colour.values[0]

@@ -28,7 +28,7 @@ from bayesmodels.samplers.recognition.conjugacy import (
     conjugate_blocks,
     scale_of,
 )
-from bayesmodels.samplers.recognition.factor_graph import Colour, FactorGraph
+from bayesmodels.samplers.recognition.factor_graph import FactorGraph
 from bayesmodels.samplers.results import Evidence, Solution
 from bayesmodels.samplers.starts import scattered_points, where_positive
 
@@ -36,6 +36,47 @@ SETTLED = 1e-7  # nats that further sweeps are expected to gain, and more for a 
 MOST_SWEEPS = 5000
 TRIAL_SWEEPS = 15
 MOST_KEPT = 2**23  # numbers in the draws
+
+
+class Ascent:
+    """One climb of the free energy. The blocks in ``point_scales`` stay point masses, which is the EM algorithm."""
+
+    def __init__(self, q: Factorised, random: Sequence[Block], point_scales: dict[Block, str]):
+        self.q, self.random, self.point_scales = q, random, point_scales
+        self.accuracies, self.complexities = list[float](), list[float]()
+
+    def sweep(self) -> None:
+        """Replace each factor of q in turn by the best one, given the others."""
+        for colour in self.q.labels:
+            self.q.update(colour)
+        for block in self.random:
+            self.q.update(block)
+        for block, scale in self.point_scales.items():
+            self.q.update(block)
+            self.q.nodes[block] = self.q.families[block].peak(of_log=scale == "exp")
+
+    def run(self, sweeps: int, rng: np.random.Generator) -> bool:
+        """Sweep until the free energy settles, and say whether it did."""
+        for _ in range(sweeps):
+            self.sweep()
+            accuracy, complexity = self.q.accuracy_and_complexity(self.random)
+            self.accuracies.append(accuracy)
+            self.complexities.append(complexity + self._log_jacobian(rng))
+            if _has_settled(np.subtract(self.accuracies[-3:], self.complexities[-3:])):
+                return True
+        return False
+
+    @property
+    def free_energy(self) -> float:
+        return self.accuracies[-1] - self.complexities[-1]
+
+    def _log_jacobian(self, rng: np.random.Generator) -> float:
+        """Of the point masses, which are scored on their own scale and so without it."""
+        if not self.point_scales:
+            return 0.0
+        priors = self.q.density.only(tuple(block.name for block in self.point_scales))
+        point = self.q.draw(1, self.random, rng)
+        return float(priors.gradient(point).log_prior[0] - priors.gradient(point, jacobian=False).log_prior[0])
 
 
 def coordinate_ascent(
@@ -68,10 +109,9 @@ def coordinate_ascent(
     Statistical Association 112, 859-877.
     """
     blocks = conjugate_blocks(density, "coordinate_ascent", rng)
-    solution = ascend(density, blocks, blocks, "coordinate_ascent", draws, starts, rng)
-    found = solution.diagnostics["free_energy"]
+    solution, free_energy = ascend(density, blocks, blocks, "coordinate_ascent", draws, starts, rng)
     evidence = Evidence(
-        log_z=float(found), mcse=0.0, method="coordinate_ascent", kind="lower bound", warnings=solution.warnings
+        log_z=free_energy, mcse=0.0, method="coordinate_ascent", kind="lower bound", warnings=solution.warnings
     )
     return replace(solution, evidence=evidence)
 
@@ -84,64 +124,50 @@ def ascend(
     draws: int | None,
     starts: int | None,
     rng: np.random.Generator,
-) -> Solution:
-    """Blocks that are not ``random`` stay point masses, at the peak of their distribution. That is the EM algorithm."""
+) -> tuple[Solution, float]:
+    """The best of several climbs, and its free energy. Blocks that are not ``random`` stay point masses."""
     graph = FactorGraph(density, method) if density.discrete else None
     count = starts or (4 if graph else 1)
-    points = np.vstack([where_positive(density, density.initial_point[None]), scattered_points(density, count, rng)])[
-        :count
-    ]
-    fixed = {
-        block: scale_of(density, block.name, points[-1] + 0.5 * density.is_continuous)
-        for block in blocks
-        if block not in random
-    }
-    for block, scale in fixed.items():
-        if not scale:
-            raise ModelError(
-                f"{method} cannot find the peak of {block.name!r} under its transform. Use 'coordinate_ascent'."
-            )
-    own_terms = density.only(tuple(block.name for block in fixed))
-
-    def sweep(q: Factorised, path: list[tuple[float, float]]) -> bool:
-        parts: list[Block | Colour] = [*q.labels, *random, *fixed]
-        for part in parts:
-            q.update(part)
-            if isinstance(part, Block) and part in fixed:
-                q.nodes[part] = q.families[part].peak(of_log=fixed[part] == "exp")
-        accuracy, complexity = q.accuracy_and_complexity(random)
-        if fixed:  # a point estimate is scored on its own scale, with no Jacobian
-            point = q.draw(1, random, rng)
-            complexity += own_terms.gradient(point)[0][0] - own_terms.gradient(point, jacobian=False)[0][0]
-        path.append((accuracy, complexity))
-        return _has_settled(-np.diff(path[-3:], axis=1)[:, 0])
+    initial = where_positive(density, density.initial_point[None])
+    points = np.vstack([initial, scattered_points(density, count, rng)])[:count]
+    scales = {block: _point_scale(density, block, points[-1], method) for block in blocks if block not in random}
 
     with np.errstate(all="ignore"):
-        trials = [(Factorised(density, blocks, graph, point), list[tuple[float, float]]()) for point in points]
-        for q, path in trials:
-            any(sweep(q, path) for _ in range(TRIAL_SWEEPS))
-        q, path = max(trials, key=lambda trial: np.nan_to_num(trial[1][-1][0] - trial[1][-1][1], nan=-np.inf))
-        converged = any(sweep(q, path) for _ in range(MOST_SWEEPS))
-    accuracy, complexity = path[-1]
-    if not np.isfinite(accuracy - complexity):
+        trials = [Ascent(Factorised(density, blocks, graph, point), random, scales) for point in points]
+        for trial in trials:
+            trial.run(TRIAL_SWEEPS, rng)
+        best = max(trials, key=lambda trial: np.nan_to_num(trial.free_energy, nan=-np.inf))
+        converged = best.run(MOST_SWEEPS, rng)
+    if not np.isfinite(best.free_energy):
         raise ModelError(
             f"{method} found no finite free energy for {', '.join(map(repr, density.names[:8]))}: a value of one rules "
             "out values of another, or a prior is too vague for an empty component. Use 'smc'."
         )
 
+    q = best.q
     drawn = q.draw(draws or int(np.clip(MOST_KEPT // density.size, 20, 4000)), random, rng)
     confirm(density, random, drawn[:2], method, rng)
     forms = category_probabilities(density, list(q.labels), [label.log_p[0] for label in q.labels.values()])
     for block in random:
         forms |= closed_form(density, block.name, q.families[block], drawn[0])
-    steps = pd.DataFrame(path, columns=["accuracy", "complexity"])
-    return Solution(
+    path = pd.DataFrame({"accuracy": best.accuracies, "complexity": best.complexities})
+    path["free_energy"] = path.accuracy - path.complexity
+    solution = Solution(
         points=drawn[None],
         closed_forms=forms,
-        path=steps.assign(free_energy=steps.accuracy - steps.complexity),
-        diagnostics={"free_energy": accuracy - complexity, "accuracy": accuracy, "complexity": complexity},
+        path=path,
+        diagnostics={name: float(path[name].iloc[-1]) for name in ("free_energy", "accuracy", "complexity")},
         warnings=() if converged else (f"{method} did not converge in {MOST_SWEEPS} sweeps. Use 'nuts' or 'smc'.",),
     )
+    return solution, float(best.free_energy)
+
+
+def _point_scale(density: Density, block: Block, point: Array, method: str) -> str:
+    if not (scale := scale_of(density, block.name, point + 0.5 * density.is_continuous)):
+        raise ModelError(
+            f"{method} cannot find the peak of {block.name!r} under its transform. Use 'coordinate_ascent'."
+        )
+    return scale
 
 
 def _has_settled(energies: Array) -> bool:

@@ -7,7 +7,6 @@ from math import prod
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.optimise import peaks, require_small
@@ -26,13 +25,11 @@ def criterion(density: Density, rng: np.random.Generator, method: str) -> Soluti
     parameters = sum(prod(density.shapes[name]) for name in counted)
     require_small(density.size, method)
     likelihood = density.only((), density.likelihood)
-
-    def surface(points: Array) -> tuple[Array, Array]:
-        return likelihood.gradient(points)[1:]
-
     point = np.empty(0)
     if density.size:  # a maximum on a boundary is approached and never reached, so the highest point counts
-        point = max(peaks(surface, scattered_points(density, 64, rng), count=8), key=lambda peak: peak.height).point
+        point = max(
+            peaks(likelihood.gradient, scattered_points(density, 64, rng), count=8), key=lambda peak: peak.height
+        ).point
     terms = likelihood.factors(point[None])
     best, count = sum(term.sum() for term in terms.values()), sum(term.size for term in terms.values())
     if method == "bic" and not density.model.observed_RVs and count == len(terms):
@@ -54,6 +51,6 @@ def _imputed(density: Density, method: str) -> list[str]:
     joined = [variable.name for variable in density.model.deterministics]
     imputed = [name for name in halves if name in density.names and name.removesuffix("_unobserved") in joined]
     for name in imputed:
-        if any(name in density.blueprint.parents[term] for term in density.likelihood):
+        if any(name in density.parents[term] for term in density.likelihood):
             raise ModelError(f"The likelihood needs the missing {name!r}, so {method} is undefined. Use 'auto'.")
     return imputed

@@ -59,7 +59,7 @@ def em(
     Royal Statistical Society B 39, 1-38.
     """
     if latent is None:
-        latent = [name for name in density.names if len(density.blueprint.parents[name]) > 1 and not density.discrete]
+        latent = [name for name in density.names if len(density.parents[name]) > 1 and not density.discrete]
     names = [latent] if isinstance(latent, str) else latent
     for name in names:
         if name not in density.names:
@@ -67,5 +67,6 @@ def em(
                 f"latent names {name!r}, which is not one of the free variables, {', '.join(density.names)}."
             )
     blocks = conjugate_blocks(density, "em", rng)
-    solution = ascend(density, blocks, [block for block in blocks if block.name in names], "em", draws, starts, rng)
+    random = [block for block in blocks if block.name in names]
+    solution, _ = ascend(density, blocks, random, "em", draws, starts, rng)
     return replace(solution, diagnostics={"log_joint": solution.diagnostics["free_energy"]})  # no bound on the evidence

@@ -8,6 +8,7 @@ Since p(y, x) = Z p(x | y) at every x, any one point then gives the evidence. Th
 same at every point tried is the proof that the closed form is right.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -37,6 +38,8 @@ from bayesmodels.samplers.results import ClosedForm, Evidence, Gaussian, Solutio
 from bayesmodels.samplers.starts import near_initial_point, nowhere_positive
 
 MOST_STATES = 2**16  # of a discrete network that is enumerated
+MAX_COVARIANCE = 3000  # parameters, up to which the covariance matrix is kept: 72 MB
+PROBES = 64
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,7 @@ def exact(density: Density, rng: np.random.Generator, *, draws: Count = 4000) ->
     for block, family in posterior.families.items():
         forms |= closed_form(density, block.name, family, points[0])
     forms |= category_probabilities(density, list(posterior.labels), [x.log_p[0] for x in posterior.labels.values()])
-    if len(posterior.columns) == density.size <= 3000:
+    if len(posterior.columns) == density.size <= MAX_COVARIANCE:
         gaussian = Gaussian(
             mean=posterior.normal.mean[0], covariance=posterior.normal.covariance(), labels=density.labels
         )
@@ -139,38 +142,55 @@ def _enumerated(graph: FactorGraph, draws: int, rng: np.random.Generator) -> Sol
 
 def solve_exactly(density: Density, joint: Joint, rng: np.random.Generator) -> tuple[Posterior, float]:
     """The posterior and log integral of ``joint``, which has the variables and families of ``density``."""
-    blocks, point = conjugate_blocks(density, "exact", rng), near_initial_point(density, 1, rng)
-    colours = FactorGraph(density, "exact").colours if density.discrete else []
-    normals = [block for block in blocks if isinstance(block.given(density, point), Normal)]
-    columns = np.concatenate([np.empty(0, int), *[block.columns for block in normals]])
-    is_normal = np.isin(np.arange(density.size), columns)
-    are_linked = np.max(sum(colour.touches.sum(1) for colour in colours)) > 1  # some factor sees two labels
-    for read in [] if are_linked else normal_readers(len(columns)):
-        try:
-            with np.errstate(all="ignore"):
-                together, rest = Block("", columns, read), [block for block in blocks if block not in normals]
-                labels = {colour: categorical_given(density, colour, point) for colour in colours}
-                posterior = _posterior(joint, together, rest, labels, point.copy())
-                if not np.isfinite(posterior.log_density(posterior.at[None])).all():
-                    continue
-                # A second pass reads the parameters at the posterior itself, where rounding matters least.
-                posterior = _posterior(joint, together, rest, labels, posterior.draw(1, rng))
-                drawn = posterior.draw(64, rng)
-                probes = far_and_near(drawn, is_normal)
-                probes[:, ~density.is_continuous] = np.tile(drawn, (2, 1))[:, ~density.is_continuous]
-                for colour, found in labels.items():  # a label's tails are its rare values, which draws would miss
-                    evenly = Categorical(np.where(np.isfinite(found.log_p), 0, -np.inf), found.values)
-                    probes[64:, colour.columns] = evenly.draw(64, rng)
-                log_joint = joint.log_joint(probes)
-        except np.linalg.LinAlgError:
-            continue
+    for posterior in _candidates(density, joint, rng):
+        is_normal = np.isin(np.arange(density.size), posterior.columns)
+        with np.errstate(all="ignore"):
+            probes = _probes(density, posterior, is_normal, rng)
+            log_joint = joint.log_joint(probes)
+        # Bayes' rule, read backwards: log Z = log p(y, x) - log p(x | y), whatever x is.
         if matches(log_joint, posterior.log_density, probes, is_normal):
-            return posterior, float(np.median(log_joint[:64] - posterior.log_density(probes[:64])))
-    cure = "'gibbs' or 'coordinate_ascent'" if blocks else "'belief_propagation'"
+            log_z = log_joint[:PROBES] - posterior.log_density(probes[:PROBES])
+            return posterior, float(np.median(log_z))
+    cure = "'gibbs' or 'coordinate_ascent'" if density.is_continuous.any() else "'belief_propagation'"
     raise ModelError(
         f"Each of {', '.join(map(repr, density.names[:8]))} is conjugate given the others, but together they have no "
         f"proper closed form. Use {cure}."
     )
+
+
+def _candidates(density: Density, joint: Joint, rng: np.random.Generator) -> Iterator[Posterior]:
+    """The closed forms that the posterior might have, cheapest first."""
+    blocks, point = conjugate_blocks(density, "exact", rng), near_initial_point(density, 1, rng)
+    colours = FactorGraph(density, "exact").colours if density.discrete else []
+    if np.max(sum(colour.touches.sum(1) for colour in colours)) > 1:
+        return  # some factor sees two labels, so they are not independent
+    normals = [block for block in blocks if isinstance(block.given(density, point), Normal)]
+    rest = [block for block in blocks if block not in normals]
+    columns = np.concatenate([np.empty(0, int), *[block.columns for block in normals]])
+    for read in normal_readers(len(columns)):
+        together = Block("", columns, read)
+        try:
+            with np.errstate(all="ignore"):
+                labels = {colour: categorical_given(density, colour, point) for colour in colours}
+                rough = _posterior(joint, together, rest, labels, point.copy())
+                if not np.isfinite(rough.log_density(rough.at[None])).all():
+                    continue
+                # A second pass reads the parameters at the posterior itself, where rounding matters least.
+                posterior = _posterior(joint, together, rest, labels, rough.draw(1, rng))
+        except np.linalg.LinAlgError:
+            continue
+        yield posterior
+
+
+def _probes(density: Density, posterior: Posterior, is_normal: Array, rng: np.random.Generator) -> Array:
+    """Draws of the posterior, and as many points in its tails."""
+    drawn = posterior.draw(PROBES, rng)
+    probes = far_and_near(drawn, is_normal)
+    probes[:, ~density.is_continuous] = np.tile(drawn, (2, 1))[:, ~density.is_continuous]
+    for colour, label in posterior.labels.items():  # a label's tails are its rare values, which draws would miss
+        evenly = Categorical(np.where(np.isfinite(label.log_p), 0, -np.inf), label.values)
+        probes[PROBES:, colour.columns] = evenly.draw(PROBES, rng)
+    return probes
 
 
 def _posterior(
@@ -184,7 +204,7 @@ def _posterior(
     def integrated_slopes(block: Block, probes: Array) -> Array:
         """With the normal variables integrated out, the gradient is its own average over them."""
         points = block.placed(at, probes)[:, None]
-        each = [joint.gradient(together.placed(point, normal_at(point).nodes()[:, None]))[2] for point in points]
+        each = [joint.gradient(together.placed(point, normal_at(point).nodes()[:, None])).gradient for point in points]
         return np.mean(each, axis=1)[:, None, block.columns]
 
     at[:, together.columns] = normal_at(at).mean

@@ -15,12 +15,14 @@ from bayesmodels.samplers.integration.budget import Budget
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.integrate import integrate
 from bayesmodels.samplers.results import Evidence, Solution
-from bayesmodels.samplers.weights import log_mean_exp, resample
+from bayesmodels.samplers.weights import disagreement, log_mean_exp, resample
 
 MOST_PARAMETERS = 3
 MOST_POINTS = 2**21 + 2**17
 REACH = 5  # the grid ends at 2 sinh(5) = 148 standard deviations
-CONVERGED = 1e-4
+CONVERGED = 1e-4  # nats of change from halving the spacing, below which the sum is called exact
+COARSE = 0.01  # and above which it is doubted: five times an evidence's usual tolerance
+SCOUT_SLACK = 1.25  # the scout's error bar rests on few draws
 
 
 def grid(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
@@ -62,7 +64,7 @@ def grid(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> 
 
     def log_joint(u: Array) -> Array:
         parts = np.array_split(u, -(-len(u) // 2**16))
-        heights = np.concatenate([np.add(*integrand.terms(centre + 2 * np.sinh(part) @ root.T)) for part in parts])
+        heights = np.concatenate([integrand.terms(centre + 2 * np.sinh(part) @ root.T).log_joint for part in parts])
         return heights + np.log(2 * np.cosh(u) * root.diagonal()).sum(1)
 
     count, log_z = {1: 512, 2: 64, 3: 32}[size], np.inf
@@ -79,9 +81,8 @@ def grid(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> 
     chosen = nodes[rng.permutation(resample(heights, draws, rng))]
     spread = chosen + step * rng.uniform(-0.5, 0.5, chosen.shape)
     chosen = np.where(np.isfinite(log_joint(spread))[:, None], spread, chosen)
-    gap = abs(log_z - scout.evidence.log_z)
-    error = max(error, gap if gap > 5 * scout.evidence.mcse + 1e-3 else 0)
-    doubts = scout.warnings + (("The grid is too coarse for this posterior. Use 'smc'.",) if error > 0.01 else ())
+    error = max(error, disagreement(log_z - scout.evidence.log_z, SCOUT_SLACK * scout.evidence.mcse, 0))
+    doubts = scout.warnings + (("The grid is too coarse for this posterior. Use 'smc'.",) if error > COARSE else ())
     evidence = Evidence(
         log_z=log_z,
         mcse=error,

@@ -17,6 +17,9 @@ from bayesmodels.samplers.numerics.gaussians import gaussian_draws
 from bayesmodels.samplers.numerics.optimise import Peak
 from bayesmodels.samplers.results import Evidence, Gaussian, Solution
 
+RIVAL_MASS = 0.05  # relative to the best peak's, from which leaving a peak out moves the means
+GAP_NATS, GAP_PER_PARAMETER = 2, 0.05  # a slight skew in each of many parameters adds up, and does no harm
+
 
 def laplace(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
     """Fit a Gaussian at the highest peak of the posterior.
@@ -48,11 +51,11 @@ def laplace(density: Density, rng: np.random.Generator, *, draws: Count = 4000) 
     log_z, doubts = best.log_mass, []
     for other in others:
         distance = (other.point - best.point) @ best.precision @ (other.point - best.point)
-        if other.converged and distance > 1 and other.log_mass > log_z - 3:
+        if other.converged and distance > 1 and other.log_mass > log_z + np.log(RIVAL_MASS):
             doubts = ["The posterior has several peaks, and the Laplace approximation covers one. Use 'smc'."]
     diagnostics = free_energy(density, best.point, root, rng)
     # For a Gaussian posterior these two are equal, so a wide gap means that the peak misleads.
-    if not abs(log_z - diagnostics["free_energy"]) < 2 + 0.05 * density.size:
+    if not abs(log_z - diagnostics["free_energy"]) < GAP_NATS + GAP_PER_PARAMETER * density.size:
         doubts.append("The posterior is far from Gaussian, so its peak says little about it. Use 'nuts' or 'smc'.")
     points, _ = gaussian_draws(best.point, root)(rng.normal(size=(draws, density.size)))
     return Solution(

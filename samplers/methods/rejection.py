@@ -54,7 +54,7 @@ def rejection(density: Density, rng: np.random.Generator, *, draws: Count = 4000
         proposed = integrand.prior_draws(batch, rng)
         if proposed is None:
             raise ModelError(f"rejection needs exact draws from the prior of {names}, and PyMC has none. Use 'smc'.")
-        log_likelihood = integrand.terms(proposed)[1]
+        log_likelihood = integrand.terms(proposed).log_likelihood
         log_means.append(log_mean_exp(log_likelihood))
         highest = max(highest, log_likelihood.max())
         # A draw is kept if u < likelihood / highest, for a uniform u; and -log u is exponential.

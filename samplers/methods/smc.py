@@ -8,9 +8,8 @@ import numpy as np
 
 from bayesmodels.samplers.base.options import Count, Positive
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.integration.budget import Budget
-from bayesmodels.samplers.integration.integrand import Integrand, require_integrable
-from bayesmodels.samplers.integration.integrate import Start, held_to, integrate
+from bayesmodels.samplers.integration.integrand import require_integrable
+from bayesmodels.samplers.integration.integrate import Start, within_budget
 from bayesmodels.samplers.results import Solution
 
 TOLERANCE = 0.02  # looser than an evidence's, since here the draws are what is wanted
@@ -59,6 +58,6 @@ def smc(
     68, 411-436.
     """
     require_integrable(density)
-    with Budget.for_model(density.size, budget, progressbar) as allowed:
-        solution = integrate(Integrand(density, allowed), rng, "smc", tolerance or TOLERANCE, start=start, draws=draws)
-    return held_to(tolerance, solution)
+    return within_budget(
+        density, rng, "smc", TOLERANCE, False, progressbar, tolerance=tolerance, budget=budget, start=start, draws=draws
+    )

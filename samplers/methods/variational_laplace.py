@@ -28,6 +28,7 @@ from bayesmodels.samplers.starts import nowhere_positive, scattered_points
 
 NUDGE = 1e-4  # of a posterior SD: the step of a finite difference
 TOLERANCE = 1e-5  # nats left to gain, which puts the mean within 0.005 SD of the peak
+UNFINISHED = 0.01  # nats left to gain, from which the mean may be over 0.14 SD from the peak
 NOISE_UPDATES = 16
 DAMPINGS = np.array([1 / 16, 1 / 4, 1, 4])  # tried together, as multiples of the last that was best
 MOMENTUM = 0.4  # each is also tried with this much of the last step, which helps along curved ridges
@@ -248,8 +249,6 @@ def variational_laplace(
     Friston, Mattout, Trujillo-Barreto, Ashburner and Penny (2007). Variational free energy and the Laplace
     approximation. NeuroImage 34, 220-234.
     """
-    if starts < 1 or iterations < 1:
-        raise ValueError("starts and iterations must each be at least 1.")
     model = NoisyPrediction(density)
     route, settled = getattr(density.model, "route", None), True
     if isinstance(route, Route) and route.names == tuple(density.model.named_vars) and not converge and starts == 1:
@@ -260,7 +259,7 @@ def variational_laplace(
         chosen = any(value is not None for value in density.model.rvs_to_initial_values.values())
         first = density.initial_point if chosen else model.centre
         state, path = best_climb(model, first[None], rng, starts=starts, iterations=iterations)
-        settled = state.gain < 0.01
+        settled = state.gain < UNFINISHED
 
     root = np.zeros((density.size, density.size))
     root[np.ix_(model.signal, model.signal)] = model.root @ inverse_root(state.precision)

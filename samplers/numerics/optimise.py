@@ -9,9 +9,10 @@ from scipy import optimize
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.terms import TermsAndGradient
 
-type Surface = Callable[[Array], tuple[Array, Array]]
-"""Heights and gradients at a batch of points."""
+type Surface = Callable[[Array], TermsAndGradient]
+"""A log density and its gradient at a batch of points."""
 
 LARGEST_MATRIX = 5000  # rows of a Hessian or covariance
 STEPS = 0.5 ** np.arange(-2, 30)  # a line search tries them all in one batch
@@ -37,12 +38,29 @@ def require_small(size: int, method: str) -> None:
         raise ModelError(f"{method} serves up to {LARGEST_MATRIX} parameters, and this model has {size}. Use 'nuts'.")
 
 
+def holding(surface: Surface, point: Array, free: Array) -> Surface:
+    """A surface over the ``free`` coordinates alone, with the others held as they are in ``point``."""
+
+    def over_free(values: Array) -> TermsAndGradient:
+        points = np.tile(point, (len(values), 1))
+        points[:, free] = values
+        found = surface(points)
+        return found._replace(gradient=found.gradient[:, free])
+
+    return over_free
+
+
+def _at(surface: Surface, point: Array) -> tuple[float, Array]:
+    found = surface(point[None])
+    return found.log_joint[0], found.gradient[0]
+
+
 def climb(surface: Surface, start: Array, approach: bool = True) -> Peak:
     """Approach by L-BFGS, then finish by Newton's method, which is indifferent to the parameters' units."""
     heights: list[float] = []
 
     def loss(point: Array) -> tuple[float, Array]:
-        (height,), (slope,) = surface(point[None])
+        height, slope = _at(surface, point)
         return (-height, -slope) if np.isfinite(height) and np.isfinite(slope).all() else (1e300, np.zeros_like(point))
 
     def record(intermediate_result: optimize.OptimizeResult) -> None:
@@ -54,7 +72,7 @@ def climb(surface: Surface, start: Array, approach: bool = True) -> Peak:
         point = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", callback=record, options=options).x
     scale, converged = np.ones_like(point), False
     for _ in range(100):
-        (height,), (slope,) = surface(point[None])
+        height, slope = _at(surface, point)
         heights.append(height)
         precision, scale = curvature(surface, point, scale)
         if not (np.isfinite(precision).all() and np.isfinite(slope).all()):
@@ -63,7 +81,7 @@ def climb(surface: Surface, start: Array, approach: bool = True) -> Peak:
         values, vectors = np.linalg.eigh(precision * np.outer(scale, scale))
         step = scale * (vectors @ (vectors.T @ (scale * slope) / np.maximum(np.abs(values), 1e-12)))
         gain = step @ slope / 2
-        tried = surface(point + STEPS[:, None] * step)[0]
+        tried = surface(point + STEPS[:, None] * step).log_joint
         if gain < 1e-12 or not tried.max() > height:
             converged = bool(gain < 1e-4 and values.min() > 1e-12)
             break
@@ -78,7 +96,7 @@ def curvature(surface: Surface, point: Array, scale: Array) -> tuple[Array, Arra
     """
     for _ in range(6):
         steps = np.diag(1e-4 * scale)
-        below, above = np.split(surface(np.vstack([point - steps, point + steps]))[1], 2)
+        below, above = np.split(surface(np.vstack([point - steps, point + steps])).gradient, 2)
         with np.errstate(all="ignore"):
             precision = (below - above) / (2 * steps.diagonal()[:, None])
             width = np.abs(precision.diagonal()) ** -0.5
@@ -91,7 +109,7 @@ def curvature(surface: Surface, point: Array, scale: Array) -> tuple[Array, Arra
 
 def peaks(surface: Surface, candidates: Array, count: int = 4) -> list[Peak]:
     """Climb from the first candidate and from the best of the rest. Proper peaks come first, highest first."""
-    heights = surface(candidates)[0]
+    heights = surface(candidates).log_joint
     chosen = [i for i in [0, *(1 + np.argsort(-heights[1:]))] if np.isfinite(heights[i])][:count]
     found = [climb(surface, candidates[i]) for i in chosen]
     return sorted(found, key=lambda peak: (not peak.converged, -peak.height))

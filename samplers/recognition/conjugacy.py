@@ -17,6 +17,7 @@ from scipy import special
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.terms import TermsAndGradient
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.exponential_families import Categorical, Continuous, Dirichlet, Gamma, Normal, Slopes
 from bayesmodels.samplers.recognition.factor_graph import Colour, flat_factors
@@ -32,7 +33,7 @@ LOGIT = np.array([[1.0, 0.0]])
 class Joint(Protocol):
     def log_joint(self, points: Array) -> Array: ...
 
-    def gradient(self, points: Array) -> tuple[Array, Array, Array]: ...
+    def gradient(self, points: Array) -> TermsAndGradient: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Block:
         """The distribution of these coordinates given the others, for each point."""
 
         def slopes(probes: Array) -> Array:
-            return joint.gradient(self.placed(points, probes))[2][:, self.columns].reshape(probes.shape)
+            return joint.gradient(self.placed(points, probes)).gradient[:, self.columns].reshape(probes.shape)
 
         return self.read(slopes, points[:, self.columns])
 
@@ -102,7 +103,7 @@ def conjugate_blocks(density: Density, method: str, rng: np.random.Generator) ->
     blocks = []
     for name in density.names:
         if name not in density.discrete:
-            columns = np.arange(density.size)[density.slices[name]]
+            columns = density.columns(name)
             candidates = (Block(name, columns, read) for read in _readers(density.shapes[name]))
             blocks.append(
                 next((block for block in candidates if block.holds(density, points, rng)), None)

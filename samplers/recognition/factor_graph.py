@@ -73,7 +73,7 @@ class FactorGraph:
 
     def _meets_nan(self, term: str) -> bool:
         """Whether a term is undefined in some joint state of its colours or, if those are many, of any one."""
-        parents = self.density.blueprint.parents[term]
+        parents = self.density.parents[term]
         colours = [colour for colour in self.colours if colour.name in parents]
         is_small = prod(len(colour.values) for colour in colours) * self.density.size < MOST_NUMBERS / 16
         starts = (

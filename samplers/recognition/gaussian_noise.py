@@ -1,7 +1,6 @@
 """Read a model as ``data = prediction(parameters) + noise``, where the noise has parameters too."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -13,7 +12,7 @@ from pytensor.tensor.random.basic import NormalRV
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.engine.blueprint import Blueprint, Names
+from bayesmodels.samplers.engine.blueprint import Blueprint, Names, per_structure
 from bayesmodels.samplers.engine.distributions import aligned, aligned_parameters, family, values_used
 from bayesmodels.samplers.engine.function import Function
 from bayesmodels.samplers.recognition.gaussian_prior import gaussian_prior
@@ -37,6 +36,7 @@ class Graphs:
     noise_energy: Function
 
 
+@per_structure
 def graphs_of(blueprint: Blueprint) -> Graphs:
     free, observed = blueprint.names[: len(blueprint.free)], blueprint.names[len(blueprint.free) :]
     residuals, scales, scatters, correlated = [], [], [], []
@@ -105,10 +105,7 @@ class NoisyPrediction:
             raise refusal(f"the Potential {density.model.potentials[0].name!r} could be anything")
         if not density.model.observed_RVs:
             raise refusal("no variable is observed")
-        memo: dict[Any, Any] = density.blueprint.memo
-        if Graphs not in memo:
-            memo[Graphs] = graphs_of(density.blueprint)
-        self.density, self.graphs = density, memo[Graphs]
+        self.density, self.graphs = density, graphs_of(density.blueprint)
         gaussian, self.prior, self.centre = gaussian_prior(density)
         names = [name for name in density.names if name not in self.graphs.noise_names]
         if others := [name for name in names if name not in gaussian]:

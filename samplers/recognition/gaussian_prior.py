@@ -40,7 +40,7 @@ def gaussian_names(density: Density, scattered: Array) -> Names:
     # Without its transform, a half-normal is a parabola wherever it is drawn, beside a wall.
     used = density.model.rvs_to_transforms
     found -= {rv.name for rv in density.model.free_RVs if used[rv] is None and default_transform(rv) is not None}
-    while orphans := {name for name in found if not density.blueprint.parents[name] <= found}:
+    while orphans := {name for name in found if not density.parents[name] <= found}:
         found -= orphans
     return tuple(name for name in density.names if name in found)
 
@@ -55,7 +55,7 @@ def gaussian_prior(density: Density) -> tuple[Names, Gaussian, Array]:
     spread = scattered[:, where].std(axis=0)
     points = np.tile(centre, (len(where) + 1, 1))
     points[1:, where] += np.diag(spread)
-    slopes = density.only(names).gradient(points)[2][:, where]
+    slopes = density.only(names).gradient(points).gradient[:, where]
     precision = (slopes[0] - slopes[1:]) / spread[:, None]
     try:
         root = np.linalg.inv(np.linalg.cholesky((precision + precision.T) / 2))

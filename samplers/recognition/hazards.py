@@ -12,17 +12,19 @@ from pymc.distributions import transforms
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.multivariate import CARRV, ICARRV
+from pymc.distributions.transforms import SimplexTransform
 from pymc.distributions.truncated import TruncatedRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Variable
-from pytensor.graph.op import Op
+from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.random import basic as random
 from pytensor.xtensor.type import XTensorType
 
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.engine.blueprint import Names
-from bayesmodels.samplers.engine.distributions import ATOMS, ingredients, is_custom, truncates_a_count
+from bayesmodels.samplers.engine.blueprint import Blueprint, Names, per_structure
+from bayesmodels.samplers.engine.distributions import ATOMS, family, ingredients, is_custom, truncates_a_count
 from bayesmodels.samplers.engine.expressions import evaluate
 from bayesmodels.samplers.recognition.observations import Score, score_of
 from bayesmodels.samplers.recognition.transforms import default_transform, is_default, plain
@@ -30,31 +32,54 @@ from bayesmodels.samplers.starts import scattered_points
 
 IMPROPER = (FlatRV, HalfFlatRV)
 NO_CONSTANT = (CARRV, ICARRV)
+LOCATION_SCALE = (
+    random.NormalRV,
+    random.StudentTRV,
+    random.CauchyRV,
+    random.LaplaceRV,
+    random.LogisticRV,
+    random.GumbelRV,
+    random.LogNormalRV,
+)
 
 
 def refuse_hazards(density: Density) -> None:
     """Raise a ``ModelError`` if the model has no evidence, or does not determine it."""
-    memo, key = density.blueprint.memo, ("is safe", density.prior, tuple(density.roles))
-    if key not in memo:
-        if refusal := next(chain(_of_priors(density), _of_potentials(density), _of_likelihoods(density)), None):
-            raise ModelError(refusal)
-        memo[key] = True
-    if refusal := next(_of_numbers(density), None):  # which differ between the models of one structure
+    checks = (_of_priors, _of_potentials, _of_likelihoods, _of_numbers)
+    if refusal := next(chain.from_iterable(check(density) for check in checks), None):
         raise ModelError(refusal)
 
 
 def suspects(density: Density) -> Names:
     """The free variables whose prior may not integrate to 1."""
-    memo, unusual = density.blueprint.memo, (*IMPROPER, *ATOMS, *NO_CONSTANT)
 
     def is_suspect(rv: Variable) -> bool:
-        # A transform of pymc.dims holds its own bounds, so whether they are the variable's depends on the numbers.
-        if ("is suspect", rv.name) not in memo or isinstance(rv.type, XTensorType):
-            is_unusual = any(isinstance(op, unusual) or is_custom(op) for op in _ingredients(density, rv))
-            memo["is suspect", rv.name] = is_unusual or not is_default(density.model.rvs_to_transforms[rv], rv)
-        return memo["is suspect", rv.name]
+        if _has(density, rv, (*IMPROPER, *ATOMS, *NO_CONSTANT)) or is_custom_within(density, rv.name):
+            return True
+        if isinstance(rv.type, XTensorType):  # its transform holds its own bounds, so the numbers matter
+            return not is_default(density.model.rvs_to_transforms[rv], rv)
+        return not _keeps_its_transform(density.blueprint, rv.name)
 
     return tuple(rv.name for rv in density.model.free_RVs if is_suspect(rv))
+
+
+def is_custom_within(density: Density, name: str) -> bool:
+    return any(map(is_custom, _ingredients(density.blueprint, name)))
+
+
+def can_be_invalid(density: Density) -> bool:
+    """Whether some prior has parameters that are random, and so might leave their range."""
+    is_nested = any(len(density.parents[name]) > 1 for name in density.names)
+    return is_nested or any(isinstance(family(rv), HasInnerGraph) for rv in density.model.free_RVs)
+
+
+def is_simplex(density: Density, name: str) -> bool:
+    return isinstance(plain(density.model.rvs_to_transforms[density.model[name]]), SimplexTransform)
+
+
+def location_scale_names(density: Density) -> Names:
+    """The variables that are ``location + scale * z`` on their unconstrained scale."""
+    return tuple(rv.name for rv in density.model.free_RVs if isinstance(family(rv), LOCATION_SCALE))
 
 
 def has_own_term(density: Density) -> bool:
@@ -67,15 +92,18 @@ def angles(density: Density) -> Names:
     return tuple(rv.name for rv in density.model.free_RVs if isinstance(plain(used[rv]), transforms.CircularTransform))
 
 
-def _ingredients(density: Density, rv: Variable) -> list[Op]:
-    memo = density.blueprint.memo
-    if ("ingredients", rv.name) not in memo:
-        memo["ingredients", rv.name] = ingredients(rv, density.model.basic_RVs)
-    return memo["ingredients", rv.name]
+@per_structure
+def _ingredients(blueprint: Blueprint, name: str) -> list[Op]:
+    return ingredients(blueprint.variable(name), blueprint.free + blueprint.observed)
+
+
+@per_structure
+def _keeps_its_transform(blueprint: Blueprint, name: str) -> bool:
+    return is_default(blueprint.transforms[blueprint.variable(name)], blueprint.variable(name))
 
 
 def _has(density: Density, rv: Variable, kinds: type | tuple[type, ...]) -> bool:
-    return any(isinstance(op, kinds) for op in _ingredients(density, rv))
+    return any(isinstance(op, kinds) for op in _ingredients(density.blueprint, rv.name))
 
 
 def _of_numbers(density: Density) -> Iterator[str]:
@@ -115,7 +143,7 @@ def _of_potentials(density: Density) -> Iterator[str]:
 
 
 def _of_priors(density: Density) -> Iterator[str]:
-    shaping = [density.blueprint.parents[name] for name, role in density.roles.items() if role == "prior"]
+    shaping = [density.parents[name] for name, role in density.roles.items() if role == "prior"]
     for rv in density.model.free_RVs:
         used = density.model.rvs_to_transforms[rv]
         if _has(density, rv, IMPROPER) and not any(rv.name in parents for parents in shaping):
@@ -126,7 +154,7 @@ def _of_priors(density: Density) -> Iterator[str]:
             )
         if _has(density, rv, ATOMS) and rv.name not in density.discrete:
             yield atom_refusal(rv.name)
-        if rv.name not in density.discrete and any(map(truncates_a_count, _ingredients(density, rv))):
+        if rv.name not in density.discrete and any(map(truncates_a_count, _ingredients(density.blueprint, rv.name))):
             yield f"PyMC takes the truncated count {rv.name!r} for a continuous variable. Write it as a Categorical."
         added = used.transform_list[1:] if isinstance(used, transforms.ChainedTransform) else []
         if any(not isinstance(extra, transforms.Ordered) or extra.positive for extra in added):
@@ -134,8 +162,7 @@ def _of_priors(density: Density) -> Iterator[str]:
                 f"transform= on {rv.name!r} acts after its default transform, and the two cut off part of its prior. "
                 "Remove it, or pass it as default_transform=."
             )
-        own = default_transform(rv)
-        if used is None and own is not None and own.ndim_supp:
+        if used is None and (own := default_transform(rv)) is not None and own.ndim_supp:
             yield (
                 f"Without its default transform, {rv.name!r} can leave the surface that its prior lies on. "
                 "Keep the transform."

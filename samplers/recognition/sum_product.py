@@ -14,6 +14,7 @@ IMPOSSIBLE = -1e5  # stands for log 0, so that a message can be subtracted again
 SETTLED = 1e-10
 DAMPING = 0.5
 LOOPY_ROUNDS = 2000
+CONTRADICTION = 0.01  # belief in impossible states. It is nearly 0 unless every state is impossible
 type Tables = dict[tuple[int, ...], Array]
 """Log factors by the coordinates that they touch, with one axis for each."""
 
@@ -28,57 +29,99 @@ class Beliefs:
     changes: list[float]
 
 
+@dataclass(frozen=True)
+class Stack:
+    """Factors of one shape, which are updated together."""
+
+    scopes: Array
+    """The coordinates that each factor touches."""
+    log_tables: Array
+    messages: Array
+    """Logs of what each factor last told its variables, by factor, variable and value."""
+
+    def incoming(self, heard: Array) -> list[Array]:
+        """Variable to factor: all that a variable has heard, less what this factor told it. Shaped like the tables."""
+        from_others = heard[self.scopes] - self.messages
+        sizes = self.log_tables.shape[1:]
+        return [np.expand_dims(from_others[:, k, :size], self.other_axes(k)) for k, size in enumerate(sizes)]
+
+    def outgoing(self, incoming: list[Array], k: int) -> Array:
+        """Factor to its k-th variable: the product of the table and the others' messages, summed over the others."""
+        log_product = self.log_tables + sum(incoming[:k] + incoming[k + 1 :])
+        log_sum = special.logsumexp(log_product, axis=self.other_axes(k))
+        return np.maximum(special.log_softmax(log_sum, axis=1), IMPOSSIBLE)
+
+    def other_axes(self, k: int) -> tuple[int, ...]:
+        return tuple(axis for axis in range(1, self.log_tables.ndim) if axis != k + 1)
+
+
 def propagate(graph: FactorGraph, point: Array) -> Beliefs:
     """Pass all messages at once until none changes. Continuous variables are held at ``point``."""
     tables, offset = _tables(graph, point)
-    size, width = graph.density.size, max(len(colour.values) for colour in graph.colours)
-    edges = np.array([(i, size + k) for k, scope in enumerate(tables) for i in scope]).reshape(-1, 2)
-    nodes = size + len(tables)
-    parts = connected_components(
-        sparse.coo_array((np.ones(len(edges)), tuple(edges.T)), (nodes, nodes)), directed=False
-    )[0]
-    is_tree = len(edges) + parts == nodes
-
-    # Factors of one shape are stacked, with their messages by factor, variable and value.
-    by_shape = defaultdict(list)
-    for scope, table in tables.items():
-        by_shape[table.shape].append(scope)
-    groups = [(np.array(scopes), np.array([tables[scope] for scope in scopes])) for scopes in by_shape.values()]
-    messages = [np.zeros((*scopes.shape, width)) for scopes, _ in groups]
-    blank = np.full((size, width), -np.inf)
-    for colour in graph.colours:
-        blank[colour.columns, : len(colour.values)] = 0
+    silence = _silence(graph)
+    stacks = _stacks(tables, width=silence.shape[1])
+    is_tree = _is_tree(tables, len(silence))
 
     changes: list[float] = []
-    for _ in range(nodes + 1 if is_tree else LOOPY_ROUNDS):
-        heard, joints, change = blank.copy(), [], 0.0
-        for (scopes, _), sent in zip(groups, messages, strict=True):
-            np.add.at(heard, scopes, sent)
-        for (scopes, stacked), sent in zip(groups, messages, strict=True):
-            axes, incoming = range(1, stacked.ndim), heard[scopes] - sent
-            others = [tuple(set(axes) - {axis}) for axis in axes]
-            spread = [np.expand_dims(incoming[:, k, :n], others[k]) for k, n in enumerate(stacked.shape[1:])]
-            joints.append(stacked + sum(spread))
-            for k, n in enumerate(stacked.shape[1:]):
-                new = special.logsumexp(stacked + sum(spread[:k] + spread[k + 1 :]), axis=others[k])
-                new = np.maximum(special.log_softmax(new, axis=1), IMPOSSIBLE) - sent[:, k, :n]
-                sent[:, k, :n] += new if is_tree else (1 - DAMPING) * new
-                change = max(change, np.abs(new if is_tree else new * np.exp(sent[:, k, :n])).max())
-        changes.append(change)
-        if change < SETTLED:
+    for _ in range(len(silence) + len(tables) + 1 if is_tree else LOOPY_ROUNDS):
+        heard = silence.copy()
+        for stack in stacks:
+            np.add.at(heard, stack.scopes, stack.messages)
+        incoming = [stack.incoming(heard) for stack in stacks]
+        changes.append(max((_send(*pair, is_tree) for pair in zip(stacks, incoming, strict=True)), default=0.0))
+        if changes[-1] < SETTLED:
             break
 
     # Bethe: each factor's expected log value and entropy, less the entropy that shared variables count twice.
-    of_variables = special.log_softmax(np.where(blank.max(1, keepdims=True) == 0, heard, 0), axis=1)
+    is_discrete = silence.max(1) == 0
+    of_variables = special.log_softmax(np.where(is_discrete[:, None], heard, 0), axis=1)
+    degrees = np.bincount([i for scope in tables for i in scope], minlength=len(silence))
+    log_z = offset - ((degrees - 1) * is_discrete) @ special.entr(np.exp(of_variables)).sum(1)
     of_factors: Tables = {}
-    degrees = np.bincount(edges[:, 0], minlength=size)
-    log_z = offset - ((degrees - 1) * (blank.max(1) == 0)) @ special.entr(np.exp(of_variables)).sum(1)
-    for (scopes, stacked), joint in zip(groups, joints, strict=True):
-        log_p = special.log_softmax(joint, axis=tuple(range(1, joint.ndim)))
-        log_z += (np.exp(log_p) * (stacked - log_p)).sum()
-        log_z += -np.inf if np.exp(log_p)[stacked == IMPOSSIBLE].sum() > 0.01 else 0
-        of_factors |= dict(zip(map(tuple, scopes.tolist()), log_p, strict=True))
-    return Beliefs(of_variables, of_factors, float(log_z), is_tree, changes or [0.0])
+    for stack, messages in zip(stacks, incoming, strict=True):
+        log_p = special.log_softmax(stack.log_tables + sum(messages), axis=tuple(range(1, stack.log_tables.ndim)))
+        log_z += (np.exp(log_p) * (stack.log_tables - log_p)).sum()
+        if np.exp(log_p)[stack.log_tables == IMPOSSIBLE].sum() > CONTRADICTION:
+            log_z = -np.inf
+        of_factors |= dict(zip(map(tuple, stack.scopes.tolist()), log_p, strict=True))
+    return Beliefs(of_variables, of_factors, float(log_z), is_tree, changes)
+
+
+def _send(stack: Stack, incoming: list[Array], is_tree: bool) -> float:
+    """Update the messages, and give the largest change. Round loops they are damped, and judged as probabilities."""
+    change = 0.0
+    for k, size in enumerate(stack.log_tables.shape[1:]):
+        messages = stack.messages[:, k, :size]
+        step = stack.outgoing(incoming, k) - messages
+        messages += step if is_tree else (1 - DAMPING) * step
+        change = max(change, np.abs(step if is_tree else step * np.exp(messages)).max())
+    return change
+
+
+def _silence(graph: FactorGraph) -> Array:
+    """What each coordinate believes before any message: 0 for each value that it has, and -inf for the padding."""
+    silence = np.full((graph.density.size, max(len(colour.values) for colour in graph.colours)), -np.inf)
+    for colour in graph.colours:
+        silence[colour.columns, : len(colour.values)] = 0
+    return silence
+
+
+def _stacks(tables: Tables, width: int) -> list[Stack]:
+    by_shape = defaultdict(list)
+    for scope, table in tables.items():
+        by_shape[table.shape].append(scope)
+    return [
+        Stack(np.array(scopes), np.array([tables[s] for s in scopes]), np.zeros((len(scopes), len(shape), width)))
+        for shape, scopes in by_shape.items()
+    ]
+
+
+def _is_tree(tables: Tables, variables: int) -> bool:
+    """Or a forest: a graph has no loop when each connected part has one edge fewer than it has nodes."""
+    edges = np.array([(i, variables + k) for k, scope in enumerate(tables) for i in scope]).reshape(-1, 2)
+    nodes = variables + len(tables)
+    adjacency = sparse.coo_array((np.ones(len(edges)), tuple(edges.T)), (nodes, nodes))
+    return bool(len(edges) + connected_components(adjacency, directed=False)[0] == nodes)
 
 
 def _tables(graph: FactorGraph, point: Array) -> tuple[Tables, float]:

@@ -15,6 +15,7 @@ from scipy.sparse.csgraph import connected_components
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base.terms import Terms, TermsAndGradient
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.expressions import simulate
 from bayesmodels.samplers.engine.function import Cost
@@ -34,8 +35,7 @@ class SummedOut:
         rng = np.random.default_rng(0)
         starts, self._whole = scattered_points(density, 64, rng), density
         self._unseen, supports = _finite_supports(density, starts)
-        columns = np.arange(density.size)
-        self._supports = {i: values for name, values in supports.items() for i in columns[density.slices[name]]}
+        self._supports = {i: values for name, values in supports.items() for i in density.columns(name)}
         self.density = density.only(
             tuple(name for name in density.prior if name not in self._unseen), density.likelihood
         )
@@ -91,11 +91,11 @@ class SummedOut:
                 return False
         return True
 
-    def terms(self, points: Array) -> tuple[Array, Array]:
+    def terms(self, points: Array) -> Terms:
         prior, joint = np.hstack([[*map(_log_sum, self._tables(part))] for part in self._parts(points)])
-        return prior, _ratio(joint, prior)
+        return Terms(prior, _ratio(joint, prior))
 
-    def gradient(self, points: Array, beta: float) -> tuple[Array, Array, Array]:
+    def gradient(self, points: Array, beta: float) -> TermsAndGradient:
         """The gradient of a log sum is the gradient of its terms, averaged over their probabilities."""
         sums, gradients = [], []
         for part in self._parts(points):
@@ -113,7 +113,7 @@ class SummedOut:
             gradients.append(each.reshape(len(prior), len(self._states), -1).sum(1))
             sums.append([_log_sum(prior), _log_sum(joint)])
         prior, joint = np.hstack(sums)
-        return prior, _ratio(joint, prior), np.vstack(gradients)
+        return TermsAndGradient(prior, _ratio(joint, prior), np.vstack(gradients))
 
     def complete(self, points: Array, rng: np.random.Generator) -> Array:
         """Draw the discrete variables given the continuous ones."""
@@ -178,7 +178,7 @@ def _finite_supports(density: Density, starts: Array) -> tuple[tuple[str, ...], 
             raise ModelError(f"{name!r} has over {MOST_ELEMENTS} discrete elements. Sum them out with a Mixture.")
         if (values := support(density, name, starts)) is not None:
             supports[name] = values
-        elif any(name in parents for term, parents in density.blueprint.parents.items() if term != name):
+        elif any(name in parents for term, parents in density.parents.items() if term != name):
             raise ModelError(f"{name!r} takes too many values to sum over. Bound it with pm.Truncated, or sum it out.")
         else:
             unseen.append(name)

@@ -67,7 +67,7 @@ def support(density: Density, name: str, starts: Array) -> Array | None:
         low, high = _Ranges(density, starts[:1]).of(rv)
     if high - low < WIDEST_SUPPORT:
         values = np.arange(np.ceil(low), np.floor(high) + 1, dtype=int)
-        is_alone = density.blueprint.parents[name] == {name} and getattr(family(rv), "ndim_supp", 0) == 0
+        is_alone = density.parents[name] == {name} and getattr(family(rv), "ndim_supp", 0) == 0
         return _possible(density, name, values, starts[:1]) if is_alone and len(values) > 2 else values
     if any(map(is_custom, ingredients(rv, density.model.basic_RVs))):
         return _scanned(density, name, starts)

@@ -228,3 +228,22 @@ def test_prior_draws_follow_the_prior_given_observed_parents():
     draws = density.constrain(density.prior_draws(4000, np.random.default_rng(1)))
     assert stats.kstest(draws["scale"], stats.gamma(3, scale=0.5).cdf).pvalue > 1e-3
     assert stats.kstest((draws["x"][:, 1] - 4) / draws["scale"], "norm").pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("variable", "mean"),
+    [
+        (lambda n: pm.Binomial("k", n, 0.5), 1.5),
+        (lambda n: pm.BetaBinomial("k", n=n, alpha=1, beta=1), 1.5),
+        (lambda n: pm.ZeroInflatedBinomial("k", n=n, psi=0.5, p=0.5), 0.75),
+        (lambda n: pm.Multinomial("k", n, [0.5, 0.5]), 1.5),
+        (lambda n: pm.DirichletMultinomial("k", n, [1.0, 1.0]), 1.5),
+        (lambda n: pm.HyperGeometric("k", 2 * n, n, n), 1.5),
+        (lambda n: pm.DiscreteUniform("k", 0 * n, n), 1.5),
+    ],
+)
+def test_counts_may_be_held_as_floats(variable, mean):
+    with pm.Model() as model:
+        variable(pm.Data("n", 3.0))
+    drawn = Density(model).prior_draws(4000, np.random.default_rng(0))[:, 0]
+    assert abs(drawn.mean() - mean) < 4 * stats.sem(drawn)
