@@ -9,7 +9,7 @@ An operation says how it acts on such arrays by registering a ``rule``.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import singledispatch
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from pytensor.graph.basic import Apply
@@ -18,6 +18,24 @@ from pytensor.graph.op import Op
 from bayesmodels.samplers.base.arrays import Array
 
 type Kernel = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Repeating:
+    """A kernel that runs others in a loop, with how many calls that makes for given inputs."""
+
+    kernel: Kernel
+    calls: Callable[..., int]
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self.kernel(*inputs)
+
+
+@runtime_checkable
+class Costly(Protocol):
+    """An operation that counts its own arithmetic for one point, as one that solves differential equations must."""
+
+    def work(self, *inputs: Array) -> float: ...
 
 
 class Ragged(Exception):

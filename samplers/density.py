@@ -169,8 +169,8 @@ class Density(Layout):
 
     def weighted_gradient(self, points: Array, weights: dict[str, Array]) -> Array:
         """The gradient of the sum of ``factors`` times ``weights``."""
-        slopes = self.call(self.blueprint.weighted_gradient(tuple(weights)), points, *weights.values())
-        return self.join(slopes, self.order, len(points))
+        gradients = self.call(self.blueprint.weighted_gradient(tuple(weights)), points, *weights.values())
+        return self.join(gradients, self.order, len(points))
 
     def cost(self, point: Array) -> Cost:
         return self.bound(self._totals).cost(*self.split(point[None]))

@@ -103,5 +103,5 @@ class Factorised:
     def _slopes(self, term: str, block: Block, probes: Array) -> Array:
         points, weights, _ = self._grid(term, block)
         weights = np.tile(weights, (len(probes), 1)).reshape(-1, *self._shapes[term])
-        slopes = self.density.weighted_gradient(block.placed(points, probes), {term: weights})[:, block.columns]
-        return slopes.reshape(len(probes), len(points), -1).sum(1, keepdims=True)
+        gradients = self.density.weighted_gradient(block.placed(points, probes), {term: weights})[:, block.columns]
+        return gradients.reshape(len(probes), len(points), -1).sum(1, keepdims=True)

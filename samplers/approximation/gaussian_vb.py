@@ -1,13 +1,13 @@
 """Variational Bayes with a Gaussian q: raise the free energy until it stops rising.
 
-Write a draw of q as x = mean + root z, with z standard normal. With the z held fixed, the free
-energy is an ordinary function of the mean and the root, so convergence can be tested (Giordano,
+Write a draw of q as x = mean + scale z, with z standard normal. With the z held fixed, the free
+energy is an ordinary function of the mean and the scale, so convergence can be tested (Giordano,
 Ingram and Broderick, 2024). Each step is a natural gradient, Newton's method with the curvature
 averaged over q, and there is no learning rate. Fixed draws can be overfitted, so their number
 grows until more would not help, and the reported free energy comes from fresh ones.
 """
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pandas as pd
@@ -32,16 +32,16 @@ LARGEST_CURVATURE = 1000  # parameters, beyond which mean field steps without th
 @dataclass(frozen=True)
 class State:
     mean: Array
-    root: Array
+    scale: Array
     """A square root of the covariance, or under mean field the standard deviations."""
     accuracy: float
     complexity: float
-    slopes: Array
+    gradients: Array
     """The gradient of the log joint with respect to each z."""
 
     @property
     def free_energy(self) -> float:
-        return self.accuracy - self.complexity if np.isfinite(self.slopes).all() else -np.inf
+        return self.accuracy - self.complexity if np.isfinite(self.gradients).all() else -np.inf
 
 
 @np.errstate(over="ignore")  # a q that runs away is reported as not converging
@@ -59,32 +59,28 @@ def variational(density: Density, rng: np.random.Generator, method: str, draws: 
         if is_settled or not converged or 4 * z.size > MOST_NUMBERS or len(z) > 2**16:
             break
         z = _balanced_draws(4 * len(z), size, rng)
-        state = _evaluate(density, state.mean, state.root, z)
+        state = _evaluate(density, state.mean, state.scale, z)
         if not np.isfinite(state.free_energy):
             raise _no_bound(density, state, z, method)
 
-    found = free_energy(density, state.mean, state.root, rng)
-    if not np.isfinite(found["free_energy"]):
+    found = free_energy(density, state.mean, state.scale, rng)
+    if not np.isfinite(found.free_energy):
         raise _no_bound(density, state, 2 * z, method)
     doubts = () if is_settled else (f"{method} did not converge: its free energy was still rising. Use 'nuts'.",)
-    points, _ = gaussian_draws(state.mean, state.root)(rng.normal(size=(draws, size)))
+    points, _ = gaussian_draws(state.mean, state.scale)(rng.normal(size=(draws, size)))
     gaussian = None
     if size <= LARGEST_MATRIX:
-        covariance = state.root @ state.root.T if state.root.ndim == 2 else np.diag(state.root**2)
+        covariance = state.scale @ state.scale.T if state.scale.ndim == 2 else np.diag(state.scale**2)
         gaussian = Gaussian(mean=state.mean, covariance=covariance, labels=density.labels)
     steps = pd.DataFrame(path, columns=["accuracy", "complexity", "draws"])
     return Solution(
         points=points[None],
         gaussian=gaussian,
         evidence=Evidence(
-            log_z=found["free_energy"],
-            mcse=found["free_energy_mcse"],
-            method=method,
-            kind="lower bound",
-            warnings=doubts,
+            log_z=found.free_energy, mcse=found.free_energy_mcse, method=method, kind="lower bound", warnings=doubts
         ),
         path=steps.assign(free_energy=steps.accuracy - steps.complexity),
-        diagnostics=found,
+        diagnostics=asdict(found),
         warnings=doubts,
     )
 
@@ -95,26 +91,26 @@ def _ascend(density: Density, state: State, z: Array, path: list[tuple[float, fl
     for _ in range(MOST_STEPS):
         path.append((state.accuracy, state.complexity, len(z)))
         # Stein's lemma turns gradients into the average curvature. At the optimum it is the identity.
-        slope, diagonal = state.slopes.mean(0), -(state.slopes * z).mean(0)
-        if len(z) > 2 * z.shape[1] and (state.root.ndim == 2 or z.shape[1] <= LARGEST_CURVATURE):
-            curvature = -state.slopes.T @ z / len(z)
+        mean_gradient, diagonal = state.gradients.mean(0), -(state.gradients * z).mean(0)
+        if len(z) > 2 * z.shape[1] and (state.scale.ndim == 2 or z.shape[1] <= LARGEST_CURVATURE):
+            curvature = -state.gradients.T @ z / len(z)
             values, vectors = np.linalg.eigh(curvature + curvature.T)
             values /= 2
-            shift = vectors @ (vectors.T @ slope / np.maximum(np.abs(values), 1e-9))
+            shift = vectors @ (vectors.T @ mean_gradient / np.maximum(np.abs(values), 1e-9))
         else:
-            shift = slope / np.maximum(np.abs(diagonal), 0.1)
-        widths = values if state.root.ndim == 2 else diagonal
+            shift = mean_gradient / np.maximum(np.abs(diagonal), 0.1)
+        widths = values if state.scale.ndim == 2 else diagonal
         stretch = -0.5 * np.log(np.maximum(widths, 0.05))
-        gain = (shift @ slope + stretch @ (1 - widths)) / 2
+        gain = (shift @ mean_gradient + stretch @ (1 - widths)) / 2
         if gain < 1e-4:
             return state, True
         while True:
-            if state.root.ndim == 2:
-                mean = state.mean + rate * state.root @ shift
-                root = state.root @ (vectors * np.exp(rate * stretch)) @ vectors.T
+            if state.scale.ndim == 2:
+                mean = state.mean + rate * state.scale @ shift
+                scale = state.scale @ (vectors * np.exp(rate * stretch)) @ vectors.T
             else:
-                mean, root = state.mean + rate * state.root * shift, state.root * np.exp(rate * stretch)
-            tried = _evaluate(density, mean, root, z)
+                mean, scale = state.mean + rate * state.scale * shift, state.scale * np.exp(rate * stretch)
+            tried = _evaluate(density, mean, scale, z)
             if tried.free_energy > state.free_energy + 0.1 * rate * min(gain, 1):
                 state, rate = tried, min(1.0, 2 * rate)
                 break
@@ -124,12 +120,12 @@ def _ascend(density: Density, state: State, z: Array, path: list[tuple[float, fl
     return state, False
 
 
-def _evaluate(density: Density, mean: Array, root: Array, z: Array) -> State:
+def _evaluate(density: Density, mean: Array, scale: Array, z: Array) -> State:
     with np.errstate(all="ignore"):
-        points, log_q = gaussian_draws(mean, root)(z)
+        points, log_q = gaussian_draws(mean, scale)(z)
         log_prior, log_likelihood, gradient = density.gradient(points)
-        slopes = gradient @ root if root.ndim == 2 else gradient * root
-        return State(mean, root, log_likelihood.mean(), (log_q - log_prior).mean(), slopes)
+        gradients = gradient @ scale if scale.ndim == 2 else gradient * scale
+        return State(mean, scale, log_likelihood.mean(), (log_q - log_prior).mean(), gradients)
 
 
 def _balanced_draws(count: int, size: int, rng: np.random.Generator) -> Array:
@@ -154,17 +150,17 @@ def _start(density: Density, z: Array, method: str, rng: np.random.Generator) ->
             if attempt < 2
             else near_initial_point(density, 1, rng)[0]
         )
-        root = 0.3 * spread / 10.0**attempt
-        state = _evaluate(density, mean, np.diag(root) if method == "full_rank" else root, z)
+        scale = 0.3 * spread / 10.0**attempt
+        state = _evaluate(density, mean, np.diag(scale) if method == "full_rank" else scale, z)
         if np.isfinite(state.free_energy):
             # The middle of a very vague prior, such as Gamma(0.01, 1), can lie dozens of powers of ten from the data.
-            usual = _evaluate(density, near_initial_point(density, 1, rng.spawn(1)[0])[0], state.root, z)
+            usual = _evaluate(density, near_initial_point(density, 1, rng.spawn(1)[0])[0], state.scale, z)
             return usual if usual.free_energy - state.free_energy > 10 * abs(usual.free_energy) else state
     raise _no_bound(density, state, z, method)
 
 
 def _no_bound(density: Density, state: State, z: Array, method: str) -> ModelError:
-    factors = density.factors(gaussian_draws(state.mean, state.root)(z)[0])
+    factors = density.factors(gaussian_draws(state.mean, state.scale)(z)[0])
     names = ", ".join(repr(name) for name, term in factors.items() if not np.isfinite(term).all()) or "the model"
     return ModelError(
         f"{method} fits a Gaussian, which reaches where the density of {names} is zero, so its free energy is -inf. "

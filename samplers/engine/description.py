@@ -61,6 +61,16 @@ def is_library_class(kind: type) -> bool:
     return is_library(kind.__module__) and getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
 
 
+def scalar_part(op: Op) -> Op | None:
+    """What an elementwise operation or a reduction does to single numbers. They have no base class in common."""
+    return getattr(op, "scalar_op", None)
+
+
+def numpy_name(scalar_op: Op | None) -> str:
+    """The NumPy or SciPy function that PyTensor declares a scalar operation to be, if any."""
+    return (getattr(scalar_op, "nfunc_spec", None) or [""])[0]
+
+
 def describe(value: Any) -> str:
     """Describe what is made of the libraries' code and of plain values, and so cannot change later."""
     return _Reader(reads_users_code=False).read(value)

@@ -23,7 +23,7 @@ from pytensor.xtensor.shape import Transpose
 from pytensor.xtensor.type import XTensorType
 from pytensor.xtensor.vectorization import XRV
 
-from bayesmodels.samplers.engine.description import is_library_class
+from bayesmodels.samplers.engine.description import is_library_class, scalar_part
 
 ROUNDING = (ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.RoundHalfAwayFromZero)
 FLATTENING = (ps.Clip, ps.Maximum, ps.Minimum, *ROUNDING)
@@ -87,7 +87,7 @@ def values_used(variable: Variable) -> Sequence[Variable]:
     node = variable.owner
     if node is None or isinstance(node.op, Shape | Shape_i):
         return []
-    return node.inputs[1:] if isinstance(getattr(node.op, "scalar_op", None), ps.Second) else node.inputs
+    return node.inputs[1:] if isinstance(scalar_part(node.op), ps.Second) else node.inputs
 
 
 def is_random(graphs: Sequence[Variable], given: Collection[Variable] = ()) -> bool:
@@ -108,7 +108,7 @@ def ingredients(rv: Variable, model_rvs: Collection[Variable]) -> list[Op]:
             found += _distributions_in(node.op)
             if getattr(node.op, "inline_logprob", False):
                 pending += node.op.fgraph.bind(node.inputs)
-            elif isinstance(getattr(node.op, "scalar_op", None), FLATTENING) and is_random(node.inputs, others):
+            elif isinstance(scalar_part(node.op), FLATTENING) and is_random(node.inputs, others):
                 found.append(node.op.scalar_op)
     return found
 

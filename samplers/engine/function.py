@@ -11,18 +11,15 @@ import pytensor.tensor as pt
 from cachetools import LRUCache
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
+from pytensor.graph.op import Op
 from pytensor.scan.op import Scan
 from pytensor.tensor.math import Dot
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError, cannot_evaluate
-from bayesmodels.samplers.batching import Ragged, Stream, for_all_points, widest
-from bayesmodels.samplers.engine import (
-    rules,  # noqa: F401  (the rules)
-    rules_indexing,  # noqa: F401  (the rules)
-    rules_linalg,  # noqa: F401  (the rules)
-    rules_random,  # noqa: F401  (the rules)
-)
+from bayesmodels.samplers.batching import Costly, Ragged, Repeating, Stream, for_all_points, widest
+from bayesmodels.samplers.engine import rules, rules_indexing, rules_linalg, rules_random  # noqa: F401  (they register)
+from bayesmodels.samplers.engine.description import numpy_name, scalar_part
 from bayesmodels.samplers.engine.distributions import positional
 from bayesmodels.samplers.engine.interpreter import Program, Step
 from bayesmodels.samplers.engine.reference import by_pytensor
@@ -45,12 +42,10 @@ class NoGradient(ModelError):
 
 def derivatives(scalar: Variable, variables: Sequence[Variable]) -> list[Variable]:
     try:
-        slopes = pt.grad(scalar, list(variables), disconnected_inputs="ignore", return_disconnected="none")
+        gradients = pt.grad(scalar, list(variables), disconnected_inputs="ignore", return_disconnected="none")
     except (NotImplementedError, NullTypeGradError) as error:
         raise NoGradient(f"This method needs the model's gradient, and there is none: {error}. Use 'smc'.") from error
-    return [
-        pt.zeros_like(positional(x)) if slope is None else slope for x, slope in zip(variables, slopes, strict=True)
-    ]
+    return [pt.zeros_like(positional(x)) if g is None else g for x, g in zip(variables, gradients, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -189,9 +184,9 @@ def _measure(trace: list[tuple[Step, list[Any], list[Any]]]) -> Cost:
     work, calls, largest = 1.0, 1, 1
     for step, inputs, outputs in trace:
         op, size = step.node.op, max((y.size for y in outputs if isinstance(y, np.ndarray)), default=0)
-        repeats = step.kernel.calls(*inputs) if hasattr(step.kernel, "calls") else 1
+        repeats = step.kernel.calls(*inputs) if isinstance(step.kernel, Repeating) else 1
         calls, largest = calls + repeats, max(largest, size)
-        if hasattr(op, "work"):
+        if isinstance(op, Costly):
             work += op.work(*inputs)
         elif description_of(op) is None and not isinstance(op, Scan):
             work += 100 * CALL  # the user's Python goes one point at a time, and seldom briefly
@@ -205,10 +200,9 @@ def _measure(trace: list[tuple[Step, list[Any], list[Any]]]) -> Cost:
     return Cost(work, CALL * calls, max(int(batch), min(32, 8 * LARGEST_ARRAY // largest), 1))
 
 
-def _price(op: Any) -> int:
+def _price(op: Op) -> int:
     """Operations per element. Special functions are computed one element at a time."""
-    scalar_op = getattr(op, "scalar_op", None)
-    name = (getattr(scalar_op, "nfunc_spec", None) or [""])[0]
+    name = numpy_name(scalar_part(op))
     return 25 if (name.startswith("scipy") and name != "scipy.special.expit") or name in ("sin", "cos", "tan") else 1
 
 

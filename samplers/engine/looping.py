@@ -16,6 +16,7 @@ from pytensor.tensor import TensorType, tensor
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.batching import Kernel, Ragged, Stream, at_point, batch_size, for_all_points, rule, widest
 from bayesmodels.samplers.engine.compiling import forgiving_cache
+from bayesmodels.samplers.engine.description import scalar_part
 from bayesmodels.samplers.engine.structure import description_of
 
 
@@ -23,7 +24,7 @@ from bayesmodels.samplers.engine.structure import description_of
 def looped(op: Op, node: Apply) -> Kernel:
     """In a Numba loop if PyTensor can make one, and otherwise in Python."""
     is_dense = all(type(v.type) is TensorType for v in [*node.inputs, *node.outputs])
-    is_regular = hasattr(op, "gufunc_signature") or hasattr(op, "scalar_op")  # so never ragged
+    is_regular = hasattr(op, "gufunc_signature") or scalar_part(op) is not None  # so never ragged
     has_numba_form = is_dense and is_regular and description_of(op) is not None
 
     def kernel(*inputs: Any) -> Any:

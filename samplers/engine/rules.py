@@ -20,7 +20,8 @@ from scipy import special
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import AmbiguousSum
-from bayesmodels.samplers.batching import Kernel, Ragged, batch_size, rule, same_for_all, stack, widest
+from bayesmodels.samplers.batching import Kernel, Ragged, Repeating, batch_size, rule, same_for_all, stack, widest
+from bayesmodels.samplers.engine.description import numpy_name, scalar_part
 from bayesmodels.samplers.engine.interpreter import Program
 from bayesmodels.samplers.engine.looping import looped
 
@@ -62,14 +63,14 @@ ELEMENTWISE: dict[type, Kernel] = {
 def _numpy_function(scalar_op: Any) -> Any:
     if type(scalar_op) in ELEMENTWISE:
         return ELEMENTWISE[type(scalar_op)]
-    name = (getattr(scalar_op, "nfunc_spec", None) or [""])[0]
+    name = numpy_name(scalar_op)
     return getattr(special if name.startswith("scipy") else np, name.rpartition(".")[2], None)
 
 
 @rule.register(Elemwise)
 @rule.register(ps.ScalarOp)
 def _elementwise(op: Any, node: Apply) -> Kernel | None:
-    scalar_op = getattr(op, "scalar_op", op)
+    scalar_op = scalar_part(op) or op
     function = _numpy_function(scalar_op)
     if function is None:
         return looped(op, node)
@@ -267,5 +268,4 @@ def _scan(op: Scan, node: Apply) -> Kernel:
         traces = [stack(row) for row in rows] if steps else [*starts, *no_rows(sequences, starts, carried, bound)]
         return [*traces, *carried] if len(node.outputs) > 1 else [*traces, *carried][0]
 
-    kernel.calls = lambda n_steps, *_: int(n_steps.max()) * (len(body.steps) + 2)  # type: ignore[attr-defined]
-    return kernel
+    return Repeating(kernel, calls=lambda n_steps, *_: int(n_steps.max()) * (len(body.steps) + 2))

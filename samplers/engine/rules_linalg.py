@@ -36,11 +36,11 @@ def _cholesky(op: Cholesky, node: Apply) -> Kernel:
     def kernel(a: Array) -> Array:
         if len(a) > SMALL:
             return in_general(a)
-        a, root = a if op.lower else a.swapaxes(0, 1), np.zeros(a.shape)
+        a, cholesky = a if op.lower else a.swapaxes(0, 1), np.zeros(a.shape)
         for j in range(len(a)):
-            column = a[j:, j] - np.einsum("ikn,kn->in", root[j:, :j], root[j, :j])
-            root[j:, j] = column / np.sqrt(column[0])
-        return root if op.lower else root.swapaxes(0, 1)
+            column = a[j:, j] - np.einsum("ikn,kn->in", cholesky[j:, :j], cholesky[j, :j])
+            cholesky[j:, j] = column / np.sqrt(column[0])
+        return cholesky if op.lower else cholesky.swapaxes(0, 1)
 
     return kernel
 

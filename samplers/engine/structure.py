@@ -26,7 +26,7 @@ from pytensor.tensor.type import TensorType
 from scipy import sparse
 
 from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.engine.description import Indescribable, describe, describe_as_it_stands, digest
+from bayesmodels.samplers.engine.description import Indescribable, describe, describe_as_it_stands, digest, scalar_part
 
 # Small integers and short axes stay in the structure: they count axes, arms or states, and the
 # rewrites that keep a density stable look for literals, as in `1 - p` and `x ** 2`.
@@ -81,7 +81,7 @@ class Structure:
                 outer_slots = [slot.type() for slot in inner_slots]
                 inputs += outer_slots
                 slots += outer_slots
-            elif isinstance(getattr(op, "scalar_op", None), Add | Sub):
+            elif isinstance(scalar_part(op), Add | Sub):
                 # PyTensor simplifies 0 + a + b to a + b, which for Booleans is no longer a count.
                 inputs = [x.astype(node.outputs[0].dtype) if x.dtype == "bool" else x for x in inputs]
             elif isinstance(op, SymbolicOp):  # its inner graph is made for the types it is called on

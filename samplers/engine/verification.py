@@ -113,11 +113,11 @@ def is_the_slope(gradient: Array, log_joint: Callable[[Array], Array], points: A
     if not len(directions):
         return True
     steps = np.array([1, -1, 1 / 8, -1 / 8])[:, None, None] * STEP
-    heights = log_joint((points + steps[..., None] * directions).reshape(-1, points.shape[1]))
-    heights = heights.reshape(len(steps), *directions.shape[:2])
+    log_joints = log_joint((points + steps[..., None] * directions).reshape(-1, points.shape[1]))
+    log_joints = log_joints.reshape(len(steps), *directions.shape[:2])
     with np.errstate(invalid="ignore", over="ignore"):
-        coarse, fine = (heights[::2] - heights[1::2]) / (2 * steps[::2])
-        noise = np.abs(coarse - fine) + 1e-13 * np.abs(heights[0]) / STEP
+        coarse, fine = (log_joints[::2] - log_joints[1::2]) / (2 * steps[::2])
+        noise = np.abs(coarse - fine) + 1e-13 * np.abs(log_joints[0]) / STEP
         claimed = np.where(directions != 0, gradient * directions, 0).sum(-1)
         is_close = np.abs(claimed - fine) <= 100 * noise + SLOPE_TOLERANCE * (1 + np.abs(fine))
     return bool((is_close | ~np.isfinite(noise)).all())

@@ -119,7 +119,7 @@ class Margins:
     """A rising, piecewise linear map of each of ``columns``. It gives skew, heavy tails and two humps."""
 
     columns: Array
-    heights: Array
+    knot_values: Array
     """At each knot."""
     log_slopes: Array
     """Between each knot and the next."""
@@ -137,7 +137,7 @@ class Margins:
         cells = self._cells(pieces)
         log_slopes = self.log_slopes.take(cells)
         slopes, x = np.exp(log_slopes), z.copy(order="K")
-        x[:, self.columns] = self.heights.take(cells) + slopes * (own - KNOTS[0] - STEP * pieces)
+        x[:, self.columns] = self.knot_values.take(cells) + slopes * (own - KNOTS[0] - STEP * pieces)
 
         def pull(gradient: Array) -> Array:
             # The log slope is a staircase. A sampler is steered by the ramp that runs through it.
@@ -151,11 +151,11 @@ class Margins:
     def inverse(self, x: Array) -> tuple[Array, Array]:
         own = x[:, self.columns]
         pieces = np.empty(own.shape, int)
-        for i, heights in enumerate(self.heights):
-            pieces[:, i] = np.searchsorted(heights[1:-1], own[:, i])
+        for i, knot_values in enumerate(self.knot_values):
+            pieces[:, i] = np.searchsorted(knot_values[1:-1], own[:, i])
         cells = self._cells(pieces)
         log_slopes, z = self.log_slopes.take(cells), x.copy(order="K")
-        z[:, self.columns] = KNOTS[0] + STEP * pieces + (own - self.heights.take(cells)) * np.exp(-log_slopes)
+        z[:, self.columns] = KNOTS[0] + STEP * pieces + (own - self.knot_values.take(cells)) * np.exp(-log_slopes)
         return z, log_slopes.sum(1)
 
 
@@ -193,19 +193,23 @@ def fit_margins(x: Array) -> Margins:
         )
     )
     log_slopes = np.hstack([low[:, -2::-1], inner, high])
-    heights = STEP * (np.exp(log_slopes).cumsum(1) - np.exp(log_slopes))
+    knot_values = STEP * (np.exp(log_slopes).cumsum(1) - np.exp(log_slopes))
     fitted = slice(middle - reach, middle + reach + 1)
     weights = share * np.exp(-2 * log_slopes[:, fitted])
-    heights += ((quantiles - heights[:, fitted]) * weights).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
-    return Margins(columns, heights, log_slopes)
+    knot_values += ((quantiles - knot_values[:, fitted]) * weights).sum(1, keepdims=True) / weights.sum(
+        1, keepdims=True
+    )
+    return Margins(columns, knot_values, log_slopes)
 
 
 def heavy_tails(columns: Array) -> Margins:
     """Fling about one draw in twenty far out along one of these columns, to where the chains may never have been."""
     onset = -special.ndtri(0.025 / len(columns))
     log_slopes = 1.5 * np.maximum(np.abs(KNOTS + STEP / 2) - onset, 0)
-    heights = STEP * (np.exp(log_slopes).cumsum() - np.exp(log_slopes))
-    return Margins(columns, *(np.tile(x, (len(columns), 1)) for x in (heights - heights[len(KNOTS) // 2], log_slopes)))
+    knot_values = STEP * (np.exp(log_slopes).cumsum() - np.exp(log_slopes))
+    return Margins(
+        columns, *(np.tile(x, (len(columns), 1)) for x in (knot_values - knot_values[len(KNOTS) // 2], log_slopes))
+    )
 
 
 @lru_cache(64)

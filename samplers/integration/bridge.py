@@ -16,7 +16,7 @@ from scipy import optimize
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.integration.hamiltonian import Kernel, Particles, move
+from bayesmodels.samplers.integration.hamiltonian import Particles, Tuning, move
 from bayesmodels.samplers.integration.proposal import Warped
 from bayesmodels.samplers.numerics.sobol import REPLICATES, Sobol
 from bayesmodels.samplers.weights import log_mean_exp
@@ -100,7 +100,7 @@ class Bridge:
 
     def __init__(self, warped: Warped, starts: Array, rng: np.random.Generator):
         self.warped, self._rng = warped, rng
-        self._sobol, self._kernel = Sobol(warped.size + 1, rng), Kernel.round(warped.size)
+        self._sobol, self._tuning = Sobol(warped.size + 1, rng), Tuning.round(warped.size)
         self.chains = Particles.at(warped, warped.from_model(starts, rng), 1.0)
         self.at_posterior, self.at_proposal = np.empty((len(starts), 0)), np.empty((REPLICATES, 0))
         self._visited: list[Array] = []
@@ -108,8 +108,8 @@ class Bridge:
             self._advance()
 
     def _advance(self) -> None:
-        """A Hamiltonian move, then a leap to a fresh draw of q, which crosses between modes and into funnels."""
-        chains, self._kernel, _ = move(self.warped, self.chains, 1.0, self._kernel, self._rng)
+        """A Hamiltonian move, then a jump to a fresh draw of q, which crosses between modes and into funnels."""
+        chains, self._tuning, _ = move(self.warped, self.chains, 1.0, self._tuning, self._rng)
         offered = Particles.at(self.warped, self.warped.draw(len(chains.points), self._rng), 1.0)
         accepted = offered.log_ratio - chains.log_ratio > -self._rng.exponential(size=len(chains.points))
         self.chains = chains.replaced(accepted, offered)

@@ -73,10 +73,10 @@ class Explorer:
         particles = Particles.at(
             self.origin, run.points[resample(np.where(is_lost, -np.inf, 0), len(is_lost), rng)], 1.0
         )
-        particles, kernel = settle(self.origin, particles, run.schedule[-1].kernels[-1], self.integrand.is_global, rng)
+        particles, tuning = settle(self.origin, particles, run.schedule[-1].tunings[-1], self.integrand.is_global, rng)
         visited, wanted = [], fitting_draws(self.integrand) // (3 if self._quick and self.integrand.size < 10 else 1)
         for _ in range(max(-(-wanted // len(run.points)), 4)):
-            particles, kernel, _ = move(self.origin, particles, 1.0, kernel, rng)
+            particles, tuning, _ = move(self.origin, particles, 1.0, tuning, rng)
             visited.append(self.origin.to_model(particles.points))
         return np.stack(visited, axis=1)
 
@@ -105,8 +105,8 @@ class Explorer:
 
     def _is_lost(self, run: Run) -> Array:
         """The islands that ended somewhere else, with far less mass. They hold nothing of the posterior."""
-        heights = np.median(self.origin.terms(run.points).log_joint.reshape(ISLANDS, -1), axis=1)
-        is_elsewhere = np.abs(heights - heights[run.log_z.argmax()]) > 5 + 2 * self.integrand.size**0.5
+        log_joints = np.median(self.origin.terms(run.points).log_joint.reshape(ISLANDS, -1), axis=1)
+        is_elsewhere = np.abs(log_joints - log_joints[run.log_z.argmax()]) > 5 + 2 * self.integrand.size**0.5
         noise = run.log_z.max() - np.quantile(run.log_z[~is_elsewhere], 0.25, method="higher")
         return is_elsewhere & (run.log_z < run.log_z.max() - noise - REMOTE_NATS)
 

@@ -10,7 +10,7 @@ from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.flows.layers import Linear, fit_linear
 from bayesmodels.samplers.integration.integrand import Target
 
-MOST_LEAPS = 32
+MAX_LEAPFROG_STEPS = 32
 ACCEPTANCE = 0.78
 STRAIGHTNESS = 0.7  # final speed along the path over the average speed; a quarter of a Gaussian orbit has 0.79
 
@@ -20,12 +20,12 @@ class Particles:
     points: Array
     log_start: Array
     log_ratio: Array
-    force: Array
+    gradient: Array
 
     @classmethod
     def at(cls, target: Target, points: Array, beta: float) -> "Particles":
-        log_start, log_ratio, force = target.gradient(points, beta)
-        return cls(points, log_start, log_ratio, _finite(force))
+        log_start, log_ratio, gradient = target.gradient(points, beta)
+        return cls(points, log_start, log_ratio, _finite(gradient))
 
     def replaced(self, rows: Array, other: "Particles") -> "Particles":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
@@ -39,8 +39,8 @@ class CrossFitted:
     halves: tuple[Linear, Linear]
 
     @classmethod
-    def fit(cls, points: Array, force: Array) -> "CrossFitted":
-        first, second = map(partial(fit_linear, widest=3), np.split(points, 2), np.split(force, 2))
+    def fit(cls, points: Array, gradient: Array) -> "CrossFitted":
+        first, second = map(partial(fit_linear, widest=3), np.split(points, 2), np.split(gradient, 2))
         return cls((second, first))
 
     def stretch(self, z: Array) -> Array:
@@ -55,7 +55,7 @@ class CrossFitted:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Tuning:
     """How to move: in what units, with what step, and for how long."""
 
     metric: Linear | CrossFitted
@@ -63,46 +63,46 @@ class Kernel:
     duration: float = 1.5
 
     @classmethod
-    def round(cls, size: int) -> "Kernel":
+    def round(cls, size: int) -> "Tuning":
         return cls(Linear(np.zeros(size), np.ones(size)), step=min(1.0, 1.4 * size**-0.25))
 
 
 def move(
-    target: Target, old: Particles, beta: float, kernel: Kernel, rng: np.random.Generator
-) -> tuple[Particles, Kernel, float]:
-    """One transition of every particle, a kernel tuned by how it went, and the share that moved."""
-    count, metric = len(old.points), kernel.metric
-    leaps = int(np.clip(round(kernel.duration / kernel.step), 1, MOST_LEAPS))
+    target: Target, old: Particles, beta: float, tuning: Tuning, rng: np.random.Generator
+) -> tuple[Particles, Tuning, float]:
+    """One transition of every particle, a tuning revised by how it went, and the share that moved."""
+    count, metric = len(old.points), tuning.metric
+    leapfrog_steps = int(np.clip(round(tuning.duration / tuning.step), 1, MAX_LEAPFROG_STEPS))
     # Unequal steps avoid resonance, and the few short ones let particles into and out of narrow places.
-    step = (kernel.step * rng.uniform(0.6, 1.3, count) * np.where(rng.random(count) < 0.1, 0.15, 1))[:, None]
+    step = (tuning.step * rng.uniform(0.6, 1.3, count) * np.where(rng.random(count) < 0.1, 0.15, 1))[:, None]
     velocity = rng.standard_normal((target.size, count)).T
     energy = _squares(velocity) / 2 - old.log_start - beta * old.log_ratio
-    points, force, travelled = old.points.copy(order="F"), old.force, np.zeros_like(velocity)
-    for leap in range(leaps):
-        velocity += (step if leap else step / 2) * metric.pull(force)
+    points, gradient, travelled = old.points.copy(order="F"), old.gradient, np.zeros_like(velocity)
+    for k in range(leapfrog_steps):
+        velocity += (step if k else step / 2) * metric.pull(gradient)
         points[:, : target.size] += step * metric.stretch(velocity)
         travelled += velocity
-        if leap < leaps - 1:
-            force = _finite(target.force(points, beta))
+        if k < leapfrog_steps - 1:
+            gradient = _finite(target.steering(points, beta))
     new = Particles.at(target, points, beta)
-    velocity += step / 2 * metric.pull(new.force)
+    velocity += step / 2 * metric.pull(new.gradient)
     change = _squares(velocity) / 2 - new.log_start - beta * new.log_ratio - energy
     chance = np.exp(-np.maximum(np.nan_to_num(change, nan=np.inf), 0))
     accepted = rng.random(count) < chance
 
-    step_size = min(kernel.step * np.exp(1.2 * (chance.mean() - ACCEPTANCE)), 1.3)
-    duration = leaps * kernel.step if leaps == MOST_LEAPS else kernel.duration
+    step_size = min(tuning.step * np.exp(1.2 * (chance.mean() - ACCEPTANCE)), 1.3)
+    duration = leapfrog_steps * tuning.step if leapfrog_steps == MAX_LEAPFROG_STEPS else tuning.duration
     if accepted.any():
-        mean_velocity = travelled[accepted] / leaps
+        mean_velocity = travelled[accepted] / leapfrog_steps
         straightness = (mean_velocity * velocity[accepted]).sum() / _squares(mean_velocity).sum()
         duration *= np.exp(np.clip(straightness - STRAIGHTNESS, -0.3, 0.3))
-    tuned = replace(kernel, step=step_size, duration=float(np.clip(duration, step_size, 4)))
+    tuned = replace(tuning, step=step_size, duration=float(np.clip(duration, step_size, 4)))
     return old.replaced(accepted, new), tuned, float(accepted.mean())
 
 
 def settle(
-    target: Target, particles: Particles, kernel: Kernel, watched: Array, rng: np.random.Generator
-) -> tuple[Particles, Kernel]:
+    target: Target, particles: Particles, tuning: Tuning, watched: Array, rng: np.random.Generator
+) -> tuple[Particles, Tuning]:
     """Move at ``beta = 1``, in ever longer spells, until the density and the ``watched`` coordinates stop drifting."""
 
     def state() -> Array:
@@ -114,20 +114,20 @@ def settle(
     for spell in (2, 4, 8, 16, 32, 64, 128):
         before = state()
         for _ in range(spell):
-            particles, kernel, _ = move(target, particles, 1.0, kernel, rng)
+            particles, tuning, _ = move(target, particles, 1.0, tuning, rng)
         change = state() - before
         if (
             np.abs(change.mean(0)) <= 3.5 * change.std(0) / np.sqrt(len(change))
         ).all() and spell > target.size**0.5 / 4:
             break
-        kernel = replace(kernel, metric=CrossFitted.fit(particles.points[:, : target.size], particles.force))
-    return particles, kernel
+        tuning = replace(tuning, metric=CrossFitted.fit(particles.points[:, : target.size], particles.gradient))
+    return particles, tuning
 
 
 def _squares(rows: Array) -> Array:
     return np.einsum("ij,ij->i", rows, rows)
 
 
-def _finite(force: Array) -> Array:
-    force = np.asfortranarray(force)
-    return force if np.isfinite(force.sum()) else np.nan_to_num(force, posinf=0, neginf=0)
+def _finite(gradient: Array) -> Array:
+    gradient = np.asfortranarray(gradient)
+    return gradient if np.isfinite(gradient.sum()) else np.nan_to_num(gradient, posinf=0, neginf=0)

@@ -37,7 +37,7 @@ class Student:
     """Independent t variables with 4 degrees of freedom, whose quantiles have a closed form, then a linear map."""
 
     centre: Array
-    root: Array
+    cholesky: Array
 
     @classmethod
     def fit(cls, x: Array, weights: Array) -> "Student":
@@ -48,13 +48,13 @@ class Student:
     def draw(self, cube: Array) -> tuple[Array, Array]:
         root = 2 * np.sqrt(cube * (1 - cube))
         t = np.copysign(2 * np.sqrt(np.maximum(np.cos(np.arccos(root) / 3) / root - 1, 0)), cube - 0.5)
-        return (self.root @ t.T).T + self.centre, self._log_density(t)
+        return (self.cholesky @ t.T).T + self.centre, self._log_density(t)
 
     def log_density(self, x: Array) -> Array:
-        return self._log_density((np.linalg.inv(self.root) @ (x - self.centre).T).T)
+        return self._log_density((np.linalg.inv(self.cholesky) @ (x - self.centre).T).T)
 
     def _log_density(self, t: Array) -> Array:
-        return -2.5 * np.log1p(t * t / 4).sum(1) + np.log(0.375 / self.root.diagonal()).sum()
+        return -2.5 * np.log1p(t * t / 4).sum(1) + np.log(0.375 / self.cholesky.diagonal()).sum()
 
 
 @dataclass(frozen=True)
@@ -159,6 +159,6 @@ def _may_hide_a_peak(integrand: Integrand, sweep: Batch, peak: Array) -> bool:
         return False
     best = np.argsort(-sweep.log_joint)[: min(len(sweep.x) // 8, 256)]
     steps = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9])[:, None, None]
-    heights = integrand.terms((sweep.x[best] + steps * (peak - sweep.x[best])).reshape(-1, integrand.size)).log_joint
-    path = np.vstack([sweep.log_joint[best], heights.reshape(len(steps), -1)])
+    log_joints = integrand.terms((sweep.x[best] + steps * (peak - sweep.x[best])).reshape(-1, integrand.size)).log_joint
+    path = np.vstack([sweep.log_joint[best], log_joints.reshape(len(steps), -1)])
     return bool((np.diff(path, axis=0) < -VALLEY_NATS).any(0).mean() > RUGGED_SHARE)

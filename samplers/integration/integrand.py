@@ -43,8 +43,8 @@ class Target(Protocol):
 
     def gradient(self, points: Array, beta: float) -> TermsAndGradient: ...
 
-    def force(self, points: Array, beta: float) -> Array:
-        """The gradient, or something close to it that is cheaper."""
+    def steering(self, points: Array, beta: float) -> Array:
+        """What a leapfrog step follows: the gradient, or something close to it that is cheaper."""
 
     def to_model(self, points: Array) -> Array: ...
 
@@ -90,11 +90,11 @@ class Integrand:
     def gradient(self, points: Array, beta: float) -> TermsAndGradient:
         log_prior, log_likelihood, gradient = self._source.gradient(self._embed(points, GRADIENT), beta)
         gradient = gradient if self.size == self.density.size else gradient[:, self.moving]
-        log_window, slope = self._window(points)
-        gradient[:, self._angles] += slope
+        log_window, window_gradient = self._window(points)
+        gradient[:, self._angles] += window_gradient
         return TermsAndGradient(log_prior + log_window, log_likelihood, gradient)
 
-    def force(self, points: Array, beta: float) -> Array:
+    def steering(self, points: Array, beta: float) -> Array:
         return self.gradient(points, beta).gradient
 
     def to_model(self, points: Array) -> Array:

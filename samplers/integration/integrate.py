@@ -159,7 +159,7 @@ def _by_bridge(
     return Solution(
         points=points[rows][None],
         evidence=replace(evidence, diagnostics=evidence.diagnostics | found),
-        path=pd.DataFrame([(stage.beta, len(stage.kernels)) for stage in pilot.schedule], columns=["beta", "moves"]),
+        path=pd.DataFrame([(stage.beta, len(stage.tunings)) for stage in pilot.schedule], columns=["beta", "moves"]),
         warnings=evidence.warnings,
     )
 
@@ -181,10 +181,10 @@ def _anneal(
 ) -> tuple[Evidence, Array]:
     """Repeat a pilot's schedule, on equal islands, until their mean is precise enough."""
     budget, schedule = integrand.budget, pilot.schedule
-    leaps = sum(2 + kernel.duration / kernel.step for stage in schedule[:-1] for kernel in stage.kernels)
-    affordable = max(budget.left, 0) / 4 / ((1 + 4 * leaps) * 2 * integrand.work * SECONDS_PER_OPERATION)
+    leapfrog_steps = sum(2 + tuning.duration / tuning.step for stage in schedule[:-1] for tuning in stage.tunings)
+    affordable = max(budget.left, 0) / 4 / ((1 + 4 * leapfrog_steps) * 2 * integrand.work * SECONDS_PER_OPERATION)
     each = int(np.clip(min(affordable, 2**20 / target.size) / REPLICATES, 16, 1024))
-    quick = (*schedule[:-1], replace(schedule[-1], kernels=()))  # the last moves do nothing for the estimate
+    quick = (*schedule[:-1], replace(schedule[-1], tunings=()))  # the last moves do nothing for the estimate
     log_z = np.empty(0)
     while not log_z.size or (budget.left > 0 and pooled(log_z)[1] > tolerance):
         last = temper(target, REPLICATES, each, rng, schedule=quick)
@@ -192,8 +192,8 @@ def _anneal(
         budget.activity = f"SMC, error {pooled(log_z)[1]:.2g}"
 
     particles = Particles.at(target, last.points[resample(last.log_z.repeat(each), draws, rng)], 1.0)
-    for kernel in schedule[-1].kernels * 2:
-        particles = move(target, particles, 1.0, kernel, rng)[0]
+    for tuning in schedule[-1].tunings * 2:
+        particles = move(target, particles, 1.0, tuning, rng)[0]
     value, error = pooled(log_z)
     evidence = Evidence(log_z=value, mcse=error, method="smc", kind="estimate", diagnostics={"stages": len(schedule)})
     if effective_size(log_z) < FEWEST_AGREEING:

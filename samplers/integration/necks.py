@@ -28,11 +28,11 @@ def mass_beyond_the_draws(integrand: Integrand, draws: Array, log_z: float) -> t
     found = (0.0, "")
     if not 1 < integrand.size <= MOST_PARAMETERS:
         return found
-    heights, count = integrand.terms(draws).log_joint, max(int(OUTERMOST * len(draws)), 5)
+    log_joints, count = integrand.terms(draws).log_joint, max(int(OUTERMOST * len(draws)), 5)
     for axis in range(integrand.size):
         for sign in (-1, 1):
             outermost = np.argsort(-sign * draws[:, axis])[:count]
-            if np.median(heights[outermost]) > np.quantile(heights, HIGH):
+            if np.median(log_joints[outermost]) > np.quantile(log_joints, HIGH):
                 label = integrand.density.labels[integrand.moving[axis]]
                 share = _follow(integrand, draws[outermost[0]], axis, sign * draws[:, axis].std() / 2, log_z, label)
                 found = max(found, (share, label)) if share > NOTABLE else found

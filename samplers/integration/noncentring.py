@@ -42,8 +42,8 @@ class Noncentring:
                 gradient[:, own].reshape(shape),
                 (gradient[:, own] * scale * z[:, own] + 1).reshape(shape),
             )
-            slopes = density.call(density.blueprint.placement_gradient(self.name), z, *weights)
-            gradient = gradient + density.join(slopes, density.names, len(z))
+            gradients = density.call(density.blueprint.placement_gradient(self.name), z, *weights)
+            gradient = gradient + density.join(gradients, density.names, len(z))
             gradient[:, own] *= scale
             return gradient
 

@@ -208,14 +208,14 @@ class Warped:
         return Terms(standard_normal_log_density(points[:, :-1]), self._log_ratio(x, log_q, *self.integrand.terms(x)))
 
     def gradient(self, points: Array, beta: float, with_terms: bool = True) -> TermsAndGradient:
-        """The force ignores the other components, which is allowed: the acceptance test does not."""
+        """The gradient ignores the other components, which is allowed: the acceptance test does not."""
         x, log_q, pull = self._forward(points, GRADIENT)
         log_prior, log_likelihood, gradient = self.integrand.gradient(x, 1.0)
-        force = beta * pull(np.asfortranarray(gradient)) - (1 - beta) * points[:, :-1]
+        pulled = beta * pull(np.asfortranarray(gradient)) - (1 - beta) * points[:, :-1]
         log_ratio = self._log_ratio(x, log_q, log_prior, log_likelihood) if with_terms else log_q
-        return TermsAndGradient(standard_normal_log_density(points[:, :-1]), log_ratio, force)
+        return TermsAndGradient(standard_normal_log_density(points[:, :-1]), log_ratio, pulled)
 
-    def force(self, points: Array, beta: float) -> Array:
+    def steering(self, points: Array, beta: float) -> Array:
         return self.gradient(points, beta, with_terms=False).gradient
 
     def _log_ratio(self, x: Array, log_q: Array, log_prior: Array, log_likelihood: Array) -> Array:

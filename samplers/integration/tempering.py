@@ -15,7 +15,7 @@ import numpy as np
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.integration.hamiltonian import CrossFitted, Kernel, Particles, move
+from bayesmodels.samplers.integration.hamiltonian import CrossFitted, Particles, Tuning, move
 from bayesmodels.samplers.integration.integrand import Target
 from bayesmodels.samplers.weights import largest_power, log_mean_exp, resample
 
@@ -27,7 +27,7 @@ MOST_MOVES = 6
 @dataclass(frozen=True)
 class Stage:
     beta: float
-    kernels: tuple[Kernel, ...]
+    tunings: tuple[Tuning, ...]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def temper(
     """
     points = target.draw(islands * each * surplus, rng)
     log_ratio = target.terms(points).log_likelihood
-    beta, log_z, kernel, stages = 0.0, np.zeros(islands), Kernel.round(target.size), list[Stage]()
+    beta, log_z, tuning, stages = 0.0, np.zeros(islands), Tuning.round(target.size), list[Stage]()
     while beta < 1:
         if not np.isfinite(log_ratio).any() or len(stages) > 100 + 80 * target.size**0.5:
             raise ModelError(
@@ -80,35 +80,35 @@ def temper(
         points = points[
             np.concatenate([i * log_weights.shape[1] + resample(log_weights[i], each, rng) for i in sources])
         ]
-        if schedule and not schedule[len(stages)].kernels:
+        if schedule and not schedule[len(stages)].tunings:
             stages.append(Stage(beta, ()))
             continue
 
         particles = Particles.at(target, points, beta)
         if schedule:
-            kernels = schedule[len(stages)].kernels
-            for kernel in kernels:
-                particles = move(target, particles, beta, kernel, rng)[0]
+            tunings = schedule[len(stages)].tunings
+            for tuning in tunings:
+                particles = move(target, particles, beta, tuning, rng)[0]
         else:
             if fit_metric:
-                kernel = replace(kernel, metric=CrossFitted.fit(points[:, : target.size], particles.force))
-            particles, kernel, kernels = _move_until_mixed(
-                target, particles, beta, kernel, 2 if hasty else MOST_MOVES, rng
+                tuning = replace(tuning, metric=CrossFitted.fit(points[:, : target.size], particles.gradient))
+            particles, tuning, tunings = _move_until_mixed(
+                target, particles, beta, tuning, 2 if hasty else MOST_MOVES, rng
             )
         points, log_ratio = particles.points, particles.log_ratio
-        stages.append(Stage(beta, kernels))
+        stages.append(Stage(beta, tunings))
     return Run(points, log_z, tuple(stages))
 
 
 def _move_until_mixed(
-    target: Target, particles: Particles, beta: float, kernel: Kernel, most: int, rng: np.random.Generator
-) -> tuple[Particles, Kernel, tuple[Kernel, ...]]:
-    before, used = particles.log_ratio.argsort().argsort(), list[Kernel]()
+    target: Target, particles: Particles, beta: float, tuning: Tuning, most: int, rng: np.random.Generator
+) -> tuple[Particles, Tuning, tuple[Tuning, ...]]:
+    before, used = particles.log_ratio.argsort().argsort(), list[Tuning]()
     while len(used) < most:
-        moved, tuned, share = move(target, particles, beta, kernel, rng)
-        if share > 0.2 or kernel.step < 1e-6:  # a move that nearly all refused only serves to shorten the step
-            used.append(kernel)
-        particles, kernel = moved, tuned
+        moved, tuned, share = move(target, particles, beta, tuning, rng)
+        if share > 0.2 or tuning.step < 1e-6:  # a move that nearly all refused only serves to shorten the step
+            used.append(tuning)
+        particles, tuning = moved, tuned
         if used and np.corrcoef(before, particles.log_ratio.argsort().argsort())[0, 1] < FORGOTTEN:
             break
-    return particles, kernel, tuple(used)
+    return particles, tuning, tuple(used)

@@ -28,7 +28,7 @@ def criterion(density: Density, rng: np.random.Generator, method: str) -> Soluti
     point = np.empty(0)
     if density.size:  # a maximum on a boundary is approached and never reached, so the highest point counts
         point = max(
-            peaks(likelihood.gradient, scattered_points(density, 64, rng), count=8), key=lambda peak: peak.height
+            peaks(likelihood.gradient, scattered_points(density, 64, rng), count=8), key=lambda peak: peak.log_density
         ).point
     terms = likelihood.factors(point[None])
     best, count = sum(term.sum() for term in terms.values()), sum(term.size for term in terms.values())

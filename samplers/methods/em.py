@@ -68,5 +68,5 @@ def em(
             )
     blocks = conjugate_blocks(density, "em", rng)
     random = [block for block in blocks if block.name in names]
-    solution, _ = ascend(density, blocks, random, "em", draws, starts, rng)
-    return replace(solution, diagnostics={"log_joint": solution.diagnostics["free_energy"]})  # no bound on the evidence
+    solution, log_joint = ascend(density, blocks, random, "em", draws, starts, rng)
+    return replace(solution, diagnostics={"log_joint": log_joint})  # no bound on the evidence

@@ -201,14 +201,14 @@ def _posterior(
         assert isinstance(found, Normal)
         return found
 
-    def integrated_slopes(block: Block, probes: Array) -> Array:
+    def integrated_gradients(block: Block, probes: Array) -> Array:
         """With the normal variables integrated out, the gradient is its own average over them."""
         points = block.placed(at, probes)[:, None]
         each = [joint.gradient(together.placed(point, normal_at(point).nodes()[:, None])).gradient for point in points]
         return np.mean(each, axis=1)[:, None, block.columns]
 
     at[:, together.columns] = normal_at(at).mean
-    families = {block: block.read(partial(integrated_slopes, block), at[:, block.columns]) for block in rest}
+    families = {block: block.read(partial(integrated_gradients, block), at[:, block.columns]) for block in rest}
 
     # Nudge every Gamma variable by a different amount, and see which nudge each normal variance follows.
     powers = np.zeros(at.shape[1])

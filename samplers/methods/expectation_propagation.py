@@ -12,7 +12,7 @@ Variational Bayes keeps q out of places where the posterior is not. Matching mom
 places where it is, and for probit and logistic regression the result is hard to tell from MCMC.
 """
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -76,7 +76,7 @@ class Factors:
         self.terms = [_projected_term(density, name, rng) for name in others]
         self.design = np.vstack([np.empty((0, density.size)), *[term.design for term in self.terms]])
         self.offset = np.concatenate([np.empty(0), *[term.offset for term in self.terms]])
-        self.precision = self.gaussian.root[0] @ self.gaussian.root[0].T
+        self.precision = self.gaussian.cholesky[0] @ self.gaussian.cholesky[0].T
 
     def log_terms(self, t: Array) -> Array:
         parts = np.split(t, np.cumsum([len(term.offset) for term in self.terms])[:-1], axis=1)
@@ -155,7 +155,7 @@ def expectation_propagation(density: Density, rng: np.random.Generator, *, draws
     log_z, change = path.iloc[-1]
     unsettled = "The sites did not settle, as when the posterior has several modes. Use 'smc'."
     doubts = () if change < SETTLED else (unsettled,)
-    mean, scale = q.normal.mean[0], np.linalg.inv(q.normal.root[0]).T
+    mean, scale = q.normal.mean[0], np.linalg.inv(q.normal.cholesky[0]).T
     return Solution(
         points=q.normal.draw(draws, rng)[None],
         gaussian=Gaussian(mean=mean, covariance=scale @ scale.T, labels=density.labels),
@@ -163,7 +163,7 @@ def expectation_propagation(density: Density, rng: np.random.Generator, *, draws
             log_z=float(log_z), mcse=0.0, method="expectation_propagation", kind="approximation", warnings=doubts
         ),
         path=path,
-        diagnostics=free_energy(density, mean, scale, rng) if factors.design.size < MAX_CHECKED else {},
+        diagnostics=asdict(free_energy(density, mean, scale, rng)) if factors.design.size < MAX_CHECKED else {},
         warnings=doubts,
     )
 
@@ -245,4 +245,4 @@ def _gaussian_part(density: Density, rng: np.random.Generator) -> tuple[Density,
     part = density.only(names)
     found = block.given(part, point)
     assert isinstance(found, Normal)
-    return part, Normal(found.mean, found.root.reshape(1, density.size, density.size))
+    return part, Normal(found.mean, found.cholesky.reshape(1, density.size, density.size))

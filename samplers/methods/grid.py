@@ -60,25 +60,27 @@ def grid(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> 
     assert scout.evidence is not None
     x = scout.points[0][:, integrand.moving]
     x = x[(np.abs(x - np.median(x, 0)) <= 10 * np.ptp(np.percentile(x, [5, 95], axis=0), axis=0)).all(1)]
-    centre, root = x.mean(0), np.linalg.cholesky(np.atleast_2d(np.cov(x.T)))
+    centre, cholesky = x.mean(0), np.linalg.cholesky(np.atleast_2d(np.cov(x.T)))
 
     def log_joint(u: Array) -> Array:
         parts = np.array_split(u, -(-len(u) // 2**16))
-        heights = np.concatenate([integrand.terms(centre + 2 * np.sinh(part) @ root.T).log_joint for part in parts])
-        return heights + np.log(2 * np.cosh(u) * root.diagonal()).sum(1)
+        log_joints = np.concatenate(
+            [integrand.terms(centre + 2 * np.sinh(part) @ cholesky.T).log_joint for part in parts]
+        )
+        return log_joints + np.log(2 * np.cosh(u) * cholesky.diagonal()).sum(1)
 
     count, log_z = {1: 512, 2: 64, 3: 32}[size], np.inf
     while True:
         step = 2 * REACH / count
         axis = step * (np.arange(count) + 0.5) - REACH
         nodes = np.stack(np.meshgrid(*[axis] * size), -1).reshape(-1, size)
-        heights = log_joint(nodes)
-        previous, log_z = log_z, float(log_mean_exp(heights) + size * np.log(2 * REACH))
+        log_joints = log_joint(nodes)
+        previous, log_z = log_z, float(log_mean_exp(log_joints) + size * np.log(2 * REACH))
         error, count = abs(log_z - previous), 2 * count
         if error < CONVERGED or count**size > MOST_POINTS:
             break
 
-    chosen = nodes[rng.permutation(resample(heights, draws, rng))]
+    chosen = nodes[rng.permutation(resample(log_joints, draws, rng))]
     spread = chosen + step * rng.uniform(-0.5, 0.5, chosen.shape)
     chosen = np.where(np.isfinite(log_joint(spread))[:, None], spread, chosen)
     error = max(error, disagreement(log_z - scout.evidence.log_z, SCOUT_SLACK * scout.evidence.mcse, 0))
@@ -90,5 +92,5 @@ def grid(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> 
         kind="exact" if error < CONVERGED else "estimate",
         warnings=doubts,
     )
-    points = integrand.complete(centre + 2 * np.sinh(chosen) @ root.T, rng)
+    points = integrand.complete(centre + 2 * np.sinh(chosen) @ cholesky.T, rng)
     return Solution(points=points[None], evidence=evidence, diagnostics={"points": len(nodes)}, warnings=doubts)

@@ -6,6 +6,8 @@ The Gaussian's integral approximates the evidence:
     log Z ≈ log p(y, peak) + d/2 log 2π - 1/2 log det(precision)
 """
 
+from dataclasses import asdict
+
 import numpy as np
 
 from bayesmodels.samplers.approximation.free_energy import free_energy
@@ -47,28 +49,28 @@ def laplace(density: Density, rng: np.random.Generator, *, draws: Count = 4000) 
     American Statistical Association 81, 82-86.
     """
     best, *others = posterior_peaks(density, rng, "laplace")
-    root = _root(best)
+    scale = _scale(best)
     log_z, doubts = best.log_mass, []
     for other in others:
         distance = (other.point - best.point) @ best.precision @ (other.point - best.point)
         if other.converged and distance > 1 and other.log_mass > log_z + np.log(RIVAL_MASS):
             doubts = ["The posterior has several peaks, and the Laplace approximation covers one. Use 'smc'."]
-    diagnostics = free_energy(density, best.point, root, rng)
+    bound = free_energy(density, best.point, scale, rng)
     # For a Gaussian posterior these two are equal, so a wide gap means that the peak misleads.
-    if not abs(log_z - diagnostics["free_energy"]) < GAP_NATS + GAP_PER_PARAMETER * density.size:
+    if not abs(log_z - bound.free_energy) < GAP_NATS + GAP_PER_PARAMETER * density.size:
         doubts.append("The posterior is far from Gaussian, so its peak says little about it. Use 'nuts' or 'smc'.")
-    points, _ = gaussian_draws(best.point, root)(rng.normal(size=(draws, density.size)))
+    points, _ = gaussian_draws(best.point, scale)(rng.normal(size=(draws, density.size)))
     return Solution(
         points=points[None],
-        gaussian=Gaussian(mean=best.point, covariance=root @ root.T, labels=density.labels),
+        gaussian=Gaussian(mean=best.point, covariance=scale @ scale.T, labels=density.labels),
         evidence=Evidence(log_z=log_z, mcse=0.0, method="laplace", kind="approximation", warnings=tuple(doubts)),
         path=best.path,
-        diagnostics=diagnostics,
+        diagnostics=asdict(bound),
         warnings=tuple(doubts),
     )
 
 
-def _root(peak: Peak) -> Array:
+def _scale(peak: Peak) -> Array:
     """A square root of the covariance. Scaling first keeps it accurate whatever the parameters' units."""
     scale = peak.precision.diagonal() ** -0.5
     values, vectors = np.linalg.eigh(peak.precision * np.outer(scale, scale))

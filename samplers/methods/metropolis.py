@@ -69,14 +69,14 @@ def metropolis(
         )
     thin, moving = thin or density.size, np.flatnonzero(density.is_continuous)
     points = near_initial_point(density, chains, rng)
-    heights, bounds = density.log_joint(points), _bounds(density, rng)
-    root, scale = np.eye(len(moving)), step or 0.5
+    log_joint, bounds = density.log_joint(points), _bounds(density, rng)
+    cholesky, scale = np.eye(len(moving)), step or 0.5
     best_rate = 0.234 + 0.2 / max(len(moving), 1)  # Gelman, Roberts and Gilks (1996)
 
     def try_to_move(proposed: Array) -> Array:
         offered = density.log_joint(proposed)
-        accepted = offered - heights > -rng.exponential(size=chains)
-        points[accepted], heights[accepted] = proposed[accepted], offered[accepted]
+        accepted = offered - log_joint > -rng.exponential(size=chains)
+        points[accepted], log_joint[accepted] = proposed[accepted], offered[accepted]
         return accepted
 
     visited, rates = np.empty((tune + draws, chains, density.size)), np.zeros((tune + draws, chains))
@@ -84,7 +84,7 @@ def metropolis(
         for _ in range(thin):
             if len(moving):
                 proposed = points.copy()
-                proposed[:, moving] += scale * rng.normal(size=(chains, len(moving))) @ root.T
+                proposed[:, moving] += scale * rng.normal(size=(chains, len(moving))) @ cholesky.T
                 rates[i] += try_to_move(proposed) / thin
             if bounds:
                 rates[i] += try_to_move(_hop(points, bounds, rng)) / thin * (not len(moving))
@@ -94,7 +94,7 @@ def metropolis(
             if i % 50 == 49 and i < 0.8 * tune:
                 recent = visited[i // 2 : i + 1][..., moving]
                 covariance = np.atleast_2d(np.cov((recent - recent.mean(0)).reshape(-1, len(moving)).T))
-                root = np.linalg.cholesky(covariance + np.diag(1e-9 * covariance.diagonal() + 1e-30))
+                cholesky = np.linalg.cholesky(covariance + np.diag(1e-9 * covariance.diagonal() + 1e-30))
                 scale = 2.38 / np.sqrt(len(moving))
 
     kept = visited[tune:].swapaxes(0, 1)

@@ -34,4 +34,4 @@ def posterior_mode(density: Density, rng: np.random.Generator) -> Solution:
     Bishop (2006). Pattern Recognition and Machine Learning, section 1.2.5. Springer.
     """
     best = posterior_peaks(density, rng, "map", jacobian=False)[0]
-    return Solution(points=best.point[None, None], path=best.path, diagnostics={"log_joint": best.height})
+    return Solution(points=best.point[None, None], path=best.path, diagnostics={"log_joint": best.log_density})

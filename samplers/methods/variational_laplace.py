@@ -46,13 +46,13 @@ class Route:
 
 
 @dataclass
-class State:
-    """The two Gaussians. Theta's precision and slope are on the scale where its prior is standard normal."""
+class Estimate:
+    """The two Gaussians. Theta's precision and gradient are on the scale where its prior is standard normal."""
 
     point: Array
     nudges: Array
     precision: Array
-    slope: Array
+    gradient: Array
     scales: list[Array]
     noise_precision: Array
     free_energy: float = -np.inf
@@ -62,7 +62,7 @@ class State:
 
 def standardised(model: NoisyPrediction, points: Array) -> Array:
     shifts = (points - model.centre)[..., model.signal]
-    return solve_triangular(model.root, shifts.T, lower=True, check_finite=False).T
+    return solve_triangular(model.cholesky, shifts.T, lower=True, check_finite=False).T
 
 
 def energies(model: NoisyPrediction, points: Array, scales: list[Array]) -> Array:
@@ -80,25 +80,25 @@ def nudged(point: Array, where: Array, nudges: Array) -> Array:
     return points
 
 
-def linearise(model: NoisyPrediction, state: State) -> tuple[list[Array], list[Array]]:
+def linearise(model: NoisyPrediction, state: Estimate) -> tuple[list[Array], list[Array]]:
     """The residuals, and their Jacobian with respect to the standardised theta."""
     nudges = np.maximum(state.nudges, 1e-9 * np.abs(state.point))
     residuals = model.residuals(nudged(state.point, model.signal, nudges))
     with np.errstate(all="ignore"):  # a nudge over the edge of the model's domain counts as no change
         changes = [np.nan_to_num(x[..., 1:] - x[..., :1], posinf=0, neginf=0) for x in residuals]
-    return [x[..., :1] for x in residuals], [x @ (model.root / nudges[model.signal, None]) for x in changes]
+    return [x[..., :1] for x in residuals], [x @ (model.cholesky / nudges[model.signal, None]) for x in changes]
 
 
-def step_noise(model: NoisyPrediction, state: State, columns: list[Array]) -> tuple[float, float]:
+def step_noise(model: NoisyPrediction, state: Estimate, columns: list[Array]) -> tuple[float, float]:
     """One Newton step of lambda, if needed. Returns the energy before it and the gain promised."""
-    values, slopes = model.noise_energy(columns, nudged(state.point, model.noise, state.nudges))
-    if not np.isfinite(slopes).all():
+    values, gradients = model.noise_energy(columns, nudged(state.point, model.noise, state.nudges))
+    if not np.isfinite(gradients).all():
         return values[0], np.nan
-    curvature = (slopes[0] - slopes[1:]) / state.nudges[model.noise, None]
+    curvature = (gradients[0] - gradients[1:]) / state.nudges[model.noise, None]
     sizes, axes = np.linalg.eigh((curvature + curvature.T) / 2)
     state.noise_precision = (axes * np.maximum(np.abs(sizes), 1e-12)) @ axes.T  # uphill even where convex
-    step = np.linalg.solve(state.noise_precision, slopes[0])
-    gain = step @ slopes[0] / 2
+    step = np.linalg.solve(state.noise_precision, gradients[0])
+    gain = step @ gradients[0] / 2
     if gain > TOLERANCE / 10:
         lengths = np.ones(1)
         if gain > 1:  # too far to trust a parabola
@@ -111,7 +111,7 @@ def step_noise(model: NoisyPrediction, state: State, columns: list[Array]) -> tu
     return values[0], gain
 
 
-def update(model: NoisyPrediction, state: State) -> None:
+def update(model: NoisyPrediction, state: Estimate) -> None:
     """At the current theta, bring lambda and both covariances into agreement, and find the free energy."""
     residuals, jacobians = linearise(model, state)
     theta = standardised(model, state.point)
@@ -119,11 +119,11 @@ def update(model: NoisyPrediction, state: State) -> None:
         state.scales = model.scales(state.point)
         errors, jacobian = model.whiten(residuals, state.scales)[:, 0], model.whiten(jacobians, state.scales)
         state.precision = np.eye(len(theta)) + jacobian.T @ jacobian
-        state.slope = -theta - jacobian.T @ errors
+        state.gradient = -theta - jacobian.T @ errors
         spread = inverse_root(state.precision)
         columns = [np.concatenate([e, k @ spread], axis=-1) for e, k in zip(residuals, jacobians, strict=True)]
         energy, noise_gain = step_noise(model, state, columns)
-        state.gain = ((state.slope @ spread) ** 2).sum() / 2
+        state.gain = ((state.gradient @ spread) ** 2).sum() / 2
         if not noise_gain > max(TOLERANCE / 10, min(state.gain / 10, 1)):
             break
     state.gain += noise_gain
@@ -131,7 +131,7 @@ def update(model: NoisyPrediction, state: State) -> None:
     complexity = (theta @ theta + (spread**2).sum() - len(theta)) / 2 - np.log(np.diag(spread)).sum()
     noise_entropy = (len(model.noise) * LOG_2PI - np.linalg.slogdet(state.noise_precision)[1]) / 2
     state.free_energy = energy - len(errors) * LOG_2PI / 2 - complexity + noise_entropy
-    unstandardise = np.linalg.inv(model.root)
+    unstandardise = np.linalg.inv(model.cholesky)
     state.nudges[model.signal] = NUDGE * (unstandardise * (state.precision @ unstandardise)).sum(axis=0) ** -0.5
 
 
@@ -141,17 +141,17 @@ def inverse_root(precision: Array) -> Array:
     return np.linalg.inv(np.linalg.cholesky(precision + jitter)).T
 
 
-def step_signal(model: NoisyPrediction, state: State, damping: float, previous: Array) -> tuple[float, Array] | None:
+def step_signal(model: NoisyPrediction, state: Estimate, damping: float, previous: Array) -> tuple[float, Array] | None:
     """Take the best of a few Levenberg-Marquardt steps. Returns its damping and itself, if any gains."""
-    identity = np.eye(len(state.slope))
+    identity = np.eye(len(state.gradient))
     for _ in range(12):
         dampings = damping * DAMPINGS
         dampings[0] *= state.gain > 1  # near the peak try none, which is exact for a linear model
         matrices = state.precision * (1 + 1e-14 * identity) + dampings[:, None, None] * identity
-        steps = np.linalg.solve(matrices, state.slope[:, None])[..., 0]
+        steps = np.linalg.solve(matrices, state.gradient[:, None])[..., 0]
         steps = np.vstack([0 * previous, steps, steps + MOMENTUM * previous])
         trials = np.tile(state.point, (len(steps), 1))
-        trials[:, model.signal] += steps @ model.root.T
+        trials[:, model.signal] += steps @ model.cholesky.T
         if best := np.argmax(energies(model, trials, state.scales)):
             state.point = trials[best]
             return max(dampings[(best - 1) % len(dampings)], 1e-3), steps[best]
@@ -159,22 +159,22 @@ def step_signal(model: NoisyPrediction, state: State, damping: float, previous: 
     return None
 
 
-def escape(model: NoisyPrediction, state: State) -> bool:
+def escape(model: NoisyPrediction, state: Estimate) -> bool:
     """Move to a higher point nearby, if there is one. Gauss-Newton cannot tell a saddle from a peak."""
     steps = np.random.default_rng(0).standard_normal((8, len(model.signal))) @ inverse_root(state.precision).T
     trials = np.tile(state.point, (1 + 3 * len(steps), 1))
-    trials[1:, model.signal] += np.vstack([steps, steps / 5, steps / 25]) @ model.root.T
+    trials[1:, model.signal] += np.vstack([steps, steps / 5, steps / 25]) @ model.cholesky.T
     values = energies(model, trials, state.scales)
     if found := values.max() > values[0] + 1000 * TOLERANCE:
         state.point = trials[values.argmax()]
     return bool(found)
 
 
-def ascend(model: NoisyPrediction, start: Array, iterations: int) -> tuple[State, list[float]]:
+def ascend(model: NoisyPrediction, start: Array, iterations: int) -> tuple[Estimate, list[float]]:
     """Climb from one starting point. Returns the last state, and the free energy at each iteration."""
     nudges, nothing = np.full(len(start), NUDGE / 10), np.empty(0)
-    nudges[model.signal] *= np.minimum(np.linalg.norm(model.root, axis=1), 1)
-    state = State(start, nudges, precision=nothing, slope=nothing, scales=[], noise_precision=nothing)
+    nudges[model.signal] *= np.minimum(np.linalg.norm(model.cholesky, axis=1), 1)
+    state = Estimate(start, nudges, precision=nothing, gradient=nothing, scales=[], noise_precision=nothing)
     path: list[float] = []
     damping, previous = np.nan, np.zeros(len(model.signal))
     while True:
@@ -197,7 +197,7 @@ def ascend(model: NoisyPrediction, start: Array, iterations: int) -> tuple[State
 
 def best_climb(
     model: NoisyPrediction, points: Array, rng: np.random.Generator, *, starts: int, iterations: int
-) -> tuple[State, list[float]]:
+) -> tuple[Estimate, list[float]]:
     """The highest of ``starts`` climbs, from those of the points and then prior draws that have a density."""
     density = model.density
     if starts > 1 or not np.isfinite(density.log_joint(points)).all():
@@ -261,9 +261,9 @@ def variational_laplace(
         state, path = best_climb(model, first[None], rng, starts=starts, iterations=iterations)
         settled = state.gain < UNFINISHED
 
-    root = np.zeros((density.size, density.size))
-    root[np.ix_(model.signal, model.signal)] = model.root @ inverse_root(state.precision)
-    root[np.ix_(model.noise, model.noise)] = inverse_root(state.noise_precision)
+    scale = np.zeros((density.size, density.size))
+    scale[np.ix_(model.signal, model.signal)] = model.cholesky @ inverse_root(state.precision)
+    scale[np.ix_(model.noise, model.noise)] = inverse_root(state.noise_precision)
     normals = rng.standard_normal((1, draws, density.size))
     doubts: tuple[str, ...] = ()
     if not settled:
@@ -273,8 +273,8 @@ def variational_laplace(
             "the prediction is not smooth there, or needs more iterations. Check it with 'nuts'.",
         )
     return Solution(
-        points=state.point + normals @ root.T,
-        gaussian=Gaussian(mean=state.point, covariance=root @ root.T, labels=density.labels),
+        points=state.point + normals @ scale.T,
+        gaussian=Gaussian(mean=state.point, covariance=scale @ scale.T, labels=density.labels),
         prior=model.prior,
         path=pd.DataFrame({"free_energy": path}).rename_axis("iteration"),
         evidence=Evidence(

@@ -15,7 +15,7 @@ from scipy import special
 
 from bayesmodels.samplers.base.arrays import Array
 
-type Slopes = Callable[[Array], Array]
+type Gradients = Callable[[Array], Array]
 """Gradients at points shaped (probe, case, coordinate)."""
 
 
@@ -31,16 +31,16 @@ def _log_gamma(shape: Array) -> Array:
 
 @dataclass(frozen=True)
 class Normal:
-    """T = (u, u u'). ``root`` is the Cholesky factor of the precision, or its diagonal for independent elements."""
+    """T = (u, u u'). ``cholesky`` is the Cholesky factor of the precision, or its diagonal for independent elements."""
 
     mean: Array
-    root: Array
+    cholesky: Array
 
     @classmethod
-    def read(cls, slopes: Slopes, at: Array, joint: bool) -> "Normal":
+    def read(cls, gradients: Gradients, at: Array, joint: bool) -> "Normal":
         size, steps = at.shape[1], np.maximum(np.abs(at), 1)
         directions = np.eye(size) if joint else np.ones((1, size))
-        here, *there = slopes(at + np.vstack([np.zeros(size), directions])[:, None] * steps)
+        here, *there = gradients(at + np.vstack([np.zeros(size), directions])[:, None] * steps)
         if not joint:
             precision = (here - there[0]) / steps
             return cls(at + here / precision, np.sqrt(precision))
@@ -49,16 +49,16 @@ class Normal:
         return cls(at + np.linalg.solve(precision, here[..., None])[..., 0], np.linalg.cholesky(precision))
 
     def _colour(self, z: Array) -> Array:
-        if self.root.ndim == 2:
-            return z / self.root
-        if len(self.root) == 1:
-            return np.linalg.solve(self.root[0].T, z.T).T
-        return np.linalg.solve(self.root.mT, z[..., None])[..., 0]
+        if self.cholesky.ndim == 2:
+            return z / self.cholesky
+        if len(self.cholesky) == 1:
+            return np.linalg.solve(self.cholesky[0].T, z.T).T
+        return np.linalg.solve(self.cholesky.mT, z[..., None])[..., 0]
 
     def log_density(self, u: Array) -> Array:
-        is_joint, offset = self.root.ndim == 3, u - self.mean
-        z = (offset[..., None, :] @ self.root)[..., 0, :] if is_joint else offset * self.root
-        diagonal = self.root.diagonal(axis1=1, axis2=2) if is_joint else self.root
+        is_joint, offset = self.cholesky.ndim == 3, u - self.mean
+        z = (offset[..., None, :] @ self.cholesky)[..., 0, :] if is_joint else offset * self.cholesky
+        diagonal = self.cholesky.diagonal(axis1=1, axis2=2) if is_joint else self.cholesky
         return (np.log(diagonal) - z**2 / 2 - np.log(2 * np.pi) / 2).sum(-1)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
@@ -66,7 +66,7 @@ class Normal:
 
     def nodes(self) -> Array:
         size = self.mean.shape[1]
-        z = np.sqrt(size) * np.eye(size) if self.root.ndim == 3 else np.ones((1, size))
+        z = np.sqrt(size) * np.eye(size) if self.cholesky.ndim == 3 else np.ones((1, size))
         return self.mean + self._colour(np.vstack([z, -z]))
 
     def peak(self, of_log: bool) -> Array:
@@ -74,11 +74,11 @@ class Normal:
         return self.mean - self.covariance().sum(0) if of_log else self.mean
 
     def covariance(self) -> Array:
-        inverse = np.linalg.inv(self.root[0]) if self.root.ndim == 3 else np.diag(1 / self.root[0])
+        inverse = np.linalg.inv(self.cholesky[0]) if self.cholesky.ndim == 3 else np.diag(1 / self.cholesky[0])
         return inverse.T @ inverse
 
     def variance(self) -> Array:
-        return self.covariance().diagonal() if self.root.ndim == 3 else self.root[0] ** -2.0
+        return self.covariance().diagonal() if self.cholesky.ndim == 3 else self.cholesky[0] ** -2.0
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,8 @@ class Gamma:
     power: int
 
     @classmethod
-    def read(cls, slopes: Slopes, at: Array, power: int) -> "Gamma":
-        here, far = slopes(np.array([at, at - 30 / power])) / power  # each is shape - rate exp(power u)
+    def read(cls, gradients: Gradients, at: Array, power: int) -> "Gamma":
+        here, far = gradients(np.array([at, at - 30 / power])) / power  # each is shape - rate exp(power u)
         pull = (far - here) / -np.expm1(-30)
         return cls(far + pull * np.exp(-30), pull * np.exp(-power * at), power)
 
@@ -122,9 +122,9 @@ class Dirichlet:
     link: Array
 
     @classmethod
-    def read(cls, slopes: Slopes, at: Array, link: Array) -> "Dirichlet":
+    def read(cls, gradients: Gradients, at: Array, link: Array) -> "Dirichlet":
         probes = np.array([np.zeros_like(at), np.ones_like(at)])
-        found = slopes(probes).reshape(2, len(at), -1, len(link))  # each is (counts - total p) @ link.T
+        found = gradients(probes).reshape(2, len(at), -1, len(link))  # each is (counts - total p) @ link.T
         means = special.softmax(np.array([np.zeros(len(link)), np.ones(len(link))]) @ link, axis=1) @ link.T
         change = means[1] - means[0]
         total = ((found[0] - found[1]) @ change / (change @ change))[..., None]

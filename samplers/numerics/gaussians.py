@@ -11,10 +11,10 @@ def standard_normal_log_density(z: Array) -> Array:
     return -0.5 * (np.einsum("ij,ij->i", z, z) + z.shape[1] * np.log(2 * np.pi))
 
 
-def gaussian_draws(mean: Array, root: Array) -> Callable[[Array], tuple[Array, Array]]:
-    """A map from standard normal draws to points and their log density. ``root`` is a matrix or its diagonal."""
-    log_volume = np.linalg.slogdet(root)[1] if root.ndim == 2 else np.log(root).sum()
+def gaussian_draws(mean: Array, scale: Array) -> Callable[[Array], tuple[Array, Array]]:
+    """A map from standard normal draws to points and their log density. ``scale`` is a matrix or its diagonal."""
+    log_volume = np.linalg.slogdet(scale)[1] if scale.ndim == 2 else np.log(scale).sum()
     return lambda z: (
-        mean + (z @ root.T if root.ndim == 2 else z * root),
+        mean + (z @ scale.T if scale.ndim == 2 else z * scale),
         standard_normal_log_density(z) - log_volume,
     )

@@ -21,7 +21,7 @@ STEPS = 0.5 ** np.arange(-2, 30)  # a line search tries them all in one batch
 @dataclass(frozen=True)
 class Peak:
     point: Array
-    height: float
+    log_density: float
     precision: Array
     """Minus the Hessian."""
     converged: bool
@@ -30,7 +30,9 @@ class Peak:
     @property
     def log_mass(self) -> float:
         """The log integral of the Gaussian that matches the peak."""
-        return float(self.height + (len(self.point) * np.log(2 * np.pi) - np.linalg.slogdet(self.precision)[1]) / 2)
+        return float(
+            self.log_density + (len(self.point) * np.log(2 * np.pi) - np.linalg.slogdet(self.precision)[1]) / 2
+        )
 
 
 def require_small(size: int, method: str) -> None:
@@ -57,14 +59,18 @@ def _at(surface: Surface, point: Array) -> tuple[float, Array]:
 
 def climb(surface: Surface, start: Array, approach: bool = True) -> Peak:
     """Approach by L-BFGS, then finish by Newton's method, which is indifferent to the parameters' units."""
-    heights: list[float] = []
+    log_densities: list[float] = []
 
     def loss(point: Array) -> tuple[float, Array]:
-        height, slope = _at(surface, point)
-        return (-height, -slope) if np.isfinite(height) and np.isfinite(slope).all() else (1e300, np.zeros_like(point))
+        log_density, gradient = _at(surface, point)
+        return (
+            (-log_density, -gradient)
+            if np.isfinite(log_density) and np.isfinite(gradient).all()
+            else (1e300, np.zeros_like(point))
+        )
 
     def record(intermediate_result: optimize.OptimizeResult) -> None:
-        heights.append(-intermediate_result.fun)
+        log_densities.append(-intermediate_result.fun)
 
     options = {"maxiter": 20 + 2 * len(start)}
     point = start
@@ -72,21 +78,21 @@ def climb(surface: Surface, start: Array, approach: bool = True) -> Peak:
         point = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", callback=record, options=options).x
     scale, converged = np.ones_like(point), False
     for _ in range(100):
-        height, slope = _at(surface, point)
-        heights.append(height)
+        log_density, gradient = _at(surface, point)
+        log_densities.append(log_density)
         precision, scale = curvature(surface, point, scale)
-        if not (np.isfinite(precision).all() and np.isfinite(slope).all()):
+        if not (np.isfinite(precision).all() and np.isfinite(gradient).all()):
             break
         # Away from a peak some curvatures have the wrong sign. Their sizes still give a step uphill.
         values, vectors = np.linalg.eigh(precision * np.outer(scale, scale))
-        step = scale * (vectors @ (vectors.T @ (scale * slope) / np.maximum(np.abs(values), 1e-12)))
-        gain = step @ slope / 2
+        step = scale * (vectors @ (vectors.T @ (scale * gradient) / np.maximum(np.abs(values), 1e-12)))
+        gain = step @ gradient / 2
         tried = surface(point + STEPS[:, None] * step).log_joint
-        if gain < 1e-12 or not tried.max() > height:
+        if gain < 1e-12 or not tried.max() > log_density:
             converged = bool(gain < 1e-4 and values.min() > 1e-12)
             break
         point = point + STEPS[tried.argmax()] * step
-    return Peak(point, float(height), precision, converged, pd.DataFrame({"log_joint": heights}))
+    return Peak(point, float(log_density), precision, converged, pd.DataFrame({"log_joint": log_densities}))
 
 
 def curvature(surface: Surface, point: Array, scale: Array) -> tuple[Array, Array]:
@@ -109,7 +115,7 @@ def curvature(surface: Surface, point: Array, scale: Array) -> tuple[Array, Arra
 
 def peaks(surface: Surface, candidates: Array, count: int = 4) -> list[Peak]:
     """Climb from the first candidate and from the best of the rest. Proper peaks come first, highest first."""
-    heights = surface(candidates).log_joint
-    chosen = [i for i in [0, *(1 + np.argsort(-heights[1:]))] if np.isfinite(heights[i])][:count]
+    log_densities = surface(candidates).log_joint
+    chosen = [i for i in [0, *(1 + np.argsort(-log_densities[1:]))] if np.isfinite(log_densities[i])][:count]
     found = [climb(surface, candidates[i]) for i in chosen]
-    return sorted(found, key=lambda peak: (not peak.converged, -peak.height))
+    return sorted(found, key=lambda peak: (not peak.converged, -peak.log_density))

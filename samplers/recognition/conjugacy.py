@@ -19,7 +19,14 @@ from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.base.terms import TermsAndGradient
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.numerics.exponential_families import Categorical, Continuous, Dirichlet, Gamma, Normal, Slopes
+from bayesmodels.samplers.numerics.exponential_families import (
+    Categorical,
+    Continuous,
+    Dirichlet,
+    Gamma,
+    Gradients,
+    Normal,
+)
 from bayesmodels.samplers.recognition.factor_graph import Colour, flat_factors
 from bayesmodels.samplers.results import ClosedForm
 from bayesmodels.samplers.starts import near_initial_point, scattered_points, where_positive
@@ -42,7 +49,7 @@ class Block:
 
     name: str
     columns: Array
-    read: Callable[[Slopes, Array], Continuous]
+    read: Callable[[Gradients, Array], Continuous]
 
     def placed(self, points: Array, probes: Array) -> Array:
         """Each probe in each of the points, as one batch."""
@@ -53,10 +60,10 @@ class Block:
     def given(self, joint: Joint, points: Array) -> Continuous:
         """The distribution of these coordinates given the others, for each point."""
 
-        def slopes(probes: Array) -> Array:
+        def gradients(probes: Array) -> Array:
             return joint.gradient(self.placed(points, probes)).gradient[:, self.columns].reshape(probes.shape)
 
-        return self.read(slopes, points[:, self.columns])
+        return self.read(gradients, points[:, self.columns])
 
     def holds(self, joint: Joint, points: Array, rng: np.random.Generator) -> bool:
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
@@ -119,13 +126,13 @@ def confirm(density: Density, blocks: Sequence[Block], points: Array, method: st
             _refuse(density, block.name, method)
 
 
-def normal_readers(size: int) -> list[Callable[[Slopes, Array], Continuous]]:
+def normal_readers(size: int) -> list[Callable[[Gradients, Array], Continuous]]:
     return [partial(Normal.read, joint=joint) for joint in (False, True) if not joint or 1 < size <= LARGEST_JOINT]
 
 
-def _readers(shape: tuple[int, ...]) -> list[Callable[[Slopes, Array], Continuous]]:
+def _readers(shape: tuple[int, ...]) -> list[Callable[[Gradients, Array], Continuous]]:
     independent, *joint = normal_readers(int(np.prod(shape)))
-    readers: list[Callable[[Slopes, Array], Continuous]] = [
+    readers: list[Callable[[Gradients, Array], Continuous]] = [
         independent,
         *[partial(Gamma.read, power=power) for power in (1, -1, -2, 2)],
         partial(Dirichlet.read, link=LOGIT),

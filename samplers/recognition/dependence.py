@@ -24,6 +24,7 @@ from scipy import sparse
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.engine.description import scalar_part
 from bayesmodels.samplers.engine.interpreter import Step
 from bayesmodels.samplers.engine.rules_indexing import filled_index
 
@@ -112,7 +113,7 @@ def _follow(step: Step, inputs: list[Traced], outputs: list[Traced]) -> list[Lin
     """The links of a step's outputs, or None if its elements cannot be followed."""
     op, first, result = step.node.op, inputs[0], outputs[0].cells
     if isinstance(op, Elemwise | ps.ScalarOp | CheckAndRaise):
-        scalar_op = getattr(op, "scalar_op", op)
+        scalar_op = scalar_part(op) or op
         used = inputs[1:] if isinstance(scalar_op, ps.Second) else inputs
         masks = [x.value[..., 0] != 0 for x in inputs if isinstance(scalar_op, ps.Mul) and not x.varies]
         is_live = np.broadcast_to(reduce(np.logical_and, masks, np.True_), result.shape)

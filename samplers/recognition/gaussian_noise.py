@@ -95,7 +95,7 @@ class NoisyPrediction:
         The coordinates of the prediction's parameters, and of the noise's.
     prior
         The Gaussian part of the prior, which includes all of ``signal``.
-    centre, root
+    centre, cholesky
         The middle of the prior, and the Cholesky factor of the covariance of ``signal``.
     """
 
@@ -112,7 +112,7 @@ class NoisyPrediction:
             raise refusal(f"the prior of {others[0]!r} is not a Gaussian of fixed size")
         self.signal, self.noise = density.columns(*names), density.columns(*self.graphs.noise_names)
         within = np.searchsorted(density.columns(*gaussian), self.signal)
-        self.root = np.linalg.cholesky(self.prior.covariance[np.ix_(within, within)])
+        self.cholesky = np.linalg.cholesky(self.prior.covariance[np.ix_(within, within)])
         self._residuals = self.graphs.residuals.bind(*density.numbers)
         self._scales = self.graphs.scales.bind(*density.numbers)
 
@@ -141,5 +141,5 @@ class NoisyPrediction:
             for x, correlated in zip(columns, self.graphs.correlated, strict=True)
         ]
         function = self.graphs.noise_energy.bind(*scatters, *self.density.numbers)
-        energy, *slopes = function(*self.density.split(points))
-        return energy, np.hstack([slope.reshape(len(points), -1) for slope in slopes])[:, self.noise]
+        energy, *gradients = function(*self.density.split(points))
+        return energy, np.hstack([gradient.reshape(len(points), -1) for gradient in gradients])[:, self.noise]

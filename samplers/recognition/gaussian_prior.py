@@ -5,12 +5,16 @@ recognises Normal and MvNormal, LogNormal (normal once transformed), random walk
 hierarchies of these with fixed scales.
 """
 
+from functools import partial
+
 import numpy as np
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.blueprint import Names
+from bayesmodels.samplers.numerics.exponential_families import Normal
+from bayesmodels.samplers.recognition.conjugacy import Block
 from bayesmodels.samplers.recognition.transforms import default_transform
 from bayesmodels.samplers.results import Gaussian
 from bayesmodels.samplers.starts import scattered_points
@@ -52,16 +56,12 @@ def gaussian_prior(density: Density) -> tuple[Names, Gaussian, Array]:
     where = density.columns(*names)
     if not names:
         return names, Gaussian(mean=np.empty(0), covariance=np.empty((0, 0)), labels=()), centre
-    spread = scattered[:, where].std(axis=0)
-    points = np.tile(centre, (len(where) + 1, 1))
-    points[1:, where] += np.diag(spread)
-    slopes = density.only(names).gradient(points).gradient[:, where]
-    precision = (slopes[0] - slopes[1:]) / spread[:, None]
+    block = Block("", where, partial(Normal.read, joint=True))
     try:
-        root = np.linalg.inv(np.linalg.cholesky((precision + precision.T) / 2))
+        normal = block.given(density.only(names), centre[None])
     except np.linalg.LinAlgError:
         raise ModelError(f"The prior of {', '.join(names)} is flat in some direction. Make it proper.") from None
-    covariance = root.T @ root
-    centre[where] += covariance @ slopes[0]
+    assert isinstance(normal, Normal)
+    centre[where] = normal.mean[0]
     labels = tuple(density.labels[k] for k in where)
-    return names, Gaussian(mean=centre[where], covariance=covariance, labels=labels), centre
+    return names, Gaussian(mean=centre[where], covariance=normal.covariance(), labels=labels), centre

@@ -16,7 +16,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.engine.description import digest
+from bayesmodels.samplers.engine.description import digest, scalar_part
 from bayesmodels.samplers.engine.distributions import (
     ATOMS,
     ROUNDING,
@@ -83,7 +83,7 @@ def score_of(density: Density, rv: Variable) -> Array:
 
     def score(draw: Variable, values: Variable) -> Array | Score:
         op, nested = family(draw), ingredients(draw, model.basic_RVs)
-        scalar_op = getattr(op, "scalar_op", None)
+        scalar_op = scalar_part(op)
         if not draw.dtype.startswith("float") or isinstance(op, DiracDeltaRV) or isinstance(scalar_op, ROUNDING):
             return Score.PROBABILITY
         if (defined := definition(bare(draw))) is not None:

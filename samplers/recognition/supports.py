@@ -29,6 +29,7 @@ from pytensor.xtensor.shape import Transpose
 
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.engine.description import scalar_part
 from bayesmodels.samplers.engine.distributions import definition, family, ingredients, is_custom, parameters, positional
 from bayesmodels.samplers.engine.expressions import evaluate
 
@@ -167,7 +168,7 @@ class _Ranges:
 
     def _of_step(self, variable: Variable) -> Range:
         op, inputs = variable.owner.op, variable.owner.inputs
-        scalar_op = getattr(op, "scalar_op", None)
+        scalar_op = scalar_part(op)
         if isinstance(op, SELECTING):
             return self.of(inputs[0])
         if isinstance(op, basic.Join | basic.MakeVector):
