@@ -16,13 +16,14 @@ from scipy.special import ndtr
 
 from bayesmodels.comparisons.figures.effects import plot_effects
 from bayesmodels.comparisons.intervals import draws_table, gaussian_table
-from bayesmodels.comparisons.nested.gaussians import normal_prior, shape_doubts
+from bayesmodels.comparisons.nested.gaussians import named_part, normal_prior, shape_doubts
 from bayesmodels.comparisons.studies.fits import ManyFits, fits_of
 from bayesmodels.comparisons.studies.study import Study
 from bayesmodels.comparisons.studies.subject_fit import flatten
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError, warn
 from bayesmodels.samplers.base.result import Parts
+from bayesmodels.samplers.base.terms import TermsAndGradient
 from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
@@ -99,22 +100,23 @@ def average_parameters(fits: ManyFits, model: Hashable | None = None) -> Paramet
     modeling. NeuroImage 49, 3065-3074.
     """
     group = fits_of(fits, model)
-    posteriors = [fit.posterior for fit in group.fits]
-    first, *others = dict.fromkeys(posterior.labels for posterior in posteriors)
-    if others:
-        raise ModelError(
-            f"Pooling needs the same parameters in the same order, but one subject has {listed(first, 10)} "
-            f"and another has {listed(others[0], 10)}."
-        )
+    labels = group.fits[0].posterior.labels
+    for fit in group.fits:
+        if set(fit.posterior.labels) != set(labels):
+            raise ModelError(
+                f"Pooling needs the same parameters, but one subject has {listed(labels, 10)} "
+                f"and another has {listed(fit.posterior.labels, 10)}."
+            )
+    posteriors = [named_part(fit.posterior, labels) for fit in group.fits]
 
     has_models = isinstance(fits, Study) and fits.method != "variational_laplace"
     densities = [fit.density() for fit in group.fits if has_models and fit.density is not None]
-    doubts = group.warnings(() if densities else shape_doubts(fit.skewed, first) for fit in group.fits)
+    doubts = group.warnings(() if densities else shape_doubts(fit.skewed, labels) for fit in group.fits)
     if densities:
         gaussian = _multiply_likelihoods(densities, np.array([posterior.mean for posterior in posteriors]))
         table = _on_own_scales(gaussian, densities[0])
     else:
-        gaussian = _add_precisions(posteriors, [normal_prior(fit, first) for fit in group.fits])
+        gaussian = _add_precisions(posteriors, [normal_prior(fit, labels) for fit in group.fits])
         table = gaussian_table(gaussian)
         table["probability_positive"] = ndtr(table["mean"] / table["sd"])
     warn(doubts)
@@ -123,13 +125,14 @@ def average_parameters(fits: ManyFits, model: Hashable | None = None) -> Paramet
 
 
 def _add_precisions(posteriors: list[Gaussian], priors: list[Gaussian]) -> Gaussian:
-    labels, prior = posteriors[0].labels, priors[0]
-    if any(each.labels != labels for each in priors):
+    labels = posteriors[0].labels
+    if any(set(each.labels) != set(labels) for each in priors):
         raise ModelError(
             "These fits have no normal prior on all their parameters, so pooling needs their models. "
             "Pass the result of bm.study; with its checkpoint, nothing is refitted."
         )
-    if not all(np.allclose(x.mean, prior.mean) and np.allclose(x.covariance, prior.covariance) for x in priors):
+    prior, *others = [named_part(each, labels) for each in priors]
+    if not all(np.allclose(x.mean, prior.mean) and np.allclose(x.covariance, prior.covariance) for x in others):
         raise ModelError(DIFFERENT_PRIORS)
     powers = np.array([1] * len(posteriors) + [1 - len(posteriors)])
     precisions = powers[:, None, None] * np.linalg.inv([each.covariance for each in (*posteriors, prior)])
@@ -145,16 +148,18 @@ def _multiply_likelihoods(densities: list[Density], means: Array) -> Gaussian:
 
     densities[0].require_continuous("Averaging parameters")
     candidates = np.vstack([means.mean(axis=0), means[:: len(means) // 16 + 1]])
-    log_priors = np.array([density.only(density.prior).log_joint(candidates) for density in densities])
+    orders = [pd.Index(densities[0].labels).get_indexer(density.labels) for density in densities]
+    log_priors = np.array([x.only(x.prior).log_joint(candidates[:, k]) for x, k in zip(densities, orders, strict=True)])
     if not np.allclose(log_priors, log_priors[0]):
         raise ModelError(DIFFERENT_PRIORS)
-    likelihoods = [density.only((), density.likelihood) for density in densities[1:]]
+    factors = [densities[0], *[density.only((), density.likelihood) for density in densities[1:]]]
 
-    def log_joint_and_gradient(points: Array) -> tuple[Array, Array]:
-        parts = [part.gradient(points) for part in (densities[0], *likelihoods)]
-        return np.sum([part[0] + part[1] for part in parts], axis=0), np.sum([part[2] for part in parts], axis=0)
+    def product(points: Array) -> TermsAndGradient:
+        parts = [factor.gradient(points[:, order]) for factor, order in zip(factors, orders, strict=True)]
+        gradient = np.sum([part.gradient[:, order.argsort()] for part, order in zip(parts, orders, strict=True)], 0)
+        return TermsAndGradient(parts[0].log_prior, np.sum([part.log_likelihood for part in parts], 0), gradient)
 
-    peak = peaks(log_joint_and_gradient, candidates, count=1)[0]
+    peak = peaks(product, candidates, count=1)[0]
     if not peak.converged:
         raise ModelError("The subjects' joint posterior has no proper peak, so their parameters cannot be pooled.")
     return Gaussian(mean=peak.point, covariance=np.linalg.inv(peak.precision), labels=densities[0].labels)

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from pymc.distributions.transforms import circular
 from scipy import special
 
 from bayesmodels.comparisons.nested.gaussians import log_normal, named_part
@@ -12,6 +11,7 @@ from bayesmodels.comparisons.studies.fits import Fitted
 from bayesmodels.samplers.base.arrays import Array
 from bayesmodels.samplers.base.errors import ModelError
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.recognition.hazards import angles
 from bayesmodels.samplers.results import Gaussian
 
 PRIOR_DRAWS = 20_000  # which give its median and width to 1% of that width
@@ -86,9 +86,9 @@ def _first_prior(density: Density, normal: Gaussian, labels: Sequence[str]) -> F
         chosen = np.isin(density.columns(name), where[~is_normal])
         if not chosen.any():
             continue
-        if parents := sorted(density.blueprint.parents[name] - {name}):
+        if parents := sorted(density.parents[name] - {name}):
             raise _refusal(name, f"has a prior that depends on {parents[0]!r}, which the group's would replace")
-        if isinstance(density.model.rvs_to_transforms[density.model[name]], type(circular)):
+        if name in angles(density):
             raise _refusal(name, "is an angle, which a Gaussian group does not describe")
         if not chosen.all() and density.factors(np.zeros((1, density.size)), (name,))[name].size != len(chosen):
             raise _refusal(name, "has one prior for several elements, so it is taken whole or not at all")

@@ -17,6 +17,7 @@ from bayesmodels.comparisons.tables.values import NUMBER_LIKE, UNCALCULATED
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the last fits nearly any bytes, so it yields to the others
 SEPARATORS = "\t;|,"  # ties go to the first, because commas also appear inside numbers
 COMMENTED_HEADER = r"\A(?:#.*\n)*# (?=[^\W\d].*\n[-+\d])"  # as np.savetxt writes it, just above the numbers
+MARKDOWN = r"(?m)^(?:```\w*|(?=.*--)(?=.*\|)[-:| ]+)$"  # a fence, or the rule under a table's header
 SAMPLE_ROWS = 200  # enough to tell the separator and the width of the table
 
 
@@ -29,8 +30,8 @@ def text_grid(path: Path) -> pd.DataFrame:
     if "\0" in text:
         raise ValueError("it holds NUL characters, or is not UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'.")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if "```" in text:  # the fences around a table that was copied from Markdown
-        text = re.sub(r"(?m)^```\w*$", "", text)
+    if "```" in text or "|" in text:
+        text = re.sub(MARKDOWN, "", text)
     text = re.sub(COMMENTED_HEADER, lambda comments: "\n" * comments[0].count("\n"), text)
     separator = _separator(text)
     widths = [1 + line.count(separator) for line in _without_quoted(text, separator).split("\n")]

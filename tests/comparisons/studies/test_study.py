@@ -412,15 +412,33 @@ def test_slips_in_naming_subjects_are_explained():
         bm.study([null], make_trials(2), cores=1).model("null", 1)
 
 
-def test_pooling_names_parameters_that_are_in_another_order():
-    def levels(order):
-        with pm.Model(coords={"level": order}) as model:
-            pm.Normal("y", pm.Normal("mu", dims="level"), observed=[0.0, 1.0])
+def test_pooling_matches_parameters_by_name():
+    def levels(rows):
+        index, names = pd.factorize(rows["level"])
+        with pm.Model(coords={"level": list(names)}) as model:
+            pm.Normal("y", pm.Normal("mu", dims="level")[index], observed=rows["y"])
         return model
 
-    study = bm.study([levels], {1: ["a", "b"], 2: ["b", "a"]}, cores=1, random_seed=1)
-    with pytest.raises(bm.ModelError, match=r"another has mu\[b\], mu\[a\]"):
-        bm.average_parameters(study)
+    trials = pd.DataFrame({"subject": [1, 1, 1, 2, 2, 2], "level": list("abcbca"), "y": [0.0, 3, 6, 3, 6, 0]})
+    fits = [bm.fit(levels(rows), "exact", random_seed=1) for _, rows in trials.groupby("subject")]
+    for source in (fits, run([levels], trials)):
+        np.testing.assert_allclose(bm.average_parameters(source).table["mean"], [0, 2, 4], atol=1e-4)
+
+
+def test_simplexes_in_different_orders_are_never_pooled_by_position():
+    def shares(rows):
+        index, names = pd.factorize(rows["kind"])
+        with pm.Model(coords={"kind": list(names)}) as model:
+            pm.Categorical("y", pm.Dirichlet("p", np.ones(3), dims="kind"), observed=index)
+        return model
+
+    def pooled(second):
+        trials = pd.DataFrame({"subject": np.repeat([1, 2], 33), "kind": [*"abc", *"a" * 30, *second, *"a" * 30]})
+        return bm.average_parameters(run([shares], trials)).table["mean"]
+
+    np.testing.assert_allclose(pooled("bac"), np.array([63, 3, 3]) / 69, atol=0.02)
+    with pytest.raises(bm.ModelError, match=r"p_simplex__\[a\].*p_simplex__\[c\]"):
+        pooled("cba")
 
 
 @pytest.mark.parametrize(("role", "precision"), [("prior", 1 + 4 + 3), ("likelihood", 1 + 3 * 4 + 3)])

@@ -34,6 +34,7 @@ def assert_expected(table):
         "\ufeff" + WIDE.replace("\n", "\r\n"),
         WIDE.replace(",", "\t"),
         WIDE.replace(",", "  "),
+        "| subject | a | b |\n|:--|--:|--:|\n| 007 | -1.5 | -2.25 |\n| 7 | -3.5 | -1000.125 |\n",
         WIDE.replace(",", ";").replace(".", ","),
         WIDE.replace("-", "−").replace("subject", "Participant ID"),
         "Results, by us\nExported today\n\n" + WIDE.replace("\n", ",\n\n") + ",,,\n",

@@ -19,6 +19,7 @@ from pytensor.graph import Op
 from scipy import special, stats
 
 import bayesmodels as bm
+from bayesmodels.samplers.base.terms import Terms
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine import blueprint, description, function, rules, rules_indexing, structure, verification
 from bayesmodels.samplers.engine.expressions import simulate
@@ -403,6 +404,6 @@ def test_a_late_mismatch_says_that_earlier_models_went_unchecked(patch):
     models = [regression_on(lambda w: pt.switch(w > 0, w, -2 * w), y) for y in np.linspace(1.1, 1.8, 8)]
     for model in models[:7]:
         Density(model)
-    patch.setattr(Density, "terms", lambda density, points, jacobian=True: [np.zeros(len(points))] * 2)
+    patch.setattr(Density, "terms", lambda density, points, jacobian=True: Terms(*np.zeros((2, len(points)))))
     with warnings.catch_warnings(action="ignore"):
         assert "Earlier results" in Density(models[7]).doubts[0]
