@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import ModelError
 from bayesmodels.samplers.results import Evidence, Kind, Observed
 
 SUREST_FIRST: tuple[Kind, ...] = ("exact", "estimate", "lower bound", "approximation")

@@ -13,9 +13,8 @@ from bayesmodels.comparisons.nested.gaussians import Patterns, choose, gaussian_
 from bayesmodels.comparisons.nested.reduction import NewPriors, Reduction, Templates
 from bayesmodels.comparisons.peb.analysis import PEB
 from bayesmodels.comparisons.studies.fits import OneFit, as_fitted
-from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base import Seed, checked, generator
 from bayesmodels.samplers.base.result import warned
-from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.results import Gaussian
 

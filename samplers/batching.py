@@ -15,7 +15,7 @@ import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 type Kernel = Callable[..., Any]
 

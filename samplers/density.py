@@ -12,9 +12,7 @@ from functools import cached_property
 import numpy as np
 import pymc as pm
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.terms import Terms, TermsAndGradient
+from bayesmodels.samplers.base import Array, ModelError, Terms, TermsAndGradient
 from bayesmodels.samplers.engine.blueprint import Blueprint, Names, blueprint_of, own_blueprint
 from bayesmodels.samplers.engine.distributions import positional
 from bayesmodels.samplers.engine.expressions import initial_point

@@ -17,13 +17,9 @@ import pandas as pd
 import pymc as pm
 from scipy import optimize
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError, warn
-from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base import Array, ModelError, Seed, checked, element_labels, generator, warn
 from bayesmodels.samplers.base.result import Result
 from bayesmodels.samplers.base.runtime import one_thread
-from bayesmodels.samplers.base.seeds import Seed, generator
-from bayesmodels.samplers.base.text import element_labels
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.engine.snapshot import model_and_setting, snapshot
 from bayesmodels.samplers.evidence import quiet_evidence
@@ -36,8 +32,8 @@ from bayesmodels.samplers.weights import log_mean_exp, normalised
 
 PENALTY = 0.1  # nats for each factor of e lost in effective sample size; 0.5 would make this the EM algorithm
 SETTLED = 0.001  # nats gained by a round, for each hyperparameter
-MOST_ROUNDS = 50
-MOST_APPROXIMATED = 1000  # other parameters, beyond which Laplace's approximation costs more than it saves
+MAX_ROUNDS = 50
+MAX_APPROXIMATED = 1000  # other parameters, beyond which Laplace's approximation costs more than it saves
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -144,11 +140,11 @@ def empirical_bayes(
         draws[:, density.columns(*inner.names)] = solution.points[0]
         return solution.evidence.log_z, draws
 
-    doubts: tuple[str, ...] = (f"The evidence was still rising after {MOST_ROUNDS} rounds.",)
+    doubts: tuple[str, ...] = (f"The evidence was still rising after {MAX_ROUNDS} rounds.",)
     with one_thread():
-        if 0 < others.size <= MOST_APPROXIMATED:
+        if 0 < others.size <= MAX_APPROXIMATED:
             point = _laplace_peak(given, point, columns, others)
-        for _ in range(MOST_ROUNDS):
+        for _ in range(MAX_ROUNDS):
             log_z, draws = posterior_at(point)
             steps.append([log_z, *point[columns]])
             point[columns], gain = _climb(given, draws, columns)

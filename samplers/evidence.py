@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from bayesmodels.samplers.base.errors import ModelError, warn
-from bayesmodels.samplers.base.options import Positive, check_options, checked
+from bayesmodels.samplers.base import ModelError, Positive, Seed, check_options, checked, generator, warn
 from bayesmodels.samplers.base.runtime import one_thread
-from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles, check_roles
 from bayesmodels.samplers.engine.snapshot import model_and_setting
 from bayesmodels.samplers.fit import METHODS, checked_method, solve

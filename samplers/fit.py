@@ -11,11 +11,8 @@ from arviz_base import dict_to_dataset
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants
 from xarray import DataTree
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError, warn
-from bayesmodels.samplers.base.options import check_options, checked
+from bayesmodels.samplers.base import Array, ModelError, Seed, check_options, checked, generator, warn
 from bayesmodels.samplers.base.runtime import one_thread
-from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.engine.expressions import deterministics
 from bayesmodels.samplers.engine.snapshot import as_pymc, model_and_setting, snapshot
@@ -57,7 +54,7 @@ METHODS: dict[str, Callable[..., Solution]] = {
     "expectation_propagation": expectation_propagation,
     "belief_propagation": belief_propagation,
 }
-MOST_NUMBERS = 2**29  # in all the draws of a fit, which is 4 GB
+MAX_NUMBERS = 2**29  # in all the draws of a fit, which is 4 GB
 
 
 @checked
@@ -137,7 +134,7 @@ def solve(density: Density, rng: np.random.Generator, method: str, **options: An
     if not density.names:
         raise ModelError("The model has no free variable, so it has no posterior. bm.evidence gives its evidence.")
     settings = (function.__kwdefaults__ or {}) | options
-    if (kept := (settings.get("draws") or 1) * settings.get("chains", 1) * density.size) > MOST_NUMBERS:
+    if (kept := (settings.get("draws") or 1) * settings.get("chains", 1) * density.size) > MAX_NUMBERS:
         raise ModelError(f"The draws of {density.size:,} parameters would take {8 * kept / 1e9:.0f} GB. Ask for fewer.")
     return doubted(function(density, rng, **options), density.doubts)
 

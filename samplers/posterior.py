@@ -11,11 +11,9 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.options import Share, checked
+from bayesmodels.samplers.base import Array, Share, checked, element_labels
 from bayesmodels.samplers.base.result import Parts, Result
-from bayesmodels.samplers.base.text import element_labels
-from bayesmodels.samplers.figures.marginals import MOST_PANELS, Marginal, draw_marginals
+from bayesmodels.samplers.figures.marginals import MAX_PANELS, Marginal, draw_marginals
 from bayesmodels.samplers.figures.style import Place, finished
 from bayesmodels.samplers.results import Evidence, Findings, Probability
 from bayesmodels.samplers.weights import POOR_PARETO_K, misses_tails
@@ -43,6 +41,14 @@ class Fit(Result, Findings):
         Its draws, as a DataTree that ArviZ and PyMC take as it is.
     evidence
         The evidence or free energy, where the method gives one.
+    closed_forms
+        Each variable's marginal distribution by name, where the method gives it in closed form.
+    gaussian
+        The mean and covariance on the unconstrained scale, where the method takes the posterior to be normal.
+    path
+        One row for each iteration of an iterative method.
+    diagnostics
+        The method's own measures, such as R-hat or the parts of the free energy.
     warnings
         Why it should not be trusted. Empty when nothing was found.
     """
@@ -54,7 +60,7 @@ class Fit(Result, Findings):
     """Why the model has no evidence, where the method would have given one."""
     model: pm.Model | None = field(default=None, compare=False, metadata={"saved": False})
 
-    MOST_ROWS = 24
+    MAX_ROWS = 24
 
     @property
     def table(self) -> pd.DataFrame:
@@ -105,7 +111,7 @@ class Fit(Result, Findings):
         Figure
             It says so in a corner if the fit has warnings.
         """
-        marginals = marginals_of(self, labels_of(self, var_names)[:MOST_PANELS])
+        marginals = marginals_of(self, labels_of(self, var_names)[:MAX_PANELS])
         return finished(draw_marginals({self.method: marginals}, ax), self.warnings)
 
     def probability(self, statement: Callable[..., Any]) -> Probability:

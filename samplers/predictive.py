@@ -7,16 +7,13 @@ import pymc as pm
 from arviz_stats.base import array_stats
 from xarray import Dataset
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError, warn
-from bayesmodels.samplers.base.seeds import generator
-from bayesmodels.samplers.base.terms import TermsAndGradient
+from bayesmodels.samplers.base import Array, ModelError, TermsAndGradient, generator, warn
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.methods.exact import solve_exactly
 from bayesmodels.samplers.results import Evidence
 from bayesmodels.samplers.weights import effective_size, log_mean_exp
 
-FEWEST_EFFECTIVE = 50  # draws that carry the average. With fewer, its error bar is too small
+MIN_EFFECTIVE = 50  # draws that carry the average. With fewer, its error bar is too small
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ def log_predictive(
     log_z = float(log_mean_exp(values))
     ratios = np.exp(values - log_z).reshape(posterior.sizes["chain"], -1)
     mcse = float(ratios.std() / np.sqrt(array_stats.ess(ratios, method="mean"))) if ratios.std() else 0.0
-    if not effective_size(values) > FEWEST_EFFECTIVE:
+    if not effective_size(values) > MIN_EFFECTIVE:
         doubts += ("Few draws predict the new data. Subtract the evidence of the old data from that of all the data.",)
     warn(doubts)
     return Evidence(log_z=log_z, mcse=mcse, method="predictive", kind="estimate", warnings=doubts)

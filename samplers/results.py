@@ -10,15 +10,10 @@ import numpy as np
 import pandas as pd
 import scipy  # which loads scipy.stats on first use
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.base.result import Result
 
 type Kind = Literal["exact", "estimate", "lower bound", "approximation"]
-
-
-def with_warnings(text: str, doubts: tuple[str, ...]) -> str:
-    """A printed result, followed by its doubts."""
-    return "\n".join([text, *(f"Warning: {doubt}" for doubt in doubts)])
 
 
 class Observed(NamedTuple):

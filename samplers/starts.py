@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 
 

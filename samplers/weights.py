@@ -3,7 +3,7 @@
 import numpy as np
 import scipy  # which loads its parts on first use
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 POOR_PARETO_K = 0.7  # above this, importance weights cannot repair an approximation (Yao et al., 2018)
 EVEN_WEIGHTS = 0.5  # the effective share of the draws

@@ -1,4 +1,4 @@
-"""Every Python block of the README and the manual runs, and so do the examples in docstrings."""
+"""The plain Python blocks of the README and the manual run, and so do docstrings. ``make docs`` runs the code cells."""
 
 import doctest
 import importlib

@@ -20,7 +20,7 @@ import math
 import numpy as np
 
 from bayesmodels.dcm.switched import kernel
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 SIGNAL_DECAY = 0.64  # kappa, Hz
 AUTOREGULATION = 0.32  # gamma

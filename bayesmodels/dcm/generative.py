@@ -14,10 +14,7 @@ from bayesmodels.dcm.integrator import Experiment, prediction, reflect, schedule
 from bayesmodels.dcm.matlab import SPM_ECHO_TIME
 from bayesmodels.dcm.specification import FIELDS, Specification
 from bayesmodels.dcm.spm_route import spm_route
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError, warn
-from bayesmodels.samplers.base.options import checked
-from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base import Array, ModelError, Seed, checked, generator, warn
 from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.results import Findings
 
@@ -32,7 +29,7 @@ CONFOUND_VARIANCE = 1e8
 SPM_RANGE = 4.0
 MAX_SD = 10.0  # percent; the balloon model saturates below this
 MIN_SD = 0.02  # percent; as a fraction it is 2%, which few regions exceed
-LONGEST_STEP, LONGEST_GATED_STEP = 0.46, 0.26  # seconds; each keeps the error in BOLD near 1e-4
+MAX_STEP, MAX_GATED_STEP = 0.46, 0.26  # seconds; each keeps the error in BOLD near 1e-4
 
 
 def arrange(spec: Specification, values: Mapping[str, Array], spm: bool, mirrors: Array) -> Experiment:
@@ -50,7 +47,7 @@ def arrange(spec: Specification, values: Mapping[str, Array], spm: bool, mirrors
         theta = np.append(theta, values[field][kept])
     slices = np.maximum(np.floor(spec.delays / spec.dt + 0.5), 1).astype(int) - 1
     read_at = slices[:, None] - (-np.arange(scans) * len(spec.inputs) // scans)
-    longest = LONGEST_GATED_STEP if len(gates) else spec.repetition_time * 1.01 if spm else LONGEST_STEP
+    longest = MAX_GATED_STEP if len(gates) else spec.repetition_time * 1.01 if spm else MAX_STEP
     patterns, steps, samples, tick = schedule(spec.inputs.to_numpy(float), spec.dt, read_at, longest)
     settings = np.array([tick, SPM_ECHO_TIME if spm else spec.echo_time, spm, spec.two_state], float)
     gates = np.column_stack([gates, own | spec.two_state])

@@ -26,9 +26,8 @@ from bayesmodels.dcm.generative import Like, model, predict
 from bayesmodels.dcm.matlab import read
 from bayesmodels.dcm.plots import plot_bold, plot_network
 from bayesmodels.dcm.specification import Specification
-from bayesmodels.samplers.base.errors import TrustWarning
+from bayesmodels.samplers.base import TrustWarning, listed
 from bayesmodels.samplers.base.progress import progress
-from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.results import Evidence, Findings
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesmodels.dcm import equations, switched
 from bayesmodels.dcm.switched import kernel
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 MAX_BOLD = 1e6  # percent; beyond it the system has diverged
 

@@ -11,8 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayesmodels.dcm.specification import FIELDS, Specification, default_priors, specify
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.options import Positive, checked
+from bayesmodels.samplers.base import Array, Positive, checked
 from bayesmodels.samplers.results import Evidence, Findings, Gaussian
 
 SPM_ECHO_TIME = 0.04

@@ -13,7 +13,7 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_defa
 
 from bayesmodels.dcm import equations, integrator, switched
 from bayesmodels.dcm.integrator import Experiment, gradient, prediction
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.batching import Kernel, batch_size, rule, same_for_all
 
 

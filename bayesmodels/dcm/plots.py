@@ -17,8 +17,7 @@ from bayesmodels.comparisons.nested.reduction import Reduction
 from bayesmodels.comparisons.peb.analysis import PEB
 from bayesmodels.comparisons.studies.fits import OneFit, as_fitted
 from bayesmodels.dcm.generative import predict
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.text import require_among
+from bayesmodels.samplers.base import Array, require_among
 from bayesmodels.samplers.figures.style import BLUE, GREY, PALE, RED, Place, canvas, finished, literal, tidy
 from bayesmodels.samplers.posterior import Fit
 

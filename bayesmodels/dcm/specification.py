@@ -15,15 +15,14 @@ from numpy.typing import ArrayLike
 from bayesmodels.comparisons.tables.reading import read_table
 from bayesmodels.comparisons.tables.values import refuse_mixed
 from bayesmodels.dcm.events import sample_events, tidy_events
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.options import Count, Positive, checked
+from bayesmodels.samplers.base import Array, Count, Positive, checked
 from bayesmodels.samplers.base.result import Parts, Result
 
 FIELDS = ("A", "B", "C", "D", "transit", "decay", "epsilon")
 ABSENT = -32.0  # the log strength of a missing connection in a two-state model
 BINS_PER_SCAN = 16
-MOST_REGIONS, MOST_SCANS = 64, 125_000  # beyond these, the table is surely transposed or holds voxels
-LONGEST_REPETITION, LONGEST_ECHO = 60, 0.2  # seconds; more than these were given in milliseconds
+MAX_REGIONS, MAX_SCANS = 64, 125_000  # beyond these, the table is surely transposed or holds voxels
+MAX_REPETITION, MAX_ECHO = 60, 0.2  # seconds; more than these were given in milliseconds
 
 type Table = pd.DataFrame | str | PathLike[str]
 type Arrows = Sequence[str] | ArrayLike
@@ -74,7 +73,7 @@ class Specification(Result):
         for what in ("bold", "inputs", "confounds", "delays"):
             if len(holes := np.argwhere(~np.isfinite(np.asarray(vars(self)[what], float)))):
                 raise ValueError(f"{what} has a missing or infinite value in row {holes[0, 0] + 1}.")
-        if not 0 < self.echo_time < LONGEST_ECHO:
+        if not 0 < self.echo_time < MAX_ECHO:
             raise ValueError(f"echo_time is {self.echo_time:g}. Give it in seconds, such as 0.03.")
         if len(self.confounds) != scans or self.confounds.shape[1] >= scans:
             raise ValueError(f"confounds has shape {self.confounds.shape}: it needs {scans} rows and fewer columns.")
@@ -225,10 +224,10 @@ def time_series(bold: Table | ArrayLike | Sequence[str], scans: int | None) -> p
             raise ValueError("With the regions' names in place of their time series, give the number of scans.")
         bold = pd.DataFrame(0.0, index=range(scans), columns=list(bold))
     series = numeric(table(bold, "R"), "bold")
-    if not 0 < series.shape[1] <= MOST_REGIONS or not 1 < len(series) <= MOST_SCANS:
+    if not 0 < series.shape[1] <= MAX_REGIONS or not 1 < len(series) <= MAX_SCANS:
         raise ValueError(
             f"bold has {len(series)} scans (rows) of {series.shape[1]} regions (columns). "
-            f"The limits are 2 to {MOST_SCANS} scans and 1 to {MOST_REGIONS} regions."
+            f"The limits are 2 to {MAX_SCANS} scans and 1 to {MAX_REGIONS} regions."
         )
     if scans not in (None, len(series)):
         raise ValueError(f"scans is {scans}, but bold has {len(series)} rows. Leave scans out.")
@@ -327,7 +326,7 @@ def specify(
     for name, value in (("modulations", modulations), ("inputs", inputs)):
         if value is not None and not isinstance(value, Mapping):
             raise ValueError(f"{name} must be a dict by the name of an input, not {value!r}.")
-    if repetition_time >= LONGEST_REPETITION:
+    if repetition_time >= MAX_REPETITION:
         raise ValueError(f"repetition_time is {repetition_time:g}. Give it in seconds, such as 2.0.")
     series, timing, modulations = time_series(bold, scans), table(events, "U"), modulations or {}
     driving = [ends(arrow)[0] for arrow in np.ravel(drives).tolist() if isinstance(arrow, str)]

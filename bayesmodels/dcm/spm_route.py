@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesmodels.dcm.integrator import Experiment, prediction
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 NUDGE = np.exp(-8)
 ITERATIONS, NOISE_UPDATES = 128, 8

@@ -18,7 +18,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.engine.compiling import forgiving_cache
 
 

@@ -9,12 +9,11 @@ import pandas as pd
 
 from bayesmodels.comparisons.tables.columns import plain
 from bayesmodels.models.inputs import codes, numbers
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base import Array, listed
 
 type Arms = int | Sequence[Any] | None
 
-MOST_ARMS = 1000  # more labels than this are a measurement, and not choices
+MAX_ARMS = 1000  # more labels than this are a measurement, and not choices
 LOWEST_KEY_CODE = 10  # numbers from here up name keys, and do not count arms
 USUAL_REWARDS = (0.1, 2.0)  # the sizes of the largest reward that the prior on the inverse temperature can follow
 NO_CHOICE = {"", ".", "?", "na", "nan", "none", "null", "miss", "missed", "missing", "timeout", "noresponse", "noresp"}
@@ -33,9 +32,9 @@ def read_bandit(trials: pd.DataFrame, arms: Arms) -> tuple[Array, Array, int]:
     if labels.has_duplicates:
         raise ValueError(f"arms names {labels[labels.duplicated()][0]} twice.")
     places = labels.get_indexer(choice.astype(int) if choice.dtype == bool and labels.dtype != bool else choice)
-    if (places < 0).any() or not 2 <= len(labels) <= MOST_ARMS:
+    if (places < 0).any() or not 2 <= len(labels) <= MAX_ARMS:
         raise ValueError(
-            f"The choices {choice.unique().tolist()[:6]} must be among 2 to {MOST_ARMS} arms, but these are "
+            f"The choices {choice.unique().tolist()[:6]} must be among 2 to {MAX_ARMS} arms, but these are "
             f"{labels.tolist()[:6]}. Give their labels as arms=."
         )
     return places, reward, len(labels)

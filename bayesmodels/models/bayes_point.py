@@ -17,10 +17,8 @@ from scipy.spatial.distance import cdist
 from bayesmodels.comparisons.figures.effects import plot_effects
 from bayesmodels.comparisons.intervals import gaussian_table
 from bayesmodels.models.inputs import codes, require_length, require_positive, spread, table
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base import Array, checked, generator
 from bayesmodels.samplers.base.result import Parts, warned
-from bayesmodels.samplers.base.seeds import generator
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.fit import quiet_fit
@@ -29,9 +27,9 @@ from bayesmodels.samplers.results import Gaussian
 type KernelName = Literal["linear", "rbf"]
 type WeightPrior = Literal["gaussian", "heavy_tailed"]
 
-MOST_CENTRES = 300  # training costs their cube
+MAX_CENTRES = 300  # training costs their cube
 AMPLITUDE = 3.0  # the prior SD of a kernel machine's score, which lets it be nearly certain
-MOST_ALTERNATIONS = 30  # each is a whole fit, so beyond this sampling is the better route
+MAX_ALTERNATIONS = 30  # each is a whole fit, so beyond this sampling is the better route
 PRECISION_TOLERANCE = 0.01  # the change in a log precision
 
 
@@ -230,7 +228,7 @@ def train_classifier(
 
 def _train(before: Classifier, design: Array, outcome: Array) -> Classifier:
     precisions, doubts = before.precisions, tuple[str, ...]()
-    for _ in range(MOST_ALTERNATIONS):
+    for _ in range(MAX_ALTERNATIONS):
         start = _under(before, precisions)
         with pm.Model() as model:
             _probit(design @ pm.MvNormal("weights", start.mean, start.covariance), outcome)
@@ -294,7 +292,7 @@ def _prepare(
         require_positive(length_scale=length_scale)
         require_length(len(features), "features", length_scale=length_scale)
         basis = replace(basis, spread=basis.spread * length_scale)
-        centres = (x[generator(0).permutation(len(x))[:MOST_CENTRES]] - basis.centre) / basis.spread
+        centres = (x[generator(0).permutation(len(x))[:MAX_CENTRES]] - basis.centre) / basis.spread
         values, vectors = np.linalg.eigh(_likeness(centres, centres))
         kept = values > 1e-8 * values[-1]
         basis = replace(basis, centres=centres, whitening=AMPLITUDE * vectors[:, kept] / np.sqrt(values[kept]))

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
 from bayesmodels.models.inputs import codes, numbers, require_finite, require_length, require_positive, whole_numbers
-from bayesmodels.samplers.base.options import NonNegative, checked
+from bayesmodels.samplers.base import NonNegative, checked
 
 
 def beta_binomial(successes: ArrayLike, trials: ArrayLike = 1, *, alpha: float = 1, beta: float = 1) -> pm.Model:

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.tables.values import refuse_mixed
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.options import Rule
+from bayesmodels.samplers.base import Array, Rule
 
 type Fraction = Annotated[float, Rule("from 0 to 1", lambda x: _is_finite(x) and np.ndim(x) == 0 and 0 <= x <= 1)]
 

@@ -9,8 +9,7 @@ from scipy import special
 
 from bayesmodels.models.bandit import Arms, read_bandit, rescaled
 from bayesmodels.models.inputs import Fraction
-from bayesmodels.samplers.base.options import Count, Finite, checked
-from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base import Count, Finite, Seed, checked, generator
 
 
 @checked

@@ -16,13 +16,10 @@ from scipy import special
 from bayesmodels.comparisons.files.writing import drafting, require_free
 from bayesmodels.models.inputs import numbers, table
 from bayesmodels.models.regression import autoregressive_glm, require_order
-from bayesmodels.models.voxels import MOST_SWEEPS, Priors, fit_voxels, gather
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import warn
-from bayesmodels.samplers.base.options import Finite, Share, Whole, checked
+from bayesmodels.models.voxels import MAX_SWEEPS, Priors, fit_voxels, gather
+from bayesmodels.samplers.base import Array, Finite, Share, Whole, checked, require_among, warn
 from bayesmodels.samplers.base.result import Parts, Result
 from bayesmodels.samplers.base.runtime import one_thread
-from bayesmodels.samplers.base.text import require_among
 from bayesmodels.samplers.figures.style import Place, finished, panel
 
 if TYPE_CHECKING:
@@ -31,7 +28,7 @@ if TYPE_CHECKING:
 SFORM = ("sform_code", "srow_x", "srow_y", "srow_z")
 QFORM = ("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z")
 SPACE = (*SFORM, *QFORM, "pixdim", "xyzt_units")  # what a NIfTI header says of where the voxels lie
-FEWEST_VOXELS = 10  # with fewer, a prior's variance is uncertain by half of itself
+MIN_VOXELS = 10  # with fewer, a prior's variance is uncertain by half of itself
 MAPS = ("probability", "effect", "effect_sd", "weights", "autoregression", "noise_sd")
 
 
@@ -208,13 +205,13 @@ def probability_map(
         if lost := ((mask > 0) & ~inside).sum():
             doubts.append(f"{lost} voxels of the mask never vary or hold NaN, and were left out.")
         inside &= mask > 0
-    if inside.sum() < FEWEST_VOXELS:
+    if inside.sum() < MIN_VOXELS:
         raise ValueError(f"{inside.sum()} voxels are too few to estimate priors from. Use autoregressive_glm on each.")
     series = scans[inside]
     with one_thread():
         groups, priors, has_settled = fit_voxels(series, design.to_numpy(), contrast, order)
     if not has_settled:
-        doubts.append(f"The estimates did not settle in {MOST_SWEEPS} sweeps. Check for nearly collinear regressors.")
+        doubts.append(f"The estimates did not settle in {MAX_SWEEPS} sweeps. Check for nearly collinear regressors.")
 
     def image(name: str) -> Array:
         values = gather(groups, name)

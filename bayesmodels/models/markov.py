@@ -12,9 +12,7 @@ from numpy.typing import ArrayLike
 
 from bayesmodels.models.inputs import numbers, require_length, require_positive, table
 from bayesmodels.models.mixture import Classes, class_means, class_precisions
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.options import checked
-from bayesmodels.samplers.base.text import require_among
+from bayesmodels.samplers.base import Array, checked, require_among
 
 
 @checked

@@ -11,12 +11,9 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from bayesmodels.models.inputs import numbers, scale
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import warn
-from bayesmodels.samplers.base.options import Rule, checked
+from bayesmodels.samplers.base import Array, Rule, Seed, checked, generator, warn
 from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.base.runtime import one_thread
-from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place, panel

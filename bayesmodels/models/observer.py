@@ -16,9 +16,7 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
 from bayesmodels.models.inputs import Fraction, numbers, scale
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.options import Count, Finite, Positive, checked
-from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base import Array, Count, Finite, Positive, Seed, checked, generator
 from bayesmodels.samplers.engine.function import Function
 
 UNLIKE = 10  # a ratio of scales at which the default noise was surely not meant for these stimuli

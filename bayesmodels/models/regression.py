@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
 from bayesmodels.models.inputs import numbers, require_length, require_positive, scale, spread, table
-from bayesmodels.samplers.base.options import Whole, checked
+from bayesmodels.samplers.base import Whole, checked
 
 
 @checked

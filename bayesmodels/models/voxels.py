@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 WEIGHT_TOLERANCE = 1e-4  # the largest change in any weight, in its posterior SDs
-MOST_SWEEPS = 200  # bounds the time where nearly collinear regressors make the updates crawl
+MAX_SWEEPS = 200  # bounds the time where nearly collinear regressors make the updates crawl
 CHUNK = 2**20  # numbers in the largest array of a group of voxels
 
 
@@ -81,7 +81,7 @@ def fit_voxels(series: Array, design: Array, contrast: Array, order: int) -> tup
         autoregression_sigma=np.full(order, 0.5),
         noise_prior=_noise_prior(groups),
     )
-    for sweep in range(MOST_SWEEPS):
+    for sweep in range(MAX_SWEEPS):
         if sweep:
             priors = Priors(
                 weight_sigma=_width(groups, "weights", priors.weight_sigma),

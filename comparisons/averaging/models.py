@@ -18,11 +18,8 @@ from bayesmodels.comparisons.studies.study import Study
 from bayesmodels.comparisons.studies.subject_fit import KEPT_DRAWS, SubjectFit
 from bayesmodels.comparisons.tables.families import family_sizes
 from bayesmodels.comparisons.tables.subjects import rows_of, with_subjects
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.options import Positive, checked
+from bayesmodels.samplers.base import Array, Positive, Seed, checked, generator, listed, require_among
 from bayesmodels.samplers.base.result import Parts, warned
-from bayesmodels.samplers.base.seeds import Seed, generator
-from bayesmodels.samplers.base.text import listed, require_among
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
 

@@ -20,11 +20,8 @@ from bayesmodels.comparisons.nested.gaussians import named_part, normal_prior, s
 from bayesmodels.comparisons.studies.fits import ManyFits, fits_of
 from bayesmodels.comparisons.studies.study import Study
 from bayesmodels.comparisons.studies.subject_fit import flatten
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError, warn
+from bayesmodels.samplers.base import Array, ModelError, TermsAndGradient, listed, warn
 from bayesmodels.samplers.base.result import Parts
-from bayesmodels.samplers.base.terms import TermsAndGradient
-from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.results import Gaussian

@@ -6,7 +6,7 @@ import pandas as pd
 from bayesmodels.samplers.figures.style import BLUE, PALE, Drawn, Panel, Place, canvas, literal, panel, tidy
 
 CONVINCING = 0.95  # odds of about 20 to 1, where Kass and Raftery's strong evidence begins
-MOST_ROWS, MOST_PANELS, MOST_MODELS = 60, 12, 30
+MAX_ROWS, MAX_PANELS, MAX_MODELS = 60, 12, 30
 
 
 def plot_effects(ax: Place, table: pd.DataFrame, xlabel: str = "mean and 95% interval", baseline: float = 0) -> Drawn:
@@ -17,10 +17,10 @@ def plot_effects(ax: Place, table: pd.DataFrame, xlabel: str = "mean and 95% int
     if "probability" in table:
         xlabel += ", with the probability of being present"
     probability = table.reindex(columns=["probability"])["probability"].groupby(level=-1, sort=False).max().fillna(1)
-    labels = probability.index[probability.index.isin(probability.nlargest(MOST_ROWS).index)]
-    if len(probability) > MOST_ROWS or len(panels) > MOST_PANELS:
+    labels = probability.index[probability.index.isin(probability.nlargest(MAX_ROWS).index)]
+    if len(probability) > MAX_ROWS or len(panels) > MAX_PANELS:
         xlabel += " (shown in part)"
-    count, longest = min(len(panels), MOST_PANELS), max(len(literal(label)) for label in labels)
+    count, longest = min(len(panels), MAX_PANELS), max(len(literal(label)) for label in labels)
     figure = canvas(ax, (0.08 * longest + 2.3 * max(count, 2) + 0.5, 1.3 + 0.28 * len(labels)))
     axes = figure.subplots(1, count, sharey=True, squeeze=False, gridspec_kw={"wspace": 0.08})[0]
     for each, (name, rows) in zip(axes, panels.items(), strict=False):
@@ -44,9 +44,9 @@ def _intervals(ax: Panel, rows: pd.DataFrame) -> None:
 
 def plot_model_space(ax: Place, switches: pd.DataFrame, probability: pd.Series) -> Drawn:
     """The most probable models: which parameters each has, and its probability."""
-    top = probability.nlargest(MOST_MODELS)
+    top = probability.nlargest(MAX_MODELS)
     on = switches.loc[top.index]
-    on = on[on.mean().nlargest(MOST_ROWS).index] if on.shape[1] > MOST_ROWS else on
+    on = on[on.mean().nlargest(MAX_ROWS).index] if on.shape[1] > MAX_ROWS else on
     longest, y = max(map(len, on.columns)), np.arange(len(top))
     width = max(0.22 * on.shape[1], 1.5)
     figure = canvas(ax, (width + 4.5, 1.4 + 0.22 * len(top) + 0.065 * longest))

@@ -7,9 +7,9 @@ import pandas as pd
 
 from bayesmodels.samplers.figures.style import BLUE, GREY, ORANGE, Drawn, Panel, Place, canvas, literal, tidy
 
-MOST_LABELS = 30
-MOST_RIVALS = 5
-MOST_PARAMETERS = 24
+MAX_LABELS = 30
+MAX_RIVALS = 5
+MAX_PARAMETERS = 24
 BESIDE: dict = {"frameon": False, "fontsize": "small", "loc": "upper left", "bbox_to_anchor": (1, 1)}  # for legends
 
 
@@ -29,7 +29,7 @@ def bayes_factors(axes: Panel, log_z: pd.DataFrame) -> Panel:
     """Each subject's log Bayes factors for the model that wins most often, over its nearest rivals."""
     log_z = log_z.dropna()
     shares = np.exp(log_z.sub(log_z.max(axis=1), axis=0))
-    best, *rivals = shares.div(shares.sum(axis=1), axis=0).sum().nlargest(MOST_RIVALS + 1).index
+    best, *rivals = shares.div(shares.sum(axis=1), axis=0).sum().nlargest(MAX_RIVALS + 1).index
     if not rivals:
         raise ValueError("Bayes factors need at least two models.")
     factors = log_z[rivals].rsub(log_z[best], axis=0).sort_values(rivals[0])
@@ -44,7 +44,7 @@ def bayes_factors(axes: Panel, log_z: pd.DataFrame) -> Panel:
         axes.set_yscale("symlog", linthresh=10)
         axes.yaxis.set_major_formatter("{x:g}")
     names = [f"over {literal(rival)}" for rival in rivals]
-    axes.legend(lines, names, markerscale=6 / size, **BESIDE)
+    axes.legend(lines, names, markerscale=6 / size, **BESIDE | {"frameon": True})  # or it looks like data
     _label_subjects(axes, factors.index)
     return tidy(axes, title=f"Evidence for {literal(best)}", ylabel="log Bayes factor (grey: less than strong)")
 
@@ -69,7 +69,7 @@ def exceedance(axes: Panel, table: pd.DataFrame) -> None:
 def attributions(axes: Panel, table: pd.DataFrame) -> None:
     values = table.to_numpy()
     ordered = table.iloc[np.lexsort([-values.max(axis=1), values.argmax(axis=1)])]
-    ordered = ordered.loc[:, ordered.columns.isin(ordered.sum().nlargest(MOST_LABELS).index)]
+    ordered = ordered.loc[:, ordered.columns.isin(ordered.sum().nlargest(MAX_LABELS).index)]
     image = axes.imshow(ordered.T, aspect="auto", cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     axes.figure.colorbar(image, ax=axes, label="probability")
     _label_models(axes, ordered.columns, table.shape[1])
@@ -79,7 +79,7 @@ def attributions(axes: Panel, table: pd.DataFrame) -> None:
 
 def recovery(ax: Place, confusion: pd.DataFrame, estimates: pd.DataFrame) -> Drawn:
     """The confusion matrix, then each parameter's estimates against its true values."""
-    parameters = list(estimates.groupby(["model", "parameter"], sort=False))[:MOST_PARAMETERS]
+    parameters = list(estimates.groupby(["model", "parameter"], sort=False))[:MAX_PARAMETERS]
     rows = -(-len(parameters) // 4)
     figure = canvas(ax, (11, 4 + 2.5 * rows))
     grid = figure.add_gridspec(2, 1, height_ratios=[4, 2.5 * rows + 0.01])
@@ -102,7 +102,7 @@ def recovery(ax: Place, confusion: pd.DataFrame, estimates: pd.DataFrame) -> Dra
 
 def _leaders(axes: Panel, table: pd.DataFrame) -> pd.DataFrame:
     """The rows that fit on the axes, which are labelled with them."""
-    shown = table[table.index.isin(table["frequency"].nlargest(MOST_LABELS).index)]
+    shown = table[table.index.isin(table["frequency"].nlargest(MAX_LABELS).index)]
     _label_models(axes, shown.index, len(table))
     tidy(axes, ylim=(len(shown) - 0.4, -0.6))
     return shown
@@ -115,6 +115,6 @@ def _label_models(axes: Panel, names: Sequence[Hashable], total: int) -> None:
 
 
 def _label_subjects(axes: Panel, labels: Sequence[Hashable]) -> None:
-    if len(labels) <= MOST_LABELS:
+    if len(labels) <= MAX_LABELS:
         axes.set_xticks(range(len(labels)), map(literal, labels), rotation=90, fontsize=8)
-    axes.set_xlabel("subject" if len(labels) <= MOST_LABELS else "subjects, sorted")
+    axes.set_xlabel("subject" if len(labels) <= MAX_LABELS else "subjects, sorted")

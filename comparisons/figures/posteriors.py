@@ -11,12 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy import ndimage
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.options import checked
-from bayesmodels.samplers.base.seeds import Seed, generator
+from bayesmodels.samplers.base import Array, Seed, checked, generator
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.expressions import simulate
-from bayesmodels.samplers.figures.marginals import MOST_PANELS, draw_marginals, smoothed, span
+from bayesmodels.samplers.figures.marginals import MAX_PANELS, draw_marginals, smoothed, span
 from bayesmodels.samplers.figures.style import BLUE, GREY, Drawn, Place, finished, line_style, literal, panel, tidy
 from bayesmodels.samplers.posterior import Fit, draws_of, labels_of, locate, marginals_of, scalars
 from bayesmodels.samplers.results import Evidence
@@ -24,7 +22,7 @@ from bayesmodels.samplers.starts import scattered_points
 
 type Fits = Fit | Sequence[Fit] | Mapping[str, Fit]
 
-MOST_DOTS = 4000
+MAX_DOTS = 4000
 OUTSIDE = (0.1, 0.5)  # the shares of a posterior that lie outside its contours
 
 
@@ -52,7 +50,7 @@ def marginals(fits: Fits, var_names: Sequence[str] | None = None, *, axes: Seque
 
 
 def overlay(fits: Mapping[str, Fit], var_names: Sequence[str] | None, ax: Place, axes: Sequence[Axes] | None) -> Drawn:
-    most = MOST_PANELS if axes is None else np.array(axes, object).size
+    most = MAX_PANELS if axes is None else np.array(axes, object).size
     labels = labels_of(next(iter(fits.values())), var_names)[:most]
     return draw_marginals({name: marginals_of(fit, labels) for name, fit in fits.items()}, ax, axes)
 
@@ -79,7 +77,7 @@ def pair(fits: Fits, x: str, y: str, *, ax: Place = None) -> Figure:
     draws = [[_draws(fit, x), _draws(fit, y)] for fit in named.values()]
     across, up = zip(*draws, strict=True)
     colour = line_style(first.method, 0)["color"]
-    handles: list[Artist] = [ax.scatter(across[0][:MOST_DOTS], up[0][:MOST_DOTS], 5, colour, alpha=0.3, linewidths=0)]
+    handles: list[Artist] = [ax.scatter(across[0][:MAX_DOTS], up[0][:MAX_DOTS], 5, colour, alpha=0.3, linewidths=0)]
     for i, (fit, own) in enumerate(zip(others, draws[1:], strict=True)):
         style = line_style(fit.method, i)
         handles.append(Line2D([], [], **style))

@@ -19,7 +19,7 @@ import pandas as pd
 
 from bayesmodels.comparisons.files.outline import decode, encode
 from bayesmodels.comparisons.files.writing import require_free, write_whole
-from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base import checked
 
 FORMAT_VERSION = 2
 NETCDF = {".nc", ".nc4", ".cdf", ".h5", ".hdf5"}

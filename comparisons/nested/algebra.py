@@ -12,8 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
 from bayesmodels.comparisons.nested.gaussians import part
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.results import Gaussian
 
 BLOCK = 2**21  # array elements at a time

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesmodels.comparisons.studies.fits import Fitted
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.text import as_list, listed
+from bayesmodels.samplers.base import Array, ModelError, as_list, listed
 from bayesmodels.samplers.results import Evidence, Gaussian
 
 type Patterns = str | Iterable[str]

@@ -16,10 +16,8 @@ from bayesmodels.comparisons.intervals import gaussian_table
 from bayesmodels.comparisons.nested.algebra import Reducer, sample_patterns
 from bayesmodels.comparisons.nested.gaussians import GaussianFit, Patterns, choose, shape_doubts
 from bayesmodels.comparisons.tables.families import Families, membership
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError, as_list, listed, require_among
 from bayesmodels.samplers.base.result import Parts
-from bayesmodels.samplers.base.text import as_list, listed, require_among
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place, finished
 from bayesmodels.samplers.results import Gaussian
@@ -31,8 +29,8 @@ if TYPE_CHECKING:
 type NewPriors = Mapping[str, float | tuple[float, float]]
 type Templates = Mapping[Any, Patterns | NewPriors] | pd.DataFrame
 
-MOST_ENUMERATED = 12  # parameters, whose 4,096 patterns are quicker to list than to sample
-MOST_SEARCHED = 1000  # each flip costs its square
+MAX_ENUMERATED = 12  # parameters, whose 4,096 patterns are quicker to list than to sample
+MAX_SEARCHED = 1000  # each flip costs its square
 NOISY = 0.05  # a standard error of a probability that could change a conclusion
 
 
@@ -213,14 +211,14 @@ def score(fit: GaussianFit, names: pd.Index, means: Array, sds: Array, weights: 
 def search_among(fit: GaussianFit, where: list[int], rng: np.random.Generator) -> Reduction:
     """Weigh every on/off pattern of some parameters: one by one if they are few, or else by sampling."""
     prior, weights = fit.prior, None
-    if len(where) > MOST_SEARCHED:
-        raise ValueError(f"A search takes up to {MOST_SEARCHED} parameters, not {len(where)}.")
-    if len(where) <= MOST_ENUMERATED:
+    if len(where) > MAX_SEARCHED:
+        raise ValueError(f"A search takes up to {MAX_SEARCHED} parameters, not {len(where)}.")
+    if len(where) <= MAX_ENUMERATED:
         patterns = np.array(list(product([True, False], repeat=len(where))))
     else:
         reducer = Reducer(prior, fit.posterior, np.array(where))
         if not np.allclose(reducer.cholesky, np.eye(len(reducer.cholesky))):
-            raise ModelError(f"A search of over {MOST_ENUMERATED} parameters needs independent priors. Use templates.")
+            raise ModelError(f"A search of over {MAX_ENUMERATED} parameters needs independent priors. Use templates.")
         sampled, peaks, probability, error = sample_patterns(reducer, rng)
         patterns, which = np.unique(np.vstack([sampled, peaks, np.ones(len(where), bool)]), axis=0, return_inverse=True)
         weights = np.bincount(which[: len(sampled)], minlength=len(patterns)) / len(sampled)

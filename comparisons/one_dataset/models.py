@@ -12,12 +12,9 @@ from scipy.special import logsumexp, softmax
 
 from bayesmodels.comparisons.comparable import naming, require_comparable
 from bayesmodels.comparisons.figures.bayes_factors import by_model
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base import Array, ModelError, Seed, checked, generator
 from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.base.runtime import one_thread
-from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.evidence import check_estimate, estimate, quiet_evidence
 from bayesmodels.samplers.figures.plotted import Plotted

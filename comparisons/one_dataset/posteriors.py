@@ -11,10 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesmodels.comparisons.figures.posteriors import overlay
-from bayesmodels.samplers.base.errors import ModelError, warn
-from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base import ModelError, Seed, checked, generator, warn
 from bayesmodels.samplers.base.result import Parts, Result
-from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.engine.snapshot import as_pymc
 from bayesmodels.samplers.evidence import quiet_evidence

@@ -14,10 +14,8 @@ import pymc as pm
 
 from bayesmodels.comparisons.figures.bayes_factors import by_width
 from bayesmodels.comparisons.one_dataset.models import comparable_sources, doubts_by_model, evidence_of, grade
-from bayesmodels.samplers.base.errors import warn
-from bayesmodels.samplers.base.options import checked
+from bayesmodels.samplers.base import Seed, checked, generator, warn
 from bayesmodels.samplers.base.result import Parts
-from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.evidence import check_estimate
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place

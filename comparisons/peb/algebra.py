@@ -17,7 +17,7 @@ import pandas as pd
 from scipy.optimize import minimize
 
 from bayesmodels.comparisons.nested.gaussians import part
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.results import Gaussian
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ type Variances = Literal["each", "variable", "single"]
 # As in SPM, subjects are expected to differ by a quarter of the prior SD, and never by more than 14 of them.
 BETWEEN_PRECISION, FLOOR = 16.0, float(np.exp(-8))
 SPM_SD, WIDE_SD = 0.25, 3.0  # the prior SD of the log of the factor by which that precision is off
-LEAST_INFORMATION = 1e-8  # of the prior's precision, so that a direction that the data leave alone has a reading too
+MIN_INFORMATION = 1e-8  # of the prior's precision, so that a direction that the data leave alone has a reading too
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -77,7 +77,7 @@ def readings_of(prior: Gaussian, posterior: Gaussian, centre: Array, unit: Array
     cholesky = np.linalg.cholesky(prior.covariance)
     whiten = np.linalg.inv(cholesky)
     shrinkage, axes = np.linalg.eigh(whiten @ posterior.covariance @ whiten.T)
-    information = np.maximum(1 / shrinkage - 1, LEAST_INFORMATION)
+    information = np.maximum(1 / shrinkage - 1, MIN_INFORMATION)
     shift = axes.T @ whiten @ (posterior.mean - prior.mean)
     loadings = np.sqrt(information)[:, None] * axes.T @ whiten
     surprise = shift * (1 + information) / np.sqrt(information)

@@ -22,11 +22,18 @@ from bayesmodels.comparisons.peb.design import covariates_of, design_matrix
 from bayesmodels.comparisons.peb.prediction import LeaveOneOut, leave_one_out
 from bayesmodels.comparisons.studies.fits import ManyFits, ModelFits, fits_of
 from bayesmodels.comparisons.tables.subjects import Facts
-from bayesmodels.samplers.base.errors import ModelError, warn
-from bayesmodels.samplers.base.options import Positive, checked
+from bayesmodels.samplers.base import (
+    ModelError,
+    Positive,
+    Seed,
+    as_list,
+    checked,
+    generator,
+    listed,
+    require_among,
+    warn,
+)
 from bayesmodels.samplers.base.result import Parts, warned
-from bayesmodels.samplers.base.seeds import Seed, generator
-from bayesmodels.samplers.base.text import as_list, listed, require_among
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.results import Evidence, Findings, Gaussian
@@ -34,10 +41,10 @@ from bayesmodels.samplers.results import Evidence, Findings, Gaussian
 if TYPE_CHECKING:
     import pymc as pm
 
-MOST_EFFECTS = 3000  # whose covariance is inverted at each step
-MOST_COMBINATIONS = 200_000  # of templates, each a row of every effect's prior
+MAX_EFFECTS = 3000  # whose covariance is inverted at each step
+MAX_COMBINATIONS = 200_000  # of templates, each a row of every effect's prior
 LEVELS = ("covariate", "parameter")
-WIDEST_POSTERIOR = 1.5  # of a posterior variance over the prior's; sampling noise stays below it
+MAX_WIDENING = 1.5  # of a posterior variance over the prior's; sampling noise stays below it
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -112,8 +119,8 @@ class PEB(Plotted):
             A row for each combination of templates.
         """
         columns = self._columns(self.design.columns[:2] if covariates is None else covariates)
-        if not 0 < len(templates) ** len(columns) <= MOST_COMBINATIONS:
-            raise ValueError(f"Compare 1 to {MOST_COMBINATIONS} combinations, not {len(templates)}^{len(columns)}.")
+        if not 0 < len(templates) ** len(columns) <= MAX_COMBINATIONS:
+            raise ValueError(f"Compare 1 to {MAX_COMBINATIONS} combinations, not {len(templates)}^{len(columns)}.")
         choices = np.indices([len(templates)] * len(columns)).reshape(len(columns), -1)
         means, sds = reduction.unreduced(self.prior, choices.shape[1])
         for column, chosen in zip(columns, choices, strict=True):
@@ -279,7 +286,7 @@ def peb(
     pairs = zip(individual, expected, strict=True)
     subjects = [algebra.updated(g.prior, g.posterior, labels, mean, between_sd**2) for g, mean in pairs]
 
-    for k in np.flatnonzero(h.widening > WIDEST_POSTERIOR):
+    for k in np.flatnonzero(h.widening > MAX_WIDENING):
         further[k] += ("The posterior is wider than the prior, so its likelihood is not Gaussian.",)
     doubts = group.warnings(further, matrix.index) + unsettled
     base, mcse = _first_level_evidence(individual)
@@ -332,8 +339,8 @@ def _chosen(group: ModelFits, matrix: pd.DataFrame, parameters: Patterns | None)
     labels = list(dict.fromkeys(label for fit in group.fits for label in fit.posterior.labels))
     if parameters is not None:
         labels = [labels[k] for k in choose(labels, parameters, transformed=True)]
-    if not 0 < len(labels) * matrix.shape[1] <= MOST_EFFECTS:
-        raise ValueError(f"PEB takes from 1 to {MOST_EFFECTS} effects, not {len(labels)} x {matrix.shape[1]}.")
+    if not 0 < len(labels) * matrix.shape[1] <= MAX_EFFECTS:
+        raise ValueError(f"PEB takes from 1 to {MAX_EFFECTS} effects, not {len(labels)} x {matrix.shape[1]}.")
     for name, fit in zip(matrix.index, group.fits, strict=True):
         if missing := [label for label in labels if label not in fit.posterior.labels]:
             raise ModelError(f"Subject {name} has no parameter {missing[0]!r}. Fit the same model to everyone.")

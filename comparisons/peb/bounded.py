@@ -22,18 +22,16 @@ from bayesmodels.comparisons.peb.algebra import Estimate, Hierarchy, Variances, 
 from bayesmodels.comparisons.peb.priors import FirstPrior
 from bayesmodels.comparisons.peb.tilted import draw, redraw
 from bayesmodels.comparisons.studies.fits import Fitted
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError, listed
 from bayesmodels.samplers.base.runtime import one_thread
-from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.integration.prior_mass import prior_mass
 from bayesmodels.samplers.results import Evidence, Gaussian
 from bayesmodels.samplers.weights import log_mean_exp
 
 DRAWS_PER_PARAMETER = 5  # effective ones; with fewer, a covariance is mostly noise and may be singular
-LEAST_INFORMATION = 1e-3  # of the reference prior's precision. A likelihood that curves upwards gets this
+MIN_INFORMATION = 1e-3  # of the reference prior's precision. A likelihood that curves upwards gets this
 DAMPING = 0.7  # the share of each update that is taken, which stops the sites from swinging
-MOST_ROUNDS = 50  # each fits the group again; sites that still swing by then are reported
+MAX_ROUNDS = 50  # each fits the group again; sites that still swing by then are reported
 STANDARD_ERRORS = 4  # that an honest estimate misses by less than once in 10,000 fits
 EFFECT_TOLERANCE = 0.01  # the largest move, in posterior SDs, of an effect that has converged
 DISAGREEMENT = 0.5  # nats between the fit's evidence and the draws', beyond the fit's own error
@@ -80,7 +78,7 @@ class Subject:
         cholesky, before = np.linalg.cholesky(reference.covariance), np.linalg.inv(cavity.covariance)
         information, axes = np.linalg.eigh(cholesky.T @ (np.linalg.inv(tilted.covariance) - before) @ cholesky)
         axes = np.linalg.solve(cholesky.T, axes)
-        precision = axes * np.maximum(information, LEAST_INFORMATION) @ axes.T
+        precision = axes * np.maximum(information, MIN_INFORMATION) @ axes.T
         return Site(precision, precision @ (tilted.mean - reference.mean) + before @ (tilted.mean - cavity.mean))
 
     def thinness(self) -> str:
@@ -99,7 +97,7 @@ def refitted(
         subjects = list(map(Subject, design.index, fits, priors))
         sites = list(map(Subject.site, subjects, references))
         last, log_precisions = None, None
-        for _ in range(MOST_ROUNDS):
+        for _ in range(MAX_ROUNDS):
             first_level = [(x, _times(x, site, x)[0]) for x, site in zip(references, sites, strict=True)]
             h = hierarchy(first_level, design, variances, None)
             log_precisions = best_log_precisions(h, log_precisions)
@@ -109,7 +107,7 @@ def refitted(
             sites = list(map(_damped, sites, map(Subject.site, subjects, _cavities(h, estimate))))
             last = estimate
     return list(map(_as_gaussian_fit, subjects, sites)), (
-        f"The subjects' likelihoods are too far from Gaussian for the effects to settle in {MOST_ROUNDS} rounds. "
+        f"The subjects' likelihoods are too far from Gaussian for the effects to settle in {MAX_ROUNDS} rounds. "
         "Choose fewer parameters, or write the hierarchical model in PyMC and sample it.",
     )
 

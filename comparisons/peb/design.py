@@ -5,7 +5,7 @@ import pandas as pd
 
 from bayesmodels.comparisons.studies.fits import ModelFits
 from bayesmodels.comparisons.tables.subjects import Facts, for_subjects, in_order, require_complete
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base import listed
 
 MEAN = "mean"
 ROUNDING = 1e-7  # in SDs: a covariate that adds less than this to the others adds nothing

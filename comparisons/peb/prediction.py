@@ -12,7 +12,7 @@ from scipy.special import softmax, stdtr
 from bayesmodels.comparisons.figures.effects import plot_predictions
 from bayesmodels.comparisons.intervals import TAILS
 from bayesmodels.comparisons.peb.algebra import Hierarchy, best_log_precisions, given
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place

@@ -8,14 +8,13 @@ from scipy import special
 
 from bayesmodels.comparisons.nested.gaussians import log_normal, named_part
 from bayesmodels.comparisons.studies.fits import Fitted
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.recognition.hazards import angles
 from bayesmodels.samplers.results import Gaussian
 
 PRIOR_DRAWS = 20_000  # which give its median and width to 1% of that width
-MOST_LOST = 0.01  # the share of a prior's draws that may round to a bound, and so have no unconstrained value
+MAX_LOST = 0.01  # the share of a prior's draws that may round to a bound, and so have no unconstrained value
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -113,7 +112,7 @@ def _quantiles(density: Density, where: Array) -> list[Array]:
     quantiles = []
     for k in where:
         finite = draws[np.isfinite(draws[:, k]), k]
-        if len(finite) < (1 - MOST_LOST) * PRIOR_DRAWS:
+        if len(finite) < (1 - MAX_LOST) * PRIOR_DRAWS:
             reason = "has a prior that is cut off by its transform, or too vague to have a width"
             raise _refusal(density.labels[k], reason)
         quantiles.append(np.quantile(finite, special.ndtr([-1, 0, 1])))

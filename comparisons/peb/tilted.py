@@ -8,14 +8,14 @@ from scipy import special, stats
 
 from bayesmodels.comparisons.nested.gaussians import log_normal, part
 from bayesmodels.comparisons.peb.priors import FirstPrior
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.results import Gaussian
 from bayesmodels.samplers.weights import effective_size, normalised
 
-POINTS_PER_PARAMETER, FEWEST_POINTS, MOST_POINTS = 256, 1024, 16_384
+POINTS_PER_PARAMETER, MIN_POINTS, MAX_POINTS = 256, 1024, 16_384
 SPARE_FREEDOM = 4  # the proposal's degrees of freedom beyond its dimensions: tails that cover a flat likelihood
 EFFECTIVE_SHARE = 0.1  # of the points; with less, the moments are too noisy to be divided by the cavity
-MOST_REDRAWS = 4
+MAX_REDRAWS = 4
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -80,7 +80,7 @@ def redraw(draws: Draws, cavity: Gaussian) -> Draws:
     """The best draws for a new cavity that a few attempts give."""
     best = latest = replace(draws, cavity=cavity)
     proposal = _moved(draws, cavity) or _adapted(latest)
-    for _ in range(MOST_REDRAWS):
+    for _ in range(MAX_REDRAWS):
         latest = draw(draws.prior, proposal, cavity)
         best = latest if latest.size > best.size else best
         if not best.is_thin:
@@ -114,7 +114,7 @@ def _adapted(draws: Draws) -> Gaussian:
 @lru_cache(4)
 def _student_points(size: int) -> tuple[Array, Array]:
     """Evenly spread points of a standard Student t, and its log density. They are fixed, so PEB needs no seed."""
-    count, freedom = np.clip(POINTS_PER_PARAMETER * size, FEWEST_POINTS, MOST_POINTS), size + SPARE_FREEDOM
+    count, freedom = np.clip(POINTS_PER_PARAMETER * size, MIN_POINTS, MAX_POINTS), size + SPARE_FREEDOM
     cube = stats.qmc.Sobol(size + 1, bits=52, rng=0).random_base2(int(np.ceil(np.log2(count))))
     scores = special.ndtri(cube[:, 1:]) / np.sqrt(special.chdtri(freedom, cube[:, :1]) / freedom)
     return scores, stats.multivariate_t(np.zeros(size), df=freedom).logpdf(scores)

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from bayesmodels.comparisons.comparable import least_sure
 from bayesmodels.comparisons.figures.effects import plot_effects
-from bayesmodels.comparisons.selection.evidences import MOST_LEVELS, MOST_MODELS, EvidenceTable, Source, as_evidences
+from bayesmodels.comparisons.selection.evidences import MAX_LEVELS, MAX_MODELS, EvidenceTable, Source, as_evidences
 from bayesmodels.comparisons.selection.random_effects import GroupSelection, Method, Prior, select
 from bayesmodels.comparisons.tables.columns import find_column
 from bayesmodels.comparisons.tables.families import Families, membership
@@ -24,11 +24,8 @@ from bayesmodels.comparisons.tables.subjects import (
     paired_rows,
     require_complete,
 )
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.options import Positive, Whole, checked
+from bayesmodels.samplers.base import Array, Positive, Seed, Whole, checked, generator, listed
 from bayesmodels.samplers.base.result import Parts, warned, without_tiny_errors
-from bayesmodels.samplers.base.seeds import Seed, generator
-from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
 
@@ -131,8 +128,8 @@ def between_groups(
         data = as_evidences(evidences)
         labels = _group_of_each(groups, data)
     codes, names = pd.factorize(labels, sort=groups is not None)
-    if not 2 <= len(names) <= MOST_LEVELS:
-        raise ValueError(f"There must be 2 to {MOST_LEVELS} groups, not {len(names)}. See also model_regression.")
+    if not 2 <= len(names) <= MAX_LEVELS:
+        raise ValueError(f"There must be 2 to {MAX_LEVELS} groups, not {len(names)}. See also model_regression.")
 
     rng = generator(random_seed)
     pooled = select(data, method, prior, families, None, rng)
@@ -198,8 +195,8 @@ def between_conditions(
     subjects, models = next(iter(parts.values())).log_z.axes
     for name, part in parts.items():
         parts[name] = part.rows(paired_rows(subjects, part.log_z.index, f"condition {name}"))
-    if len(models) ** len(parts) > MOST_MODELS:
-        raise ValueError(f"{len(models)} models in {len(parts)} conditions make over {MOST_MODELS:,} combinations.")
+    if len(models) ** len(parts) > MAX_MODELS:
+        raise ValueError(f"{len(models)} models in {len(parts)} conditions make over {MAX_MODELS:,} combinations.")
     if factor is not None and not all(isinstance(name, tuple) and 0 <= factor < len(name) for name in parts):
         raise ValueError(f"With factor={factor}, each condition's name must be a tuple with a level at that position.")
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import betainc, betaincinv, gammainc, gammainccinv, gammaincinv, gammaln
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 TAIL = 1e-10  # probability left outside the range of the quadrature
 BLOCK = 2**15  # elements handled at once, to stay in the cache

@@ -7,7 +7,7 @@ import numpy as np
 from bayesmodels.comparisons.selection.dirichlet import DirichletMixture
 from bayesmodels.comparisons.selection.evidences import EvidenceTable
 from bayesmodels.comparisons.selection.vb import variational
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 REPEATS = 32  # gives each standard error to about an eighth of itself
 WORK = 5e8  # cells of the table times draws

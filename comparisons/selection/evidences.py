@@ -27,16 +27,16 @@ from bayesmodels.comparisons.tables.evidence_reading import (
 )
 from bayesmodels.comparisons.tables.reading import File
 from bayesmodels.comparisons.tables.subjects import for_subjects, require_numbered
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.results import Kind
 
 type Source = Study | RestsOnEvidences | EvidenceTable | pd.DataFrame | Mapping[Any, ArrayLike] | ArrayLike | File
 type Errors = ArrayLike | Mapping[Any, float] | pd.Series | pd.DataFrame
 
-MOST_MODELS = 2_000  # the sampler and the table of pairs grow with its square
-MOST_CELLS = 20_000_000  # 160 MB, of which an analysis holds several copies
-MOST_LEVELS = 20  # beyond this, a grouping is surely a measurement or a label
+MAX_MODELS = 2_000  # the sampler and the table of pairs grow with its square
+MAX_CELLS = 20_000_000  # 160 MB, of which an analysis holds several copies
+MAX_LEVELS = 20  # beyond this, a grouping is surely a measurement or a label
 
 
 class RestsOnEvidences(Plotted):
@@ -119,10 +119,10 @@ def _check_size(table: pd.DataFrame) -> None:
     subjects, models = table.shape
     if subjects < 1 or models < 2:
         raise ValueError(f"Selection needs a subject and two models, but the table is {subjects} by {models}.")
-    if models > MOST_MODELS or table.size > MOST_CELLS:
+    if models > MAX_MODELS or table.size > MAX_CELLS:
         raise ValueError(
             f"The table is {subjects} subjects by {models} models. "
-            f"The limits are {MOST_MODELS:,} models and {MOST_CELLS:,} cells."
+            f"The limits are {MAX_MODELS:,} models and {MAX_CELLS:,} cells."
         )
 
 

@@ -11,10 +11,10 @@ from math import comb, isqrt
 import numpy as np
 
 from bayesmodels.comparisons.selection.dirichlet import DirichletMixture, GroupSolution
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
-MOST_STEPS = 7e8  # about half a minute
-MOST_CELLS = 1e8  # about 3 GB
+MAX_STEPS = 7e8  # about half a minute
+MAX_CELLS = 1e8  # about 3 GB
 NEGLIGIBLE = 1e-7  # bounds the total weight of the components that are left out of the result
 
 
@@ -23,7 +23,7 @@ def cost(subjects: int, models: int) -> float:
     if min(subjects, models) > 30:
         return np.inf
     steps, cells = models * comb(subjects + models, models), models * comb(subjects + models - 1, subjects)
-    return max(steps / MOST_STEPS, cells / MOST_CELLS)
+    return max(steps / MAX_STEPS, cells / MAX_CELLS)
 
 
 def exact(likelihood: Array, prior: Array) -> GroupSolution:

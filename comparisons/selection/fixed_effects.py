@@ -10,10 +10,8 @@ from bayesmodels.comparisons.comparable import remark_on
 from bayesmodels.comparisons.figures.bayes_factors import by_model
 from bayesmodels.comparisons.selection.evidences import Errors, Source, as_evidences
 from bayesmodels.comparisons.tables.families import Families, family_sizes, membership
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import warn
+from bayesmodels.samplers.base import Array, listed, warn
 from bayesmodels.samplers.base.result import Parts, without_tiny_errors
-from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.results import Kind

@@ -15,7 +15,7 @@ from scipy.special import gammaln
 from bayesmodels.comparisons.selection import exact as group_exact
 from bayesmodels.comparisons.selection.dirichlet import DirichletMixture, GroupSolution, blocks
 from bayesmodels.comparisons.selection.vb import variational
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.expressions import evaluate
@@ -28,9 +28,9 @@ from bayesmodels.samplers.results import Solution
 CHAINS = 4
 FREE_EXACT = 0.01  # of the exact method's limit: quicker than a bridge
 WORK = 2e8  # draws per chain times cells of the table, within the limits below
-FEWEST_DRAWS, USUAL_DRAWS = 750, 2500
-MOST_VALUES = 10_000_000  # in all draws together
-LEAST_OVERLAP = 10  # draws, below which a bridge cannot tell its own error
+MIN_DRAWS, USUAL_DRAWS = 750, 2500
+MAX_VALUES = 10_000_000  # in all draws together
+MIN_OVERLAP = 10  # draws, below which a bridge cannot tell its own error
 BATCHES = 10  # of each chain, for the Monte Carlo error
 
 
@@ -106,10 +106,10 @@ def sample(likelihood: Array, prior: Array, draws: int | None, rng: np.random.Ge
 
 def _run_chains(density: Density, draws: int | None, affordable: int, rng: np.random.Generator) -> Solution:
     """Left to choose, it runs again for longer if the chains mixed slowly, as under tiny prior counts."""
-    count = draws or int(np.clip(affordable, FEWEST_DRAWS, USUAL_DRAWS))
+    count = draws or int(np.clip(affordable, MIN_DRAWS, USUAL_DRAWS))
     tune = min(count // 2 + 50, 400)
     chains = solve(density, rng, "nuts", draws=count, tune=tune, chains=CHAINS, target_accept=0.8)
-    longer = min(affordable, 5 * count, MOST_VALUES // (CHAINS * density.size))
+    longer = min(affordable, 5 * count, MAX_VALUES // (CHAINS * density.size))
     if draws is None and longer > count and (chains.warnings or chains.diagnostics["ess_bulk"] < count):
         accept = 0.95 if chains.diagnostics["divergences"] else 0.85
         return solve(density, rng, "nuts", draws=longer, tune=1000, chains=CHAINS, target_accept=accept)
@@ -123,7 +123,7 @@ def _log_evidence(density: Density, points: Array, rng: np.random.Generator) -> 
     of ``evidence`` would only cost time.
     """
     fitting, held_out = points.reshape(2, -1, density.size)
-    gradient, layers = density.gradient(fitting)[2], []
+    gradient, layers = density.gradient(fitting).gradient, []
     for fit in (fit_scales, lambda x, _: fit_margins(x), fit_linear):
         layers.append(layer := fit(fitting, gradient))
         fitting = layer.inverse(fitting)[0]
@@ -134,7 +134,7 @@ def _log_evidence(density: Density, points: Array, rng: np.random.Generator) -> 
     at_posterior = density.log_joint(held_out) - proposal.inverse(held_out)[1]
     at_proposal = density.log_joint(proposed) - log_q
     solved = solve_bridge(at_posterior.reshape(groups, -1), at_proposal.reshape(groups, -1))
-    return solved.log_z, solved.mcse if solved.overlap > LEAST_OVERLAP else np.inf
+    return solved.log_z, solved.mcse if solved.overlap > MIN_OVERLAP else np.inf
 
 
 def _batches(frequencies: Array, likelihood: Array) -> list[slice]:

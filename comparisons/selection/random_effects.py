@@ -27,12 +27,8 @@ from bayesmodels.comparisons.tables.evidence_checks import declared
 from bayesmodels.comparisons.tables.evidence_reading import as_numbers
 from bayesmodels.comparisons.tables.families import Families, family_sizes, membership
 from bayesmodels.comparisons.tables.subjects import require_numbered
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import warn
-from bayesmodels.samplers.base.options import Count, checked
+from bayesmodels.samplers.base import Array, Count, Seed, checked, generator, listed, warn
 from bayesmodels.samplers.base.result import VISIBLE_ERROR, Parts, warned, without_tiny_errors
-from bayesmodels.samplers.base.seeds import Seed, generator
-from bayesmodels.samplers.base.text import listed
 from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.results import Evidence, Kind
 
@@ -41,8 +37,8 @@ if TYPE_CHECKING:
 
 KINDS: dict[str, Kind] = {"nuts": "estimate", "exact": "exact", "vb": "lower bound"}
 QUICK_EXACT = 0.05  # of the exact method's limit: about a second
-FEWEST_DRAWS = 100  # of a chain; fewer cannot tell their own error
-LARGEST_COUNT = 1e6  # of the prior. Beyond it, the difference of two log-gamma functions loses its digits
+MIN_DRAWS = 100  # of a chain; fewer cannot tell their own error
+MAX_COUNT = 1e6  # of the prior. Beyond it, the difference of two log-gamma functions loses its digits
 NOISY = 0.05  # a standard error of a probability that could change a conclusion
 
 type Method = Literal["nuts", "exact", "vb", "auto"]
@@ -241,8 +237,8 @@ def group_bms(
     """
     if draws is not None and method in ("exact", "vb"):
         raise ValueError(f"The method {method!r} takes no draws. Leave them out, or use 'nuts'.")
-    if draws is not None and draws < FEWEST_DRAWS:
-        raise ValueError(f"draws must be at least {FEWEST_DRAWS}, not {draws}.")
+    if draws is not None and draws < MIN_DRAWS:
+        raise ValueError(f"draws must be at least {MIN_DRAWS}, not {draws}.")
     return warned(select(as_evidences(evidences, mcse), method, prior, families, draws, generator(random_seed)))
 
 
@@ -334,9 +330,9 @@ def prior_counts(prior: Prior, models: pd.Index, members: pd.DataFrame | None) -
         require_numbered(models, "prior", "model")
     counts = np.asarray(prior)
     is_numbers = counts.dtype.kind in "iuf" and counts.shape in ((), (len(models),))
-    if not is_numbers or not np.all((counts > 0) & (counts < LARGEST_COUNT)):
+    if not is_numbers or not np.all((counts > 0) & (counts < MAX_COUNT)):
         raise ValueError(
-            f"The prior must be one positive count below {LARGEST_COUNT:g}, or one for each of: {listed(models, 20)}."
+            f"The prior must be one positive count below {MAX_COUNT:g}, or one for each of: {listed(models, 20)}."
         )
     counts = counts.astype(float)
     if counts.ndim == 0 and members is not None:

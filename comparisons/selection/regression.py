@@ -11,13 +11,11 @@ from scipy.special import expit
 
 from bayesmodels.comparisons.figures.effects import plot_effects
 from bayesmodels.comparisons.intervals import draws_table
-from bayesmodels.comparisons.selection.evidences import MOST_LEVELS, EvidenceTable, Source, as_evidences
+from bayesmodels.comparisons.selection.evidences import MAX_LEVELS, EvidenceTable, Source, as_evidences
 from bayesmodels.comparisons.selection.random_effects import Prior, prior_counts
 from bayesmodels.comparisons.tables.subjects import Facts, for_subjects, require_complete
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.options import Positive, checked
+from bayesmodels.samplers.base import Array, Positive, Seed, checked, generator
 from bayesmodels.samplers.base.result import Parts, warned, without_tiny_errors
-from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.results import Evidence
@@ -127,7 +125,7 @@ def _design(covariate: pd.Series) -> pd.DataFrame:
         raise ValueError(f"The covariate {name!r} is the same for every subject.")
     if covariate.dtype.kind in "iuf":
         return ((covariate - covariate.mean()) / covariate.std()).to_frame()
-    if levels > MOST_LEVELS:
+    if levels > MAX_LEVELS:
         raise ValueError(f"The covariate {name!r} is text with {levels} different values. Convert it to numbers.")
     indicators = pd.get_dummies(covariate, prefix=str(name), prefix_sep=" = ", drop_first=True, dtype=float)
     return indicators - indicators.mean()

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import digamma
 
 from bayesmodels.comparisons.selection.dirichlet import DirichletMixture, GroupSolution, log_beta
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 TOLERANCE = 1e-3  # on the change in the counts: SPM's, so that its numbers are reproduced
-MOST_ITERATIONS = 100_000  # a few seconds: it is slow only where the subjects say almost nothing
+MAX_ITERATIONS = 100_000  # a few seconds: it is slow only where the subjects say almost nothing
 
 
 def variational(likelihood: Array, prior: Array) -> GroupSolution:
@@ -24,7 +24,7 @@ def variational(likelihood: Array, prior: Array) -> GroupSolution:
 def _iterate(likelihood: Array, prior: Array, log_weights: Array) -> GroupSolution:
     """Alternate between the subjects' attributions and the Dirichlet's counts."""
     counts, change, iterations = np.zeros_like(prior), np.inf, 0
-    while change > TOLERANCE**2 and iterations < MOST_ITERATIONS:
+    while change > TOLERANCE**2 and iterations < MAX_ITERATIONS:
         weights = np.exp(log_weights - log_weights.max()) + 1e-300
         totals = likelihood @ weights
         counts, previous = weights * ((1 / totals) @ likelihood), counts

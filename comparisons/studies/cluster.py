@@ -18,7 +18,7 @@ from bayesmodels.comparisons.studies.batches import GRACE_SECONDS, Batch, Promis
 
 PATIENCE_SECONDS = 30.0  # without a worker. A nanny restarts one in a few
 CHECK_SECONDS = 1.0
-FEWEST_THREADS = 4  # that a cluster is taken to have, as it may still be growing
+MIN_THREADS = 4  # that a cluster is taken to have, as it may still be growing
 
 
 class StudyPlugin(WorkerPlugin):
@@ -35,7 +35,7 @@ class Cluster:
     def __init__(self, client: Client):
         self.client, self.executor = client, client.get_executor(pure=False)
         self.name = f"bayesmodels-{uuid.uuid4().hex}"
-        self.count = 2 * max(sum(client.nthreads().values()), FEWEST_THREADS)
+        self.count = 2 * max(sum(client.nthreads().values()), MIN_THREADS)
         self._numbers: dict[int, int] = {}  # of batches, by their promise's id: holding it would hold its fits
         self._submitted = 0
         self._checked = self._last_present = self._last_running = time.monotonic()

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base import listed
 
 
 def describe_failures(failures: pd.DataFrame) -> str:

@@ -15,9 +15,8 @@ from bayesmodels.comparisons.comparable import naming
 from bayesmodels.comparisons.studies.failures import require_no_failures
 from bayesmodels.comparisons.studies.normality import is_skewed, moments
 from bayesmodels.comparisons.studies.study import Study
-from bayesmodels.comparisons.studies.subject_fit import LARGEST_COVARIANCE, SubjectFit
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.comparisons.studies.subject_fit import MAX_COVARIANCE, SubjectFit
+from bayesmodels.samplers.base import ModelError, listed
 from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.results import Evidence, Findings, Gaussian
 
@@ -161,7 +160,7 @@ def _density_of(fit: OneFit, model: pm.Model | None) -> Callable[[], Density] | 
 def _kept_posterior(fit: SubjectFit) -> tuple[Gaussian, tuple[str, ...]]:
     if fit.gaussian is None:
         raise ModelError(
-            f"A study keeps a posterior's covariance for models of 1 to {LARGEST_COVARIANCE} parameters, and this "
+            f"A study keeps a posterior's covariance for models of 1 to {MAX_COVARIANCE} parameters, and this "
             "is not one. Fit it with bm.fit."
         )
     if fit.skewed is not None:

@@ -4,10 +4,10 @@ from itertools import compress
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.results import Gaussian
 
-LARGEST_SKEW, LARGEST_KURTOSIS = 0.5, 0.8  # beyond these, the density two SDs out is wrong by about half a nat
+MAX_SKEW, MAX_KURTOSIS = 0.5, 0.8  # beyond these, the density two SDs out is wrong by about half a nat
 BATCHES = 10  # their spread gives a standard error that allows for autocorrelation
 
 
@@ -29,4 +29,4 @@ def is_skewed(draws: Array, standard_errors: float = 2.0) -> Array:
     excess = np.array([scores * (squares - 3), squares * (squares - 6) + 3])  # Hermite polynomials, of mean 0
     batches = excess.reshape(2, len(scores), BATCHES, size).mean(axis=-1)
     noise = standard_errors * batches.std(axis=-1, ddof=1) / BATCHES**0.5
-    return (np.abs(batches.mean(axis=-1)) > np.maximum([[LARGEST_SKEW], [LARGEST_KURTOSIS]], noise)).any(axis=0)
+    return (np.abs(batches.mean(axis=-1)) > np.maximum([[MAX_SKEW], [MAX_KURTOSIS]], noise)).any(axis=0)

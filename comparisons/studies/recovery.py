@@ -13,12 +13,9 @@ from bayesmodels.comparisons.studies.study import Study, check_study, study
 from bayesmodels.comparisons.studies.subject_fit import Builder, build, flatten
 from bayesmodels.comparisons.studies.trials import Trials, by_subject, check_builds, named
 from bayesmodels.comparisons.tables.reading import File
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.options import Count, checked
+from bayesmodels.samplers.base import Array, Count, ModelError, Seed, checked, generator
 from bayesmodels.samplers.base.progress import progress
 from bayesmodels.samplers.base.result import Parts
-from bayesmodels.samplers.base.seeds import Seed, generator
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.description import digest
 from bayesmodels.samplers.engine.expressions import simulate

@@ -26,12 +26,19 @@ from bayesmodels.comparisons.tables.evidence_checks import declared
 from bayesmodels.comparisons.tables.evidence_reading import summarise_doubts
 from bayesmodels.comparisons.tables.reading import File
 from bayesmodels.comparisons.tables.subjects import with_subjects
-from bayesmodels.samplers.base.errors import ModelError, warn
-from bayesmodels.samplers.base.options import Count, check_options, checked
+from bayesmodels.samplers.base import (
+    Count,
+    ModelError,
+    Seed,
+    check_options,
+    checked,
+    generator,
+    listed,
+    require_among,
+    warn,
+)
 from bayesmodels.samplers.base.progress import progress
 from bayesmodels.samplers.base.result import Parts, warned
-from bayesmodels.samplers.base.seeds import Seed, generator
-from bayesmodels.samplers.base.text import listed, require_among
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place, panel
 
@@ -78,7 +85,7 @@ class Study(Plotted):
     functions: Mapping[Hashable, Builder] | None = field(default=None, compare=False, metadata={"saved": False})
     data: Mapping[Hashable, Any] | None = field(default=None, compare=False, metadata={"saved": False})
 
-    MOST_ROWS = 10
+    MAX_ROWS = 24
     NUMBER_FORMAT = "{:.3f}"
 
     def __post_init__(self) -> None:

@@ -19,10 +19,8 @@ import pandas as pd
 from cachetools import LRUCache
 
 from bayesmodels.comparisons.studies.normality import moments
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError, element_labels
 from bayesmodels.samplers.base.result import Parts, Result
-from bayesmodels.samplers.base.text import element_labels
 from bayesmodels.samplers.results import Evidence, Gaussian, Solution
 
 if TYPE_CHECKING:
@@ -35,8 +33,8 @@ type Builder = Callable[[Any], pm.Model]
 
 VERSION = version("bayesmodels")
 KEPT_DRAWS = 200  # enough for an interval, and few enough for thousands of subjects
-LARGEST_DERIVED = 16  # a Deterministic with more elements is taken for a per-trial quantity
-LARGEST_COVARIANCE = 500  # parameters, at which one fit's covariance takes 2 MB
+MAX_DERIVED = 16  # a Deterministic with more elements is taken for a per-trial quantity
+MAX_COVARIANCE = 500  # parameters, at which one fit's covariance takes 2 MB
 
 _PRIORS: LRUCache[tuple, Gaussian | None] = LRUCache(128)
 _ONE_AT_A_TIME = threading.Lock()  # PyTensor's graphs and our caches are not made for threads
@@ -210,7 +208,7 @@ def _summarise(
     values = density.constrain(points) | deterministics(density, derived, points)
     parameters, draws = flatten(values, density.model)
     gaussian, skewed = solution.gaussian, tuple[str, ...]()
-    if gaussian is None and density.size <= LARGEST_COVARIANCE:
+    if gaussian is None and density.size <= MAX_COVARIANCE:
         gaussian, skewed = moments(points, density.labels)
     columns = np.ascontiguousarray(draws.T)
     mean, sd = columns.mean(axis=1), columns.std(axis=1)
@@ -248,7 +246,7 @@ def _normal_prior(density: Density) -> Gaussian | None:
 def _is_small(variable: TensorVariable, model: pm.Model) -> bool:
     dims = model.named_vars_to_dims.get(variable.name) or [None] * variable.ndim
     shape = [size or len(model.coords.get(dim) or ()) for size, dim in zip(variable.type.shape, dims, strict=True)]
-    return 0 < prod(shape) <= LARGEST_DERIVED
+    return 0 < prod(shape) <= MAX_DERIVED
 
 
 def _flat(setting: Any) -> list[Any]:

@@ -12,9 +12,9 @@ from bayesmodels.comparisons.studies.subject_fit import Builder, build, describe
 from bayesmodels.comparisons.tables.columns import find_column, require_column
 from bayesmodels.comparisons.tables.reading import read_trials
 from bayesmodels.comparisons.tables.values import mixed_problem
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base import listed
 
-MOST_CHOICES = 20  # a column with more is a measurement
+MAX_CHOICES = 20  # a column with more is a measurement
 
 
 class Trials(Mapping[Hashable, pd.DataFrame]):
@@ -37,7 +37,7 @@ class Trials(Mapping[Hashable, pd.DataFrame]):
         """One subject's rows cannot show an arm that they never tried, so the learners check them against others."""
         if "choice" in self.table and pd.api.types.is_hashable(self.table["choice"].iloc[0] if self else None):
             made = self.table[[self.by, "choice"]].dropna().drop_duplicates()
-            if made["choice"].nunique() <= MOST_CHOICES:
+            if made["choice"].nunique() <= MAX_CHOICES:
                 sets = {frozenset(labels.tolist()) for _, labels in made.groupby(self.by, sort=False)["choice"]}
                 self.table.attrs["choices_by_subject"] = [list(labels) for labels in sets]
 

@@ -11,7 +11,7 @@ from bayesmodels.comparisons.tables.columns import find_column, plain
 from bayesmodels.comparisons.tables.grids import SAMPLE_ROWS, excel_grid, matlab_grid, text_grid
 from bayesmodels.comparisons.tables.values import NUMBER
 
-MOST_BYTES = 200_000_000  # a file is held several times over as text, and a larger one could fill the memory
+MAX_BYTES = 200_000_000  # a file is held several times over as text, and a larger one could fill the memory
 WITH_SHEETS = {".xlsx": excel_grid, ".xlsm": excel_grid, ".mat": matlab_grid}
 PARQUET = (".parquet", ".pq")
 OTHER_SPREADSHEETS = (".xls", ".ods")
@@ -59,8 +59,8 @@ def as_text(cells: pd.DataFrame) -> pd.DataFrame:
 
 def _read_file(path: Path, sheet: str | None, known: set[str]) -> pd.DataFrame:
     suffix = path.suffix.lower()
-    if path.stat().st_size > MOST_BYTES:
-        raise ValueError(f"{path} is over {MOST_BYTES // 10**6} MB. Read it yourself and pass the DataFrame.")
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path} is over {MAX_BYTES // 10**6} MB. Read it yourself and pass the DataFrame.")
     if suffix in OTHER_SPREADSHEETS:
         raise ValueError(f"Cannot read {path}: this spreadsheet format is not read. Save it as .xlsx or CSV.")
     if sheet is not None and suffix not in WITH_SHEETS:

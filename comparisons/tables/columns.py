@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base import listed
 
 SUBJECT_NAMES = ("subject", "subjects", "subject_id", "subj", "sub", "participant", "participant_id", "id")
 MODEL_NAMES = ("model", "models", "model_name")

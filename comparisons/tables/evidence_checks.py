@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesmodels.comparisons.tables.columns import plain, words
 from bayesmodels.comparisons.tables.values import summary_label
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 type Holds = Literal["log_evidence", "bic", "aic", "deviance"]
 
@@ -25,7 +25,7 @@ ROUNDED_SUM = 0.01  # how far probabilities that were written with two decimals 
 FEW_CELLS = 12  # simulated values about zero are all positive in 1 of 4,000 tables of this size
 LAST_ROWS = 8  # as many summaries as pandas' describe gives
 SCREENED = 8  # columns that are tried first, for speed alone
-FEWEST_SUMMARISED = 3  # with fewer, a subject is the mean of the others too easily
+MIN_SUMMARISED = 3  # with fewer, a subject is the mean of the others too easily
 FINE = 0.005  # rounding, in SDs of the differences between models, at which no subject equals a summary by chance
 
 OTHER_MEASURES = re.compile(
@@ -202,7 +202,7 @@ def check_rows(table: pd.DataFrame, *, by_numbers: bool) -> None:
     """Refuse a row that summarises the subjects. Without ``by_numbers``, its label must suggest that too."""
     if table.index.dtype.kind == "O" and (label := summary_label(table.index, alone=False)) is not None:
         raise ValueError(f"{label!r} is a summary row, and not a subject. Delete it.")
-    if found := _summary_among(table, FEWEST_SUMMARISED, by_numbers=by_numbers):
+    if found := _summary_among(table, MIN_SUMMARISED, by_numbers=by_numbers):
         raise ValueError(f"{found[0]!r} is a summary row: it holds the {found[1]} of the other rows. Delete it.")
 
 

@@ -17,7 +17,7 @@ from bayesmodels.comparisons.tables.columns import (
 )
 from bayesmodels.comparisons.tables.evidence_checks import Holds, check_name
 from bayesmodels.comparisons.tables.values import Column, place, unescaped
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base import listed
 
 EVIDENCE_NAMES = ("log_z", "log_evidence", "log_model_evidence", "log_marginal_likelihood", "lme", "free_energy", "f")
 # A negative or decimal number, before any other digit and not inside a word. Dates and codes such as s-01 are neither.

@@ -13,8 +13,7 @@ from bayesmodels.comparisons.tables.columns import MODEL_NAMES, SUBJECT_NAMES, f
 from bayesmodels.comparisons.tables.evidence_checks import Holds, check_rows, check_values, declared, is_declared
 from bayesmodels.comparisons.tables.evidence_layouts import Arranged, arrange
 from bayesmodels.comparisons.tables.values import Column
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base import Array, listed
 
 CRITERION = -0.5  # BIC, AIC and deviance are on the scale of -2 log p
 

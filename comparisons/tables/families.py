@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.tables.subjects import require_numbered
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.text import as_list, listed
+from bayesmodels.samplers.base import Array, as_list, listed
 
 type Families = Mapping[Any, Iterable[Hashable]] | Sequence[Hashable] | pd.Series
 

@@ -14,8 +14,7 @@ from bayesmodels.comparisons.tables.columns import find_column, plain, require_c
 from bayesmodels.comparisons.tables.evidence_checks import Holds
 from bayesmodels.comparisons.tables.evidence_reading import read_log_evidences
 from bayesmodels.comparisons.tables.values import FORMULA, NUMBER, Column, mixed_problem
-from bayesmodels.samplers.base.options import Rule, checked
-from bayesmodels.samplers.base.text import as_list, listed
+from bayesmodels.samplers.base import Rule, as_list, checked, listed
 
 type File = str | os.PathLike[str]
 type Name = Annotated[str, Rule("a name", lambda value: isinstance(value, str))]
@@ -59,8 +58,8 @@ def read_trials(path: File, by: Name = "subject", *, text: Names = (), sheet: Na
     by
         The column that names the subject, in any letter case. A label such as 007 stays as typed.
     text
-        Columns to keep as plain text. Otherwise a column of numbers with a word in it is pointed out, and
-        raises an error that names the cell if it is used as numbers.
+        Columns to keep as plain text. Otherwise a column of numbers with a word in it raises a warning that
+        names the cell, and cannot be used as numbers.
     sheet
         The worksheet or MATLAB variable, where the file has several.
 

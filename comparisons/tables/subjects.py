@@ -13,8 +13,7 @@ import pandas as pd
 
 from bayesmodels.comparisons.tables.columns import SUBJECT_NAMES, find_column, plain
 from bayesmodels.comparisons.tables.values import refuse_mixed
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.text import listed
+from bayesmodels.samplers.base import Array, listed
 
 type Facts = str | Sequence[Any] | Array | Mapping[Any, Any] | pd.Series | pd.DataFrame
 

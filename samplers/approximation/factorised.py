@@ -11,12 +11,11 @@ from itertools import product
 import numpy as np
 from scipy import special
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.exponential_families import Categorical, Continuous
 from bayesmodels.samplers.recognition.conjugacy import Block
-from bayesmodels.samplers.recognition.factor_graph import MOST_NUMBERS, Colour, FactorGraph
+from bayesmodels.samplers.recognition.factor_graph import MAX_NUMBERS, Colour, FactorGraph
 
 
 class Factorised:
@@ -85,7 +84,7 @@ class Factorised:
                 weights *= p.T[state]
         blocks = [block for block in self.nodes if block.name in self.density.parents[term] and block is not apart]
         counts = [len(self.nodes[block]) for block in blocks]
-        if np.prod(counts, dtype=float) * points.size > MOST_NUMBERS:
+        if np.prod(counts, dtype=float) * points.size > MAX_NUMBERS:
             raise ModelError(
                 f"{term!r} depends on too many variables to average over. Join them in one vector, or use 'mean_field'."
             )

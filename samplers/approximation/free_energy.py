@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.gaussians import gaussian_draws
 from bayesmodels.samplers.numerics.sobol import REPLICATES, Sobol

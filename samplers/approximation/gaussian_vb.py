@@ -14,19 +14,18 @@ import pandas as pd
 from scipy import special
 
 from bayesmodels.samplers.approximation.free_energy import free_energy
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.gaussians import gaussian_draws
-from bayesmodels.samplers.numerics.optimise import LARGEST_MATRIX
+from bayesmodels.samplers.numerics.optimise import MAX_MATRIX
 from bayesmodels.samplers.numerics.sobol import REPLICATES, Sobol
 from bayesmodels.samplers.results import Evidence, Gaussian, Solution
 from bayesmodels.samplers.starts import near_initial_point, scattered_points
 
 CLOSE_ENOUGH = 0.02  # nats that four times the draws may still gain; about a third of this then remains
-MOST_STEPS = 2000
-MOST_NUMBERS = 2**25  # in one set of fixed draws
-LARGEST_CURVATURE = 1000  # parameters, beyond which mean field steps without their correlations
+MAX_STEPS = 2000
+MAX_NUMBERS = 2**25  # in one set of fixed draws
+MAX_CURVATURE = 1000  # parameters, beyond which mean field steps without their correlations
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class State:
 def variational(density: Density, rng: np.random.Generator, method: str, draws: int) -> Solution:
     density.require_continuous(method)
     size = density.size
-    count = 2 * size + 64 if method == "full_rank" or size <= LARGEST_CURVATURE else 64
+    count = 2 * size + 64 if method == "full_rank" or size <= MAX_CURVATURE else 64
     z = _balanced_draws(count, size, rng)
     state = _start(density, z, method, rng)
     path: list[tuple[float, float, int]] = []
@@ -56,7 +55,7 @@ def variational(density: Density, rng: np.random.Generator, method: str, draws: 
         before = state.free_energy
         state, converged = _ascend(density, state, z, path)
         is_settled = converged and len(z) > 2 * count and state.free_energy - before < CLOSE_ENOUGH
-        if is_settled or not converged or 4 * z.size > MOST_NUMBERS or len(z) > 2**16:
+        if is_settled or not converged or 4 * z.size > MAX_NUMBERS or len(z) > 2**16:
             break
         z = _balanced_draws(4 * len(z), size, rng)
         state = _evaluate(density, state.mean, state.scale, z)
@@ -69,7 +68,7 @@ def variational(density: Density, rng: np.random.Generator, method: str, draws: 
     doubts = () if is_settled else (f"{method} did not converge: its free energy was still rising. Use 'nuts'.",)
     points, _ = gaussian_draws(state.mean, state.scale)(rng.normal(size=(draws, size)))
     gaussian = None
-    if size <= LARGEST_MATRIX:
+    if size <= MAX_MATRIX:
         covariance = state.scale @ state.scale.T if state.scale.ndim == 2 else np.diag(state.scale**2)
         gaussian = Gaussian(mean=state.mean, covariance=covariance, labels=density.labels)
     steps = pd.DataFrame(path, columns=["accuracy", "complexity", "draws"])
@@ -88,11 +87,11 @@ def variational(density: Density, rng: np.random.Generator, method: str, draws: 
 def _ascend(density: Density, state: State, z: Array, path: list[tuple[float, float, int]]) -> tuple[State, bool]:
     """Take natural-gradient steps, each as long as still raises the free energy."""
     rate = 1.0
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         path.append((state.accuracy, state.complexity, len(z)))
         # Stein's lemma turns gradients into the average curvature. At the optimum it is the identity.
         mean_gradient, diagonal = state.gradients.mean(0), -(state.gradients * z).mean(0)
-        if len(z) > 2 * z.shape[1] and (state.scale.ndim == 2 or z.shape[1] <= LARGEST_CURVATURE):
+        if len(z) > 2 * z.shape[1] and (state.scale.ndim == 2 or z.shape[1] <= MAX_CURVATURE):
             curvature = -state.gradients.T @ z / len(z)
             values, vectors = np.linalg.eigh(curvature + curvature.T)
             values /= 2
@@ -131,7 +130,7 @@ def _evaluate(density: Density, mean: Array, scale: Array, z: Array) -> State:
 def _balanced_draws(count: int, size: int, rng: np.random.Generator) -> Array:
     """Standard normal draws whose mean and covariance are exact, so that a Gaussian posterior is found exactly."""
     half = special.ndtri(Sobol(size, rng).take(2 ** int(np.ceil(np.log2(count / 2 / REPLICATES)))))
-    if len(half) > size and size <= LARGEST_MATRIX:
+    if len(half) > size and size <= MAX_MATRIX:
         values, vectors = np.linalg.eigh(half.T @ half / len(half))
         half = half @ (vectors / np.sqrt(values)) @ vectors.T
     else:

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.optimise import Peak, peaks, require_small
 from bayesmodels.samplers.starts import near_initial_point, scattered_points

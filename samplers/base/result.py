@@ -28,7 +28,7 @@ class Result:
     """
 
     NUMBER_FORMAT: ClassVar[str] = "{:.4g}"
-    MOST_ROWS: ClassVar[int] = 120
+    MAX_ROWS: ClassVar[int] = 120
 
     if TYPE_CHECKING:  # a subclass makes each a field or a property
 
@@ -55,7 +55,7 @@ class Result:
 
     @property
     def _style(self) -> dict[str, object]:
-        return {"float_format": self.NUMBER_FORMAT.format, "na_rep": "", "max_rows": self.MOST_ROWS}
+        return {"float_format": self.NUMBER_FORMAT.format, "na_rep": "", "max_rows": self.MAX_ROWS}
 
 
 def warned[R: Result](result: R) -> R:

@@ -15,8 +15,7 @@ from pymc.pytensorf import replace_vars_in_graphs, resolve_shapes
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.engine.description import Indescribable, describe, digest
 from bayesmodels.samplers.engine.distributions import aligned_parameters, is_random, positional
 from bayesmodels.samplers.engine.function import Function

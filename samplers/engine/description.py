@@ -22,7 +22,7 @@ from scipy import sparse
 
 LIBRARIES = sys.stdlib_module_names | {"bayesmodels", "numba", "numpy", "pandas", "pymc", "pytensor", "scipy", "xarray"}
 PLAIN = frozenset({type(None), type(...), bool, int, float, complex, str, bytes, slice, range})
-MOST_OBJECTS = 100_000  # beyond this, the user's code has reached into some large package
+MAX_OBJECTS = 100_000  # beyond this, the user's code has reached into some large package
 
 # What the libraries' Ops work out from their other attributes when they are first run or differentiated.
 CACHES = frozenset({
@@ -97,7 +97,7 @@ class _Reader:
         if self.reads_users_code:  # which may refer to itself
             if id(value) in self.seen:
                 return f"object {self.seen[id(value)][0]}"
-            if len(self.seen) > MOST_OBJECTS:
+            if len(self.seen) > MAX_OBJECTS:
                 raise Indescribable
             self.seen[id(value)] = len(self.seen), value
         return f"{type(value).__name__}({self._contents(value)})"

@@ -7,7 +7,7 @@ from pymc.initial_point import make_initial_point_expression
 from pymc.pytensorf import replace_vars_in_graphs
 from pytensor.graph.basic import Variable
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.engine.blueprint import Names
 from bayesmodels.samplers.engine.description import digest
 from bayesmodels.samplers.engine.distributions import is_random, positional

@@ -15,8 +15,7 @@ from pytensor.graph.op import Op
 from pytensor.scan.op import Scan
 from pytensor.tensor.math import Dot
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError, cannot_evaluate
+from bayesmodels.samplers.base import Array, ModelError, cannot_evaluate
 from bayesmodels.samplers.batching import Costly, Ragged, Repeating, Stream, for_all_points, widest
 from bayesmodels.samplers.engine import rules, rules_indexing, rules_linalg, rules_random  # noqa: F401  (they register)
 from bayesmodels.samplers.engine.description import numpy_name, scalar_part
@@ -27,7 +26,7 @@ from bayesmodels.samplers.engine.rewrites import lowered, stabilise
 from bayesmodels.samplers.engine.structure import Structure, description_of, structure_of
 
 CALL = 2_000  # a NumPy call's overhead, in operations on one element
-LARGEST_ARRAY = 2**19  # elements
+MAX_ARRAY = 2**19  # elements
 
 # glibc hands large blocks back to the system at once, and each temporary array then pays for fresh
 # pages. Freeing one block of this size raises that threshold, which makes long batches 3 times faster.
@@ -196,8 +195,8 @@ def _measure(trace: list[tuple[Step, list[Any], list[Any]]]) -> Cost:
             work += 500 + max(x.size for x in inputs) * (4 + size**0.5 / 8)
         else:
             work += max(size, repeats * size / max(len(outputs[0]), 1)) if repeats > 1 else size * _price(op)
-    batch = min(16 * CALL * calls / work, LARGEST_ARRAY / largest)
-    return Cost(work, CALL * calls, max(int(batch), min(32, 8 * LARGEST_ARRAY // largest), 1))
+    batch = min(16 * CALL * calls / work, MAX_ARRAY / largest)
+    return Cost(work, CALL * calls, max(int(batch), min(32, 8 * MAX_ARRAY // largest), 1))
 
 
 def _price(op: Op) -> int:

@@ -12,7 +12,7 @@ from pytensor.graph.traversal import toposort, walk
 from pytensor.tensor import TensorType
 from pytensor.tensor.random.type import RandomType
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.batching import Kernel, Ragged, for_all_points, rule, some_points
 from bayesmodels.samplers.engine.structure import description_of
 

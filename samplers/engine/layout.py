@@ -9,12 +9,10 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.text import element_labels
+from bayesmodels.samplers.base import Array, ModelError, element_labels
 from bayesmodels.samplers.engine.blueprint import Names
 
-MOST_ELEMENTS = 10_000_000  # beyond which a handful of points fill the memory
+MAX_ELEMENTS = 10_000_000  # beyond which a handful of points fill the memory
 
 
 class Layout:
@@ -32,8 +30,8 @@ class Layout:
         ends = [0, *accumulate(map(prod, shapes))]
         self.slices = {name: slice(ends[i], ends[i + 1]) for i, name in enumerate(self.names)}
         self.size = ends[-1]
-        if self.size > MOST_ELEMENTS:
-            raise ModelError(f"The model has {self.size:,} parameters, and the limit is {MOST_ELEMENTS:,}.")
+        if self.size > MAX_ELEMENTS:
+            raise ModelError(f"The model has {self.size:,} parameters, and the limit is {MAX_ELEMENTS:,}.")
 
     def columns(self, *names: str) -> Array:
         """The coordinates of some variables."""

@@ -13,7 +13,7 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.scalar import ScalarType
 from pytensor.tensor import TensorType, tensor
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.batching import Kernel, Ragged, Stream, at_point, batch_size, for_all_points, rule, widest
 from bayesmodels.samplers.engine.compiling import forgiving_cache
 from bayesmodels.samplers.engine.description import scalar_part

@@ -22,7 +22,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 from pytensor.tensor.type import TensorType
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.engine.blueprint import Blueprint, per_structure
 from bayesmodels.samplers.engine.compiling import forgiving_cache
 from bayesmodels.samplers.engine.description import digest

@@ -25,8 +25,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.variable import shared_rng
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import AmbiguousSum
+from bayesmodels.samplers.base import AmbiguousSum, Array
 from bayesmodels.samplers.engine.compiling import forgiving_cache
 from bayesmodels.samplers.engine.structure import detached
 

@@ -18,8 +18,7 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import SortOp
 from scipy import special
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import AmbiguousSum
+from bayesmodels.samplers.base import AmbiguousSum, Array
 from bayesmodels.samplers.batching import Kernel, Ragged, Repeating, batch_size, rule, same_for_all, stack, widest
 from bayesmodels.samplers.engine.description import numpy_name, scalar_part
 from bayesmodels.samplers.engine.interpreter import Program

@@ -12,7 +12,7 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor import subtensor
 from scipy import sparse
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.batching import Kernel, Ragged, batch_size, rule, same_for_all
 
 

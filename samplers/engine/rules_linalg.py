@@ -7,7 +7,7 @@ from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from scipy import linalg
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.batching import Kernel, batch_size, rule
 from bayesmodels.samplers.engine.looping import looped
 

@@ -10,7 +10,7 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor.random.basic import BinomialRV, CategoricalRV, HyperGeometricRV, MultinomialRV
 from pytensor.tensor.random.op import RandomVariable
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.batching import Kernel, Stream, at_point, rule, same_for_all, widest
 from bayesmodels.samplers.engine.description import is_library_class
 

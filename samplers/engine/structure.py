@@ -25,7 +25,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 from scipy import sparse
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.engine.description import Indescribable, describe, describe_as_it_stands, digest, scalar_part
 
 # Small integers and short axes stay in the structure: they count axes, arms or states, and the

@@ -15,14 +15,13 @@ import numpy as np
 from cachetools import LRUCache
 from pytensor.graph.basic import Variable
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import AmbiguousSum, cannot_evaluate
+from bayesmodels.samplers.base import AmbiguousSum, Array, cannot_evaluate
 from bayesmodels.samplers.engine.reference import AS_PYMC_RUNS_IT, AS_WRITTEN, STABILISED, Evaluator
 
 # Differences allowed, as a share of the sizes of what is added up. They are far above rounding, and far below an mcse.
 TOLERANCE = {"float64": 1e-7, "float32": 1e-4}
 SAMPLING = 8  # after the second model of a structure, those checked are the 8th, 64th, 512th and so on
-STEP, SLOPE_TOLERANCE, MOST_DIRECTIONS = 1e-4, 1e-3, 8
+STEP, SLOPE_TOLERANCE, MAX_DIRECTIONS = 1e-4, 1e-3, 8
 SLOW_ROUTE = "Our evaluation of this model differs from PyMC's, so PyMC's is used. It is slow: please report the model."
 
 
@@ -107,9 +106,9 @@ def is_the_slope(gradient: Array, log_joint: Callable[[Array], Array], points: A
 
     They are plain if two lengths of step agree, as they do not at a kink or in rounding noise.
     """
-    rng, directions = np.random.default_rng(0), np.zeros((min(len(blocks), MOST_DIRECTIONS), *points.shape))
+    rng, directions = np.random.default_rng(0), np.zeros((min(len(blocks), MAX_DIRECTIONS), *points.shape))
     for i, block in enumerate(blocks):
-        directions[i % MOST_DIRECTIONS, :, block] = rng.normal(size=points[:, block].shape)
+        directions[i % MAX_DIRECTIONS, :, block] = rng.normal(size=points[:, block].shape)
     if not len(directions):
         return True
     steps = np.array([1, -1, 1 / 8, -1 / 8])[:, None, None] * STEP

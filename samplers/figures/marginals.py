@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import scipy  # which loads scipy.ndimage on first use
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.figures.style import Drawn, Panel, Place, canvas, line_style, literal, panel, tidy
 
 POINTS = 400
-MOST_PANELS = 12
+MAX_PANELS = 12
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.flows.layers import Pullback
 
-MOST_PARENTS = 3
+MAX_PARENTS = 3
 SIGNIFICANT = 45  # draws times explained variance; chance gives about 5
 QUANTILES = [0.02, 0.2, 0.5, 0.8, 0.98]
 SINGLES, CROSSES = len(QUANTILES) + 1, len(QUANTILES) - 2
-LARGEST_LOG_SCALE = 40
+MAX_LOG_SCALE = 40
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Coupling:
     def _shape(self, points: Array) -> tuple[Array, Array, Array, Pullback]:
         features, pull = self.basis(points.T[self.parents])
         line, shift, log_scale = np.split(self.weights @ features, 3)
-        return line.T, shift.T, np.clip(log_scale.T, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE), pull
+        return line.T, shift.T, np.clip(log_scale.T, -MAX_LOG_SCALE, MAX_LOG_SCALE), pull
 
     def forward(self, z: Array) -> tuple[Array, Array, Pullback]:
         line, shift, log_scale, pull_features = self._shape(z)
@@ -105,7 +105,7 @@ def fit_coupling(x: Array, gradient: Array, is_global: Array) -> Coupling | None
     residual, slope, secured = x.copy(), gradient.copy(), np.zeros(x.shape[1])
     rows = slice(None, None, -(-len(x) * x.shape[1] ** 2 // (4 * 10**9)))
     scores = _normal_scores(x[rows])
-    for _ in range(MOST_PARENTS):
+    for _ in range(MAX_PARENTS):
         new = _elect(_gains(residual[rows], slope[rows], scores, is_global), families, secured)
         changed: dict[tuple[int, ...], list[int]] = {}
         for child, parent in new.items():

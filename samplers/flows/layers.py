@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 type Pullback = Callable[[Array], Array]
 

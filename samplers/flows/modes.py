@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.flows.layers import fit_linear
 
-MOST_MODES = 256
+MAX_MODES = 256
 WINDOW = 12  # draws whose spread measures the density along a line
 DEEP = 25  # how many times denser both sides must be than a valley; chance gives up to about 10
 
@@ -15,7 +15,7 @@ def separate(x: Array, gradient: Array) -> list[Array]:
     pending, modes = [np.arange(len(x))], list[Array]()
     while pending:
         rows = pending.pop(0)
-        side = _cut(x[rows], gradient[rows]) if len(pending) + len(modes) + 1 < MOST_MODES else None
+        side = _cut(x[rows], gradient[rows]) if len(pending) + len(modes) + 1 < MAX_MODES else None
         if side is None:
             modes.append(rows)
         else:

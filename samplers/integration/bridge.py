@@ -14,8 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.integration.hamiltonian import Particles, Tuning, move
 from bayesmodels.samplers.integration.proposal import Warped
 from bayesmodels.samplers.numerics.sobol import REPLICATES, Sobol

@@ -6,7 +6,7 @@ a fresh search finds nothing that it lacks, and each of its modes has been found
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION
 from bayesmodels.samplers.integration.hamiltonian import Particles, move, settle
 from bayesmodels.samplers.integration.integrand import Integrand, Target
@@ -17,14 +17,14 @@ from bayesmodels.samplers.starts import near_initial_point
 from bayesmodels.samplers.weights import STANDARD_ERRORS, normalised, pooled, resample
 
 ISLANDS = 8
-MOST_SEARCHES = 8
+MAX_SEARCHES = 8
 ABSURD = 1e22  # nats below zero, from where no schedule of temperatures walks back
 ADAPTATION_BIAS = 0.02  # nats by which a run that tunes itself on its own particles may be off
 UNRELIABLE_ERROR = 0.5  # nats. A larger standard error means that one island carries the estimate
 MARKOV_NATS = 4  # however noisy an unbiased estimate is, it is e^4 times too high in under 2% of runs
 SUSPICIOUS = 0.6  # of the excess that would raise a doubt: enough to be worth a second search
 REMOTE_NATS = 7  # a factor of 1,000: mass too slight to matter, or a place too rarely drawn to count as covered
-FEWEST_FINDERS = 3  # islands that must have reached a mode before no others like it are expected
+MIN_FINDERS = 3  # islands that must have reached a mode before no others like it are expected
 MISSED_SHARE, RARE_SHARE = 0.002, 0.01  # of the posterior: the default tolerance, and what a few chains can show
 
 
@@ -83,7 +83,7 @@ class Explorer:
     def complete(self, refiner: Refiner, has_seen_search: bool) -> float:
         """Extend the refiner's proposal to all that can be found. Return the share of the posterior still in doubt."""
         doubt = 0.0
-        for search in range(MOST_SEARCHES):
+        for search in range(MAX_SEARCHES):
             if has_seen_search:
                 solved, is_first = refiner.solved, len(self.runs) == 1
                 doubt = max(doubt, self._rarely_found(refiner))
@@ -132,7 +132,7 @@ class Explorer:
             labels = proposal.joint(self.origin.to_model(run.points)).argmax(0).reshape(ISLANDS, -1)
             for own, log_ratios in zip(labels, self._log_ratios(run, refiner), strict=True):
                 visits[np.unique(own[np.abs(log_ratios) < REMOTE_NATS + self.integrand.size**0.5])] += 1
-        share = float(np.isin(refiner.bridge.chains.points[:, -1], np.flatnonzero(visits < FEWEST_FINDERS)).mean())
+        share = float(np.isin(refiner.bridge.chains.points[:, -1], np.flatnonzero(visits < MIN_FINDERS)).mean())
         return share if share > RARE_SHARE else 0.0
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 from xarray import DataTree
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.starts import scattered_points
 

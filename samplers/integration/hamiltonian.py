@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.flows.layers import Linear, fit_linear
 from bayesmodels.samplers.integration.integrand import Target
 

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.numerics.sobol import REPLICATES, Sobol
 from bayesmodels.samplers.results import Evidence, Solution
 from bayesmodels.samplers.weights import effective_size, largest_power, log_mean_exp, normalised, pooled, resample
 
-MOST_PARAMETERS = 8
-MOST_ROUNDS = 30
-MOST_DRAWS = 2**17
+MAX_PARAMETERS = 8
+MAX_ROUNDS = 30
+MAX_DRAWS = 2**17
 WIDTH = 0.86  # of a t with 4 degrees of freedom, in standard deviations of what it is fitted to
-FEWEST_PER_PARAMETER = 8  # draws of the sweep with any likelihood, below which no covariance can be fitted
+MIN_PER_PARAMETER = 8  # draws of the sweep with any likelihood, below which no covariance can be fitted
 EVEN_ENOUGH = 0.05  # the effective share of the draws. With less, the replicates' spread misses the rare large weights
 OUTERMOST = 6  # draws, whose weight shows whether the posterior's tails outlast the proposal's
 HOPELESS = 15  # times the tolerance: a share out of reach that more draws will not bring in
@@ -70,11 +70,11 @@ class Batch:
 
 def importance(integrand: Integrand, rng: np.random.Generator, tolerance: float, sweep: int, draws: int) -> Solution:
     """The evidence and ``draws`` posterior points."""
-    if integrand.size > MOST_PARAMETERS:
-        raise CannotVouch(f"it serves up to {MOST_PARAMETERS} parameters")
+    if integrand.size > MAX_PARAMETERS:
+        raise CannotVouch(f"it serves up to {MAX_PARAMETERS} parameters")
     integrand.budget.activity = "Importance sampling"
     seen = [_sweep(integrand, sweep, rng)]
-    if np.isfinite(seen[0].log_weights).sum() < FEWEST_PER_PARAMETER * integrand.size:
+    if np.isfinite(seen[0].log_weights).sum() < MIN_PER_PARAMETER * integrand.size:
         raise CannotVouch("too little of the prior has any likelihood")
 
     def sample(q: Student, sobol: Sobol, count: int) -> Batch:
@@ -87,7 +87,7 @@ def importance(integrand: Integrand, rng: np.random.Generator, tolerance: float,
         12 + 6 * integrand.size,
         2 ** int(np.log2(np.clip(sweep // 32, 16 + 8 * integrand.size, 256))),
     )
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         last = seen[-1]
         power = largest_power(last.log_weights, needed)
         q = Student.fit(last.x, normalised(power * last.log_weights))
@@ -112,7 +112,7 @@ def importance(integrand: Integrand, rng: np.random.Generator, tolerance: float,
         unsure += np.exp((log_joint - log_q)[np.argpartition(log_q, OUTERMOST)[:OUTERMOST]] - log_z).sum() / len(log_q)
         if (mcse := float(np.hypot(mcse, unsure))) <= tolerance:
             break
-        if unsure > HOPELESS * tolerance or log_weights.size >= MOST_DRAWS or integrand.budget.left < 0:
+        if unsure > HOPELESS * tolerance or log_weights.size >= MAX_DRAWS or integrand.budget.left < 0:
             raise CannotVouch("part of the posterior lies outside the proposal")
         final.append(sample(q, sobol, sobol.used))
 

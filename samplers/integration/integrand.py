@@ -6,9 +6,7 @@ from typing import Protocol
 import numpy as np
 from scipy.special import expit, log_expit
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.terms import Terms, TermsAndGradient
+from bayesmodels.samplers.base import Array, ModelError, Terms, TermsAndGradient
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.blueprint import Names
 from bayesmodels.samplers.engine.function import Cost
@@ -20,14 +18,14 @@ from bayesmodels.samplers.starts import scattered_points
 WINDOW_EDGE = 0.4  # radians
 BOOKKEEPING = 30  # operations that a sampler spends on each coordinate of each point
 GRADIENT = 2.5  # times the cost of a value
-MOST_PARAMETERS = 20_000
+MAX_PARAMETERS = 20_000
 
 
 def require_integrable(density: Density) -> None:
     """Refuse an oversized model, before anything is drawn from it."""
-    if (count := density.is_continuous.sum()) > MOST_PARAMETERS:
+    if (count := density.is_continuous.sum()) > MAX_PARAMETERS:
         raise ModelError(
-            f"The model has {count:,} parameters, and the limit is {MOST_PARAMETERS:,}. Integrate some out."
+            f"The model has {count:,} parameters, and the limit is {MAX_PARAMETERS:,}. Integrate some out."
         )
 
 

@@ -15,9 +15,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.options import Count, Positive
+from bayesmodels.samplers.base import Array, Count, ModelError, Positive
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION, Budget
 from bayesmodels.samplers.integration.exploration import ISLANDS, Explorer
@@ -26,14 +24,14 @@ from bayesmodels.samplers.integration.hamiltonian import Particles, move
 from bayesmodels.samplers.integration.importance import CannotVouch, importance
 from bayesmodels.samplers.integration.integrand import Integrand, Target
 from bayesmodels.samplers.integration.necks import mass_beyond_the_draws
-from bayesmodels.samplers.integration.refiner import FEWEST_OVERLAPPING, Refiner
+from bayesmodels.samplers.integration.refiner import MIN_OVERLAPPING, Refiner
 from bayesmodels.samplers.integration.tempering import Run, temper
 from bayesmodels.samplers.numerics.sobol import REPLICATES
 from bayesmodels.samplers.results import Evidence, Solution, doubted
 from bayesmodels.samplers.starts import nowhere_positive
 from bayesmodels.samplers.weights import disagreement, effective_size, pooled, resample
 
-FEWEST_AGREEING = 6  # runs of SMC that carry the estimate. The spread of fewer is no error bar
+MIN_AGREEING = 6  # runs of SMC that carry the estimate. The spread of fewer is no error bar
 QUICK_SWEEP = 384  # draws of the prior with which a study's fit is first tried
 IMPRECISE = 0.1  # an error that is reported even if no tolerance was asked for
 
@@ -168,7 +166,7 @@ def _bridge_evidence(refiner: Refiner) -> Evidence:
     solved = refiner.solved
     diagnostics = {"overlap": solved.overlap}
     evidence = Evidence(log_z=solved.log_z, mcse=solved.mcse, method="bridge", kind="estimate", diagnostics=diagnostics)
-    if solved.overlap < FEWEST_OVERLAPPING:
+    if solved.overlap < MIN_OVERLAPPING:
         doubt = "No proposal came close enough to the posterior for a bridge. Raise the budget, or reparameterise."
         return _doubted(evidence, doubt, refiner.bridge.at_posterior.mean() - solved.log_z)
     if refiner.discord:
@@ -196,7 +194,7 @@ def _anneal(
         particles = move(target, particles, 1.0, tuning, rng)[0]
     value, error = pooled(log_z)
     evidence = Evidence(log_z=value, mcse=error, method="smc", kind="estimate", diagnostics={"stages": len(schedule)})
-    if effective_size(log_z) < FEWEST_AGREEING:
+    if effective_size(log_z) < MIN_AGREEING:
         doubt = "Independent runs of SMC disagree widely. Raise the budget, or reparameterise."
         evidence = _doubted(evidence, doubt, max(log_z[np.isfinite(log_z)].var() / 2, 1))
     return evidence, target.to_model(particles.points)

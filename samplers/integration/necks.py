@@ -10,23 +10,22 @@ from functools import partial
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.numerics.optimise import climb, holding
 
-MOST_PARAMETERS = 60  # beyond which the curvatures would cost more than the evidence
+MAX_PARAMETERS = 60  # beyond which the curvatures would cost more than the evidence
 OUTERMOST = 0.02  # the share of the draws that shows whether the density rises towards one end
 HIGH = 0.9  # a quantile of the log density. In an ordinary tail, the outermost draws lie far below it
 FADED = 1e-4  # a share of the evidence
 NOTABLE = 0.02  # a share of the evidence, of which a thousand draws would have had twenty
-MOST_STEPS = 40
+MAX_STEPS = 40
 
 
 def mass_beyond_the_draws(integrand: Integrand, draws: Array, log_z: float) -> tuple[float, str]:
     """The largest notable mass in any neck, as a share of ``log_z``, with the label of its scale. Or else zero."""
     found = (0.0, "")
-    if not 1 < integrand.size <= MOST_PARAMETERS:
+    if not 1 < integrand.size <= MAX_PARAMETERS:
         return found
     log_joints, count = integrand.terms(draws).log_joint, max(int(OUTERMOST * len(draws)), 5)
     for axis in range(integrand.size):
@@ -42,7 +41,7 @@ def mass_beyond_the_draws(integrand: Integrand, draws: Array, log_z: float) -> t
 def _follow(integrand: Integrand, start: Array, axis: int, step: float, log_z: float, label: str) -> float:
     point, others, share = start.copy(), np.arange(integrand.size) != axis, 0.0
 
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         point[axis] += step / 2
         peak = climb(holding(partial(integrand.gradient, beta=1.0), point, others), point[others], approach=False)
         if not peak.converged:

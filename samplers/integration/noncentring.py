@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.flows.layers import Pullback
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.recognition.hazards import location_scale_names

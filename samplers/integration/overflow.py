@@ -6,13 +6,12 @@ can raise a false peak. Each check looks at the posterior draws, or just beyond 
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.starts import scattered_points
 
 NEGLIGIBLE = 0.002  # a share of the prior or posterior that can be lost without moving the evidence
-MOST_UNSURE = 0.02  # a share that is added to the error. Any more is refused
+MAX_UNSURE = 0.02  # a share that is added to the error. Any more is refused
 SATURATING = 12  # no log or logit below this is near the limits of a double
 OVERFLOWING = 450  # a log that, taken STRETCH times as far, overflows a double
 STRETCH = 1.6
@@ -34,7 +33,7 @@ def share_near_limits(density: Density, points: Array) -> float:
         if len(beyond) and density.model.rvs_to_transforms[density.model[name]]:
             beyond[:, own] *= STRETCH
             total += np.isinf(density.log_joint(beyond)).sum() / len(points)
-            if total > MOST_UNSURE:
+            if total > MAX_UNSURE:
                 raise ModelError(
                     f"Part of the posterior of {name!r} lies closer to its bound than a double can tell. {CURE}"
                 )

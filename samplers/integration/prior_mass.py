@@ -11,8 +11,7 @@ from itertools import product
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.integration.budget import Budget
 from bayesmodels.samplers.integration.integrand import Integrand
@@ -47,7 +46,7 @@ HUGE, TINY = 1e30, 1e-100  # no parameter that means anything is of such a size
 # Draws of the prior at which a costly likelihood is tried. What these can miss is small beside the method's own error.
 SCREENED = {"exact": 250, "estimate": 1000, "lower bound": 64, "approximation": 64}
 ROUNDING = 1e-6  # by which probabilities typed in single precision may miss a sum of 1
-MOST_AXES = 16
+MAX_AXES = 16
 
 
 def prior_mass(density: Density, rng: np.random.Generator, tolerance: float = 0.002) -> Mass:
@@ -152,7 +151,7 @@ def _is_extreme(density: Density, points: Array) -> Array:
 def _runs_on_for_ever(integrand: Integrand, rng: np.random.Generator) -> bool:
     """Whether, along some axis, each doubling of the distance still adds mass at those limits. That is quick to see."""
     start, distances = integrand.starts(1, rng), 2.0 ** np.r_[0:10, 16:400:16]
-    for axis, sign in product(rng.permutation(integrand.size)[:MOST_AXES], (1, -1)):
+    for axis, sign in product(rng.permutation(integrand.size)[:MAX_AXES], (1, -1)):
         points = start + np.outer(sign * distances, np.arange(integrand.size) == axis)
         log_mass = integrand.terms(points).log_joint + np.log(distances)
         is_far = np.logical_or.accumulate(_is_extreme(integrand.density, integrand.complete(points, rng)).any(1))

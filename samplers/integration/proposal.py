@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.terms import Terms, TermsAndGradient
+from bayesmodels.samplers.base import Array, Terms, TermsAndGradient
 from bayesmodels.samplers.flows.coupling import Coupling, fit_coupling
 from bayesmodels.samplers.flows.layers import (
     Layer,
@@ -30,7 +29,7 @@ from bayesmodels.samplers.integration.noncentring import noncentrings
 from bayesmodels.samplers.numerics.gaussians import standard_normal_log_density
 from bayesmodels.samplers.weights import log_mean_exp
 
-FEWEST_FOR_SHAPE = 400  # draws, below which a mode gets a plain Gaussian
+MIN_FOR_SHAPE = 400  # draws, below which a mode gets a plain Gaussian
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ def broad_proposal(x: Array) -> Proposal:
 
 
 def _fit_flow(x: Array, gradient: Array, integrand: Integrand) -> Flow:
-    if len(x) < FEWEST_FOR_SHAPE:
+    if len(x) < MIN_FOR_SHAPE:
         return Flow((fit_linear(x, gradient),))
     held_out, is_global = x[: len(x) // 5], integrand.is_global
     flow = _grow(x, gradient, [], is_global)

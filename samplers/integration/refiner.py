@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.integration.bridge import GROUPS, Bridge, Solved
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.proposal import Warped, fit_proposal
 from bayesmodels.samplers.weights import disagreement
 
-FEWEST_OVERLAPPING = 30  # draws that could be of either side. With fewer, the error is itself mostly noise
+MIN_OVERLAPPING = 30  # draws that could be of either side. With fewer, the error is itself mostly noise
 HOPELESS_OVERLAP = 3  # which doubling the draws will not bring to that
 IMPROVEMENT = 0.8  # of the best divergence so far, which a new fit must get below to count as a success
 FAILURES, FAILURES_IF_NEEDED = 2, 5  # refits in vain before giving up, and the same where the proposal misses draws
-MOST_NUMBERS = 2**24  # in the draws that a proposal is fitted to
-MOST_PROPOSALS = 2**24
+MAX_NUMBERS = 2**24  # in the draws that a proposal is fitted to
+MAX_PROPOSALS = 2**24
 DISCORD = 4.5 / 4  # widens the usual test, since it is repeated after every round
 
 
@@ -53,7 +53,7 @@ class Refiner:
     def _draw(self, side: str, count: int) -> None:
         before, bridge = self.budget.spent, self.bridge
         if side == "posterior":
-            bridge.draw_posterior(count, keep=MOST_NUMBERS // bridge.chains.points.size + 4)
+            bridge.draw_posterior(count, keep=MAX_NUMBERS // bridge.chains.points.size + 4)
         else:
             bridge.draw_proposal(count)
         self._costs[side] += self.budget.spent - before
@@ -68,7 +68,7 @@ class Refiner:
         return disagreement(even.log_z - self.solved.log_z, DISCORD * even.mcse, DISCORD * self.solved.mcse)
 
     def cost_to_reach(self, tolerance: float) -> float:
-        if self.solved.overlap < FEWEST_OVERLAPPING:
+        if self.solved.overlap < MIN_OVERLAPPING:
             return np.inf
         variances = self.solved.proposal_variance, self.solved.posterior_variance
         costs = self._costs["proposal"], self._costs["posterior"]
@@ -78,7 +78,7 @@ class Refiner:
         """Work until the error is within the tolerance, or only ``reserve`` is left of the budget."""
         while (left := self.budget.left - reserve) > 0:
             bridge, solved, costs = self.bridge, self.solved, self._costs
-            is_sound = solved.overlap > FEWEST_OVERLAPPING and not self.discord
+            is_sound = solved.overlap > MIN_OVERLAPPING and not self.discord
             steps = bridge.at_posterior.shape[1]
             round_cost = 2 * self._fit_cost + costs["posterior"] / bridge.at_posterior.size * 2 * self._wanted
             # The first draws come from plain chains, slow to reach the tails, so a rough first fit gets a second.
@@ -90,7 +90,7 @@ class Refiner:
             has_missed = solved.posterior_variance > 3 * solved.proposal_variance
             patience = FAILURES_IF_NEEDED if has_missed or not is_sound else FAILURES
             if would_pay and self._failures < patience and left > 2 * round_cost:
-                self._wanted = min(int(1.5 * self._wanted), MOST_NUMBERS // self.integrand.size, 2**15)
+                self._wanted = min(int(1.5 * self._wanted), MAX_NUMBERS // self.integrand.size, 2**15)
                 chains = len(bridge.at_posterior)
                 self._draw("posterior", max(-(-self._wanted // chains) - steps, 1))
                 self.refit(bridge.draws()[:, -max(self._wanted // chains, 4) :])
@@ -104,7 +104,7 @@ class Refiner:
                 if not is_sound:
                     bridge.forget_first_half()
                     self.solved = bridge.solve()
-            elif costs["proposal"] > 1.5 * left or bridge.at_proposal.size >= MOST_PROPOSALS:
+            elif costs["proposal"] > 1.5 * left or bridge.at_proposal.size >= MAX_PROPOSALS:
                 return
             else:
                 self._draw("proposal", bridge.at_proposal.shape[1])
@@ -113,4 +113,4 @@ class Refiner:
 def fitting_draws(integrand: Integrand) -> int:
     """How many draws the first proposal is fitted to: fewer where they are dear."""
     affordable = np.clip(2e8 / integrand.work, 1024, 6144)
-    return int(min(max(affordable, 4 * integrand.size), MOST_NUMBERS // integrand.size))
+    return int(min(max(affordable, 4 * integrand.size), MAX_NUMBERS // integrand.size))

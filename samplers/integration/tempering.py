@@ -13,15 +13,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.integration.hamiltonian import CrossFitted, Particles, Tuning, move
 from bayesmodels.samplers.integration.integrand import Target
 from bayesmodels.samplers.weights import largest_power, log_mean_exp, resample
 
 KEPT = 0.6  # the effective share of the particles that each stage keeps
 FORGOTTEN = 0.35  # moves go on until a particle's likelihood has this correlation with its old one
-MOST_MOVES = 6
+MAX_MOVES = 6
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ def temper(
             if fit_metric:
                 tuning = replace(tuning, metric=CrossFitted.fit(points[:, : target.size], particles.gradient))
             particles, tuning, tunings = _move_until_mixed(
-                target, particles, beta, tuning, 2 if hasty else MOST_MOVES, rng
+                target, particles, beta, tuning, 2 if hasty else MAX_MOVES, rng
             )
         points, log_ratio = particles.points, particles.log_ratio
         stages.append(Stage(beta, tunings))

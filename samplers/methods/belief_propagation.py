@@ -15,9 +15,7 @@ from collections import defaultdict, deque
 import numpy as np
 import pandas as pd
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.base import Array, Count, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.recognition.conjugacy import category_probabilities
 from bayesmodels.samplers.recognition.factor_graph import FactorGraph

@@ -16,9 +16,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.samplers.approximation.factorised import Factorised
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.base import Array, Count, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.recognition.conjugacy import (
     Block,
@@ -33,9 +31,9 @@ from bayesmodels.samplers.results import Evidence, Solution
 from bayesmodels.samplers.starts import scattered_points, where_positive
 
 SETTLED = 1e-7  # nats that further sweeps are expected to gain, and more for a very large free energy
-MOST_SWEEPS = 5000
+MAX_SWEEPS = 5000
 TRIAL_SWEEPS = 15
-MOST_KEPT = 2**23  # numbers in the draws
+MAX_KEPT = 2**23  # numbers in the draws
 
 
 class Ascent:
@@ -137,7 +135,7 @@ def ascend(
         for trial in trials:
             trial.run(TRIAL_SWEEPS, rng)
         best = max(trials, key=lambda trial: np.nan_to_num(trial.free_energy, nan=-np.inf))
-        converged = best.run(MOST_SWEEPS, rng)
+        converged = best.run(MAX_SWEEPS, rng)
     if not np.isfinite(best.free_energy):
         raise ModelError(
             f"{method} found no finite free energy for {', '.join(map(repr, density.names[:8]))}: a value of one rules "
@@ -145,7 +143,7 @@ def ascend(
         )
 
     q = best.q
-    drawn = q.draw(draws or int(np.clip(MOST_KEPT // density.size, 20, 4000)), random, rng)
+    drawn = q.draw(draws or int(np.clip(MAX_KEPT // density.size, 20, 4000)), random, rng)
     confirm(density, random, drawn[:2], method, rng)
     forms = category_probabilities(density, list(q.labels), [label.log_p[0] for label in q.labels.values()])
     for block in random:
@@ -157,7 +155,7 @@ def ascend(
         closed_forms=forms,
         path=path,
         diagnostics={name: float(path[name].iloc[-1]) for name in ("free_energy", "accuracy", "complexity")},
-        warnings=() if converged else (f"{method} did not converge in {MOST_SWEEPS} sweeps. Use 'nuts' or 'smc'.",),
+        warnings=() if converged else (f"{method} did not converge in {MAX_SWEEPS} sweeps. Use 'nuts' or 'smc'.",),
     )
     return solution, float(best.free_energy)
 

@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.optimise import peaks, require_small
 from bayesmodels.samplers.results import Evidence, Solution

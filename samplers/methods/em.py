@@ -13,8 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.base import Count, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.methods.coordinate_ascent import ascend
 from bayesmodels.samplers.recognition.conjugacy import conjugate_blocks

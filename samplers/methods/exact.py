@@ -16,9 +16,7 @@ from itertools import product
 import numpy as np
 from scipy import special
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.base import Array, Count, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.exponential_families import Categorical, Continuous, Gamma, Normal
 from bayesmodels.samplers.recognition.conjugacy import (
@@ -37,7 +35,7 @@ from bayesmodels.samplers.recognition.factor_graph import Colour, FactorGraph
 from bayesmodels.samplers.results import ClosedForm, Evidence, Gaussian, Solution
 from bayesmodels.samplers.starts import near_initial_point, nowhere_positive
 
-MOST_STATES = 2**16  # of a discrete network that is enumerated
+MAX_STATES = 2**16  # of a discrete network that is enumerated
 MAX_COVARIANCE = 3000  # parameters, up to which the covariance matrix is kept: 72 MB
 PROBES = 64
 
@@ -107,7 +105,7 @@ def exact(density: Density, rng: np.random.Generator, *, draws: Count = 4000) ->
     """
     if not density.is_continuous.any():
         graph = FactorGraph(density, "exact")
-        if sum(len(colour.columns) * np.log2(len(colour.values)) for colour in graph.colours) <= np.log2(MOST_STATES):
+        if sum(len(colour.columns) * np.log2(len(colour.values)) for colour in graph.colours) <= np.log2(MAX_STATES):
             return _enumerated(graph, draws, rng)
     posterior, log_z = solve_exactly(density, density, rng)
     points, gaussian = posterior.draw(draws, rng), None

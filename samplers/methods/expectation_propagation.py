@@ -19,13 +19,11 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.samplers.approximation.free_energy import free_energy
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.base import Array, Count, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.exponential_families import Normal
 from bayesmodels.samplers.numerics.optimise import climb
-from bayesmodels.samplers.recognition.conjugacy import LARGEST_JOINT, Block, normal_readers
+from bayesmodels.samplers.recognition.conjugacy import MAX_JOINT, Block, normal_readers
 from bayesmodels.samplers.recognition.gaussian_prior import LINES, gaussian_names, quadratic_terms
 from bayesmodels.samplers.recognition.projections import Projected, projected
 from bayesmodels.samplers.results import Evidence, Gaussian, Solution
@@ -228,8 +226,8 @@ def _projected_term(density: Density, name: str, rng: np.random.Generator) -> Pr
 
 def _gaussian_part(density: Density, rng: np.random.Generator) -> tuple[Density, Normal]:
     """The prior, with any other terms that keep it Gaussian. These need no sites."""
-    if density.size > LARGEST_JOINT:
-        raise ModelError(f"expectation_propagation serves up to {LARGEST_JOINT} parameters. Use 'nuts'.")
+    if density.size > MAX_JOINT:
+        raise ModelError(f"expectation_propagation serves up to {MAX_JOINT} parameters. Use 'nuts'.")
     block = Block("", np.arange(density.size), normal_readers(density.size)[-1])
     point, names = near_initial_point(density, 1, rng), density.names
     scattered = scattered_points(density, 2 * LINES, rng)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesmodels.samplers.approximation.gaussian_vb import variational
-from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.base import Count
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.optimise import require_small
 from bayesmodels.samplers.results import Solution

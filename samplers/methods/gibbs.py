@@ -8,13 +8,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.options import Count, Whole
+from bayesmodels.samplers.base import Array, Count, ModelError, Whole
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.convergence import diagnose
 from bayesmodels.samplers.recognition.conjugacy import categorical_given, confirm, conjugate_blocks
-from bayesmodels.samplers.recognition.factor_graph import MOST_NUMBERS, Colour, FactorGraph
+from bayesmodels.samplers.recognition.factor_graph import MAX_NUMBERS, Colour, FactorGraph
 from bayesmodels.samplers.results import Solution
 from bayesmodels.samplers.starts import near_initial_point, scattered_points, where_positive
 
@@ -52,7 +50,7 @@ def gibbs(
     Geman and Geman (1984). Stochastic relaxation, Gibbs distributions, and the Bayesian restoration of images. IEEE
     Transactions on Pattern Analysis and Machine Intelligence 6, 721-741.
     """
-    if chains * draws * density.size > 4 * MOST_NUMBERS:
+    if chains * draws * density.size > 4 * MAX_NUMBERS:
         raise ModelError(
             f"The draws of {density.size} elements would not fit in memory. Take fewer, or use 'coordinate_ascent'."
         )

@@ -7,9 +7,7 @@ is laid along the posterior's own axes, and stretches towards its edges to take 
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.base import Array, Count, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.integration.budget import Budget
 from bayesmodels.samplers.integration.integrand import Integrand
@@ -17,8 +15,8 @@ from bayesmodels.samplers.integration.integrate import integrate
 from bayesmodels.samplers.results import Evidence, Solution
 from bayesmodels.samplers.weights import disagreement, log_mean_exp, resample
 
-MOST_PARAMETERS = 3
-MOST_POINTS = 2**21 + 2**17
+MAX_PARAMETERS = 3
+MAX_POINTS = 2**21 + 2**17
 REACH = 5  # the grid ends at 2 sinh(5) = 148 standard deviations
 CONVERGED = 1e-4  # nats of change from halving the spacing, below which the sum is called exact
 COARSE = 0.01  # and above which it is doubted: five times an evidence's usual tolerance
@@ -51,9 +49,9 @@ def grid(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> 
     """
     integrand = Integrand(density, Budget(10))
     size = integrand.size
-    if not 0 < size <= MOST_PARAMETERS:
+    if not 0 < size <= MAX_PARAMETERS:
         raise ModelError(
-            f"grid serves 1 to {MOST_PARAMETERS} continuous parameters, and {', '.join(map(repr, density.names))} "
+            f"grid serves 1 to {MAX_PARAMETERS} continuous parameters, and {', '.join(map(repr, density.names))} "
             f"have {size}. Use 'smc'."
         )
     scout = integrate(integrand, rng, "auto", tolerance=0.02)
@@ -77,7 +75,7 @@ def grid(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> 
         log_joints = log_joint(nodes)
         previous, log_z = log_z, float(log_mean_exp(log_joints) + size * np.log(2 * REACH))
         error, count = abs(log_z - previous), 2 * count
-        if error < CONVERGED or count**size > MOST_POINTS:
+        if error < CONVERGED or count**size > MAX_POINTS:
             break
 
     chosen = nodes[rng.permutation(resample(log_joints, draws, rng))]

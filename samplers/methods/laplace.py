@@ -12,8 +12,7 @@ import numpy as np
 
 from bayesmodels.samplers.approximation.free_energy import free_energy
 from bayesmodels.samplers.approximation.peaks import posterior_peaks
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.base import Array, Count
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.gaussians import gaussian_draws
 from bayesmodels.samplers.numerics.optimise import Peak

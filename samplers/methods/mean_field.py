@@ -8,7 +8,7 @@ evidence by (Σ log Λ_ii - log det Λ) / 2. The optimiser is in ``gaussian_vb.p
 import numpy as np
 
 from bayesmodels.samplers.approximation.gaussian_vb import variational
-from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.base import Count
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.results import Solution
 

@@ -7,16 +7,14 @@ diffusion: the steps needed for one independent draw grow in proportion to the n
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.options import Count, Positive, Whole
+from bayesmodels.samplers.base import Array, Count, ModelError, Positive, Whole
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.convergence import diagnose
 from bayesmodels.samplers.recognition.supports import support
 from bayesmodels.samplers.results import Solution
 from bayesmodels.samplers.starts import near_initial_point, scattered_points
 
-MOST_PARAMETERS = 300
+MAX_PARAMETERS = 300
 
 
 def metropolis(
@@ -61,11 +59,10 @@ def metropolis(
     Metropolis, Rosenbluth, Rosenbluth, Teller and Teller (1953). Equation of state calculations by fast computing
     machines. Journal of Chemical Physics 21, 1087-1092.
     """
-    if density.size > MOST_PARAMETERS:
+    if density.size > MAX_PARAMETERS:
         largest = max(density.names, key=lambda name: np.prod(density.shapes[name]))
         raise ModelError(
-            f"A random walk is too slow for over {MOST_PARAMETERS} parameters, as with {largest!r}. "
-            "Use 'nuts' or 'smc'."
+            f"A random walk is too slow for over {MAX_PARAMETERS} parameters, as with {largest!r}. Use 'nuts' or 'smc'."
         )
     thin, moving = thin or density.size, np.flatnonzero(density.is_continuous)
     points = near_initial_point(density, chains, rng)

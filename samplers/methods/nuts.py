@@ -10,9 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.options import Count, Share
+from bayesmodels.samplers.base import Array, Count, ModelError, Share
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.convergence import diagnose
 from bayesmodels.samplers.results import Solution

@@ -10,9 +10,7 @@ are judged again whenever it rises (Caffo, Booth and Davison, 2002).
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.options import Count, Positive
+from bayesmodels.samplers.base import Array, Count, ModelError, Positive
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.integration.budget import Budget
 from bayesmodels.samplers.integration.integrand import Integrand

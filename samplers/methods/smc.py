@@ -6,7 +6,7 @@ the evidence on the way.
 
 import numpy as np
 
-from bayesmodels.samplers.base.options import Count, Positive
+from bayesmodels.samplers.base import Count, Positive
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.integration.integrand import require_integrable
 from bayesmodels.samplers.integration.integrate import Start, within_budget

@@ -19,8 +19,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.options import Count
+from bayesmodels.samplers.base import Array, Count
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.recognition.gaussian_noise import NoisyPrediction
 from bayesmodels.samplers.results import Evidence, Gaussian, Solution

@@ -3,7 +3,7 @@
 import numpy as np
 from arviz_stats.base import array_stats
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 HIGHEST_R_HAT = 1.01  # as that paper recommends
 LOWEST_ESS = 400  # below this, R-hat and the ESS itself are too noisy to rely on

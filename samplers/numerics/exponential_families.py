@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 type Gradients = Callable[[Array], Array]
 """Gradients at points shaped (probe, case, coordinate)."""

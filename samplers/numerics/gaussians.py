@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 
 
 def standard_normal_log_density(z: Array) -> Array:

@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.terms import TermsAndGradient
+from bayesmodels.samplers.base import Array, ModelError, TermsAndGradient
 
 type Surface = Callable[[Array], TermsAndGradient]
 """A log density and its gradient at a batch of points."""
 
-LARGEST_MATRIX = 5000  # rows of a Hessian or covariance
+MAX_MATRIX = 5000  # rows of a Hessian or covariance
 STEPS = 0.5 ** np.arange(-2, 30)  # a line search tries them all in one batch
 
 
@@ -36,8 +34,8 @@ class Peak:
 
 
 def require_small(size: int, method: str) -> None:
-    if size > LARGEST_MATRIX:
-        raise ModelError(f"{method} serves up to {LARGEST_MATRIX} parameters, and this model has {size}. Use 'nuts'.")
+    if size > MAX_MATRIX:
+        raise ModelError(f"{method} serves up to {MAX_MATRIX} parameters, and this model has {size}. Use 'nuts'.")
 
 
 def holding(surface: Surface, point: Array, free: Array) -> Surface:

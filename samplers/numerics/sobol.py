@@ -5,8 +5,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.stats import qmc
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 
 REPLICATES = 16  # independent copies of a quasi-random estimate, whose spread is its error
 BITS = 30

@@ -15,9 +15,7 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.terms import TermsAndGradient
+from bayesmodels.samplers.base import Array, ModelError, TermsAndGradient
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.exponential_families import (
     Categorical,
@@ -33,7 +31,7 @@ from bayesmodels.samplers.starts import near_initial_point, scattered_points, wh
 
 ROUNDING = 1e-9
 TINY = np.log(np.finfo(float).tiny)
-LARGEST_JOINT = 3000  # elements of a multivariate normal
+MAX_JOINT = 3000  # elements of a multivariate normal
 LOGIT = np.array([[1.0, 0.0]])
 
 
@@ -127,7 +125,7 @@ def confirm(density: Density, blocks: Sequence[Block], points: Array, method: st
 
 
 def normal_readers(size: int) -> list[Callable[[Gradients, Array], Continuous]]:
-    return [partial(Normal.read, joint=joint) for joint in (False, True) if not joint or 1 < size <= LARGEST_JOINT]
+    return [partial(Normal.read, joint=joint) for joint in (False, True) if not joint or 1 < size <= MAX_JOINT]
 
 
 def _readers(shape: tuple[int, ...]) -> list[Callable[[Gradients, Array], Continuous]]:
@@ -137,7 +135,7 @@ def _readers(shape: tuple[int, ...]) -> list[Callable[[Gradients, Array], Contin
         *[partial(Gamma.read, power=power) for power in (1, -1, -2, 2)],
         partial(Dirichlet.read, link=LOGIT),
     ]
-    if shape and shape[-1] <= LARGEST_JOINT:  # PyMC's simplex has logits that sum to zero
+    if shape and shape[-1] <= MAX_JOINT:  # PyMC's simplex has logits that sum to zero
         readers.append(partial(Dirichlet.read, link=np.hstack([np.eye(shape[-1]), -np.ones((shape[-1], 1))])))
     return readers + joint
 

@@ -21,14 +21,13 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.sort import SortOp
 from scipy import sparse
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.description import scalar_part
 from bayesmodels.samplers.engine.interpreter import Step
 from bayesmodels.samplers.engine.rules_indexing import filled_index
 
-MOST_LINKS = 2**26  # between elements of one array and discrete coordinates
+MAX_LINKS = 2**26  # between elements of one array and discrete coordinates
 READING = (subtensor.Subtensor, subtensor.AdvancedSubtensor)
 WRITING = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 MOVING = (DimShuffle, Reshape, basic.Alloc, basic.Split, basic.ExtractDiag)  # the elements of their first input
@@ -139,7 +138,7 @@ def _follow(step: Step, inputs: list[Traced], outputs: list[Traced]) -> list[Lin
     if isinstance(op, math.Dot):
         a, b = (sparse.csr_array((x.value[..., 0] != 0) | x.varies) for x in inputs)
         rows, columns = (sparse.eye_array(n, dtype=bool) for n in result.shape)
-        if max(a.nnz * result.shape[1], b.nnz * result.shape[0]) > MOST_LINKS:
+        if max(a.nnz * result.shape[1], b.nnz * result.shape[0]) > MAX_LINKS:
             return None
         return [
             sparse.csr_array(
@@ -183,7 +182,7 @@ def _indexed(op: subtensor.Subtensor, inputs: list[Traced]) -> list[Links] | Non
 def _take(links: Links, rows: Array) -> Links:
     """Some rows, in order. Row -1 is empty."""
     rows = np.ravel(rows)
-    if np.r_[np.diff(links.indptr), 0][rows].sum() > MOST_LINKS:
+    if np.r_[np.diff(links.indptr), 0][rows].sum() > MAX_LINKS:
         raise TooTangled
     return sparse.vstack([links, sparse.csr_array((1, links.shape[1]), dtype=bool)], format="csr")[rows]
 

@@ -7,14 +7,13 @@ from math import prod
 import numpy as np
 from scipy import sparse
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.recognition.dependence import scopes
 from bayesmodels.samplers.recognition.supports import support
 from bayesmodels.samplers.starts import scattered_points
 
-MOST_NUMBERS = 2**26
+MAX_NUMBERS = 2**26
 FEW_ELEMENTS = 1000
 
 
@@ -75,7 +74,7 @@ class FactorGraph:
         """Whether a term is undefined in some joint state of its colours or, if those are many, of any one."""
         parents = self.density.parents[term]
         colours = [colour for colour in self.colours if colour.name in parents]
-        is_small = prod(len(colour.values) for colour in colours) * self.density.size < MOST_NUMBERS / 16
+        is_small = prod(len(colour.values) for colour in colours) * self.density.size < MAX_NUMBERS / 16
         starts = (
             self.starts if self.density.is_continuous.any() and self.density.size < FEW_ELEMENTS else self.starts[:1]
         )
@@ -99,7 +98,7 @@ class FactorGraph:
 
     def states(self, point: Array, colours: Sequence[Colour]) -> tuple[Array, Array]:
         """Copies of a point with these colours in every joint state, and each state's value indices."""
-        if prod(len(colour.values) for colour in colours) * len(point) > MOST_NUMBERS:
+        if prod(len(colour.values) for colour in colours) * len(point) > MAX_NUMBERS:
             raise ModelError(
                 f"{colours[0].name!r} shares a term with too many other discrete values. Use 'metropolis'."
             )

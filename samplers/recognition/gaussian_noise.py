@@ -9,8 +9,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
 from pytensor.tensor.random.basic import NormalRV
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.blueprint import Blueprint, Names, per_structure
 from bayesmodels.samplers.engine.distributions import aligned, aligned_parameters, family, values_used

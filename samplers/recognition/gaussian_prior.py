@@ -9,8 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.blueprint import Names
 from bayesmodels.samplers.numerics.exponential_families import Normal

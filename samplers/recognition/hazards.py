@@ -21,7 +21,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.random import basic as random
 from pytensor.xtensor.type import XTensorType
 
-from bayesmodels.samplers.base.errors import ModelError
+from bayesmodels.samplers.base import ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.blueprint import Blueprint, Names, per_structure
 from bayesmodels.samplers.engine.distributions import ATOMS, family, ingredients, is_custom, truncates_a_count

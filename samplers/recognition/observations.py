@@ -14,7 +14,7 @@ from pytensor.graph.op import Op
 from pytensor.tensor.random.basic import DirichletRV
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.description import digest, scalar_part
 from bayesmodels.samplers.engine.distributions import (

@@ -11,7 +11,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.math import Sum, neg
 from pytensor.tensor.shape import Shape, Shape_i
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.starts import near_initial_point
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.recognition.factor_graph import FactorGraph
 
 IMPOSSIBLE = -1e5  # stands for log 0, so that a message can be subtracted again

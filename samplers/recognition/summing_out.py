@@ -13,19 +13,17 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bayesmodels.samplers.base.arrays import Array
-from bayesmodels.samplers.base.errors import ModelError
-from bayesmodels.samplers.base.terms import Terms, TermsAndGradient
+from bayesmodels.samplers.base import Array, ModelError, Terms, TermsAndGradient
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.expressions import simulate
 from bayesmodels.samplers.engine.function import Cost
 from bayesmodels.samplers.recognition.dependence import scopes
 from bayesmodels.samplers.recognition.factor_graph import flat_factors
-from bayesmodels.samplers.recognition.supports import WIDEST_SUPPORT, support
+from bayesmodels.samplers.recognition.supports import MAX_SUPPORT, support
 from bayesmodels.samplers.starts import scattered_points
 from bayesmodels.samplers.weights import log_mean_exp
 
-MOST_ELEMENTS = 20_000
+MAX_ELEMENTS = 20_000
 
 
 class SummedOut:
@@ -63,11 +61,11 @@ class SummedOut:
         members = [np.flatnonzero(groups == group) for group in range(groups.max(initial=0) + 2)]
         values = [[self._supports[self._coordinates[i]] for i in group] for group in members]
         counts = [prod(map(len, group)) for group in values]
-        if max(counts) > WIDEST_SUPPORT:
+        if max(counts) > MAX_SUPPORT:
             coordinate = self._coordinates[members[counts.index(max(counts))][0]]
             name = next(name for name, part in self.density.slices.items() if part.start <= coordinate < part.stop)
             raise ModelError(
-                f"{name!r} and the discrete variables tied to it have more than {WIDEST_SUPPORT} joint "
+                f"{name!r} and the discrete variables tied to it have more than {MAX_SUPPORT} joint "
                 "values, too many "
                 "to sum over. Sum them out in the model, as a Mixture or a forward recursion does."
             )
@@ -174,8 +172,8 @@ def _finite_supports(density: Density, starts: Array) -> tuple[tuple[str, ...], 
     """The unbounded variables that nothing depends on, which sum to 1, and the values of each of the others."""
     unseen, supports = [], {}
     for name in density.discrete:
-        if prod(density.shapes[name]) > MOST_ELEMENTS:
-            raise ModelError(f"{name!r} has over {MOST_ELEMENTS} discrete elements. Sum them out with a Mixture.")
+        if prod(density.shapes[name]) > MAX_ELEMENTS:
+            raise ModelError(f"{name!r} has over {MAX_ELEMENTS} discrete elements. Sum them out with a Mixture.")
         if (values := support(density, name, starts)) is not None:
             supports[name] = values
         elif any(name in parents for term, parents in density.parents.items() if term != name):

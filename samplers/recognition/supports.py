@@ -27,15 +27,15 @@ from pytensor.xtensor.indexing import Index
 from pytensor.xtensor.reduction import XReduce
 from pytensor.xtensor.shape import Transpose
 
-from bayesmodels.samplers.base.arrays import Array
+from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.description import scalar_part
 from bayesmodels.samplers.engine.distributions import definition, family, ingredients, is_custom, parameters, positional
 from bayesmodels.samplers.engine.expressions import evaluate
 
-WIDEST_SUPPORT = 2**14
+MAX_SUPPORT = 2**14
 SCANNING_WORK = 2e8  # operations, about a tenth of a second, spent on trying the values of a custom distribution
-FEWEST_SCANNED = 32
+MIN_SCANNED = 32
 
 type Range = tuple[float, float]
 ANYTHING = (-np.inf, np.inf)
@@ -66,7 +66,7 @@ def support(density: Density, name: str, starts: Array) -> Array | None:
     rv = density.model[name]
     with np.errstate(invalid="ignore", over="ignore"):
         low, high = _Ranges(density, starts[:1]).of(rv)
-    if high - low < WIDEST_SUPPORT:
+    if high - low < MAX_SUPPORT:
         values = np.arange(np.ceil(low), np.floor(high) + 1, dtype=int)
         is_alone = density.parents[name] == {name} and getattr(family(rv), "ndim_supp", 0) == 0
         return _possible(density, name, values, starts[:1]) if is_alone and len(values) > 2 else values
@@ -82,8 +82,8 @@ def _scanned(density: Density, name: str, starts: Array) -> Array | None:
     """
     drawn, trials = starts[:, density.slices[name]], starts[:4]
     work = density.only((name,)).cost(starts[0]).work * len(trials)
-    reach = int(np.clip(SCANNING_WORK / work / 2, FEWEST_SCANNED, WIDEST_SUPPORT))
-    if np.ptp(drawn) >= WIDEST_SUPPORT:
+    reach = int(np.clip(SCANNING_WORK / work / 2, MIN_SCANNED, MAX_SUPPORT))
+    if np.ptp(drawn) >= MAX_SUPPORT:
         return None
     tried = np.arange(drawn.min() - reach, drawn.max() + reach + 1, dtype=int)
     found = np.r_[_possible(density, name, tried, trials), drawn.min(), drawn.max()]
@@ -195,7 +195,7 @@ class _Ranges:
         parents = [rv for rv in density.model.free_RVs if rv in above]
         ranges = {i: self.of(rv) for rv in parents for i in range(density.size)[density.slices[rv.name]]}
         is_discrete = all(rv.name in density.discrete for rv in parents)
-        if not (is_discrete and prod(high - low + 1.0 for low, high in ranges.values()) <= WIDEST_SUPPORT):
+        if not (is_discrete and prod(high - low + 1.0 for low, high in ranges.values()) <= MAX_SUPPORT):
             return ANYTHING
         states = list(product(*[range(int(low), int(high) + 1) for low, high in ranges.values()]))
         points = np.tile(self.point, (len(states), 1))

@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 import pytest
 
 import bayesmodels as bm
-from bayesmodels.samplers.base.options import rules_of
+from bayesmodels.samplers.base import rules_of
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine import numba_density
 from bayesmodels.samplers.fit import METHODS

@@ -70,7 +70,7 @@ def test_search_average_and_probabilities_equal_those_of_all_refits():
 def test_sampled_search_agrees_with_enumeration(monkeypatch):
     full = solve(*regression(14), np.full(14, 0.1), np.diag(np.linspace(0.1, 1, 14)))
     sampled = bm.reduce(full, search="b")
-    monkeypatch.setattr(reduction, "MOST_ENUMERATED", 14)
+    monkeypatch.setattr(reduction, "MAX_ENUMERATED", 14)
     exact = bm.reduce(full, search="b").parameters
     assert (sampled.parameters["probability"] - exact["probability"]).abs().max() < 0.02  # 4 SE of 7,000 sweeps
     assert ((sampled.parameters["mean"] - exact["mean"]) / exact["sd"]).abs().max() < 4 / 512**0.5

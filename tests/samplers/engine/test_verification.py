@@ -19,7 +19,7 @@ from pytensor.graph import Op
 from scipy import special, stats
 
 import bayesmodels as bm
-from bayesmodels.samplers.base.terms import Terms
+from bayesmodels.samplers.base import Terms
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine import blueprint, description, function, rules, rules_indexing, structure, verification
 from bayesmodels.samplers.engine.expressions import simulate
