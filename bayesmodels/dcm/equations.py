@@ -154,7 +154,9 @@ def balloon(states: Array, steps: Array, tick: float, transit: Array) -> tuple[A
             v = v_start = v_end = stages[4 * t, r, 0]
             q = q_start = q_end = stages[4 * t, r, 1]
             for k in range(4):
-                out, f, unused = emptying(v), flow[2 * t + FLOW_AT[k], r], left[2 * t + FLOW_AT[k], r]
+                out = emptying(v)
+                f = flow[2 * t + FLOW_AT[k], r]
+                unused = left[2 * t + FLOW_AT[k], r]
                 stages[4 * t + k, r, 0], stages[4 * t + k, r, 1], stages[4 * t + k, r, 2] = v, q, out
                 v_change, q_change = h * (f - out * v), h * (f * (1 - unused) / EXTRACTION - out * q)
                 v_end, q_end = v_end + WEIGHT[k] * v_change, q_end + WEIGHT[k] * q_change

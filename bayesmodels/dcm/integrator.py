@@ -70,7 +70,10 @@ def reflect(series: Array, mirrors: Array, direction: int) -> None:
 @kernel
 def forward(values: Array, e: Experiment) -> tuple:
     """BOLD (regions by scans), whether it stayed finite, and the workings that the gradient needs."""
-    tick, echo_time, bilinear, two_state = e.settings[0], e.settings[1], e.settings[2] > 0, e.settings[3] > 0
+    tick = e.settings[0]
+    echo_time = e.settings[1]
+    bilinear = e.settings[2] > 0
+    two_state = e.settings[3] > 0
     n, scans = e.samples.shape
     theta = e.theta.copy()
     for k in range(len(e.free)):

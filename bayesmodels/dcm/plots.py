@@ -63,7 +63,8 @@ def plot_bold(fit: Fit, model: pm.Model | None = None, *, ax: Place = None) -> F
 def strengths(result: OneFit | PEB | Reduction, covariate: str) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """A row for each parameter, and the doubts about them."""
     if isinstance(result, PEB | Reduction):
-        table, doubts = result.effects if isinstance(result, PEB) else result.parameters, result.warnings
+        table = result.effects if isinstance(result, PEB) else result.parameters
+        doubts = result.warnings
     else:
         fit = as_fitted(result)
         table, doubts = gaussian_table(fit.posterior), fit.warnings
@@ -134,7 +135,8 @@ def plot_network(result: OneFit | PEB | Reduction, covariate: str = "mean", *, a
         for region, z in place.items():
             ax.add_patch(Circle(tuple(xy(ring * z)), RADIUS, facecolor="#f2f5f8", edgecolor="#55616e"))
             ax.text(*xy(ring * z), literal(region), ha="center", va="center", fontsize=9)
-        largest, drives = max(abs(row["mean"]) for *_, row in arrows) or 1.0, dict.fromkeys(regions, 0)
+        largest = max(abs(row["mean"]) for *_, row in arrows) or 1.0
+        drives = dict.fromkeys(regions, 0)
         for field, source, target, row in arrows:
             out, text = place[target], f"{row['mean']:.2g}"
             if field == "C":  # from outside the ring, fanning away from the loop

@@ -55,7 +55,8 @@ def spm_route(
     # A region's data depend on the parameters and on its own confounds' coefficients.
     own = np.array([np.r_[:size, size + r * width : size + (r + 1) * width] for r in range(n)])
     blocks = (own[:, :, None] * len(prior) + own[:, None]).ravel()
-    nudges, design = NUDGE * np.eye(size + 1, size, -1), np.broadcast_to(confounds.T, (n, width, scans))
+    nudges = NUDGE * np.eye(size + 1, size, -1)
+    design = np.broadcast_to(confounds.T, (n, width, scans))
 
     def visit(shift: Array, log_precision: Array) -> Visit | None:
         predicted = np.stack([prediction(x, experiment) for x in start + shift[:size] + nudges], axis=1)

@@ -50,7 +50,9 @@ def exponentials(matrix: Array, tick: float, top: int) -> tuple[Array, float]:
     for k in range(ORDER):  # Horner's rule
         if k:
             np.dot(matrix, stages[k - 1], stages[k])
-        weight, source, target = tick / (ORDER - k), (stages[k] if k else matrix).ravel(), stages[k].ravel()
+        weight = tick / (ORDER - k)
+        source = (stages[k] if k else matrix).ravel()
+        target = stages[k].ravel()
         for i in range(size * size):
             target[i] = weight * source[i]
         for i in range(size):
@@ -185,7 +187,8 @@ def lawson(
 def solve(matrices: Array, gates: Array, gains: Array, steps: Array, tick: float) -> tuple[Array, Array, Array]:
     """The state at rest and after each of ``steps`` (rows of matrix and level), with the ladders used."""
     rungs, first = ladders(matrices, steps, tick / 2 if len(gates) else tick)
-    states, x = np.zeros((len(steps) + 1, matrices.shape[1])), np.empty((END + 1, matrices.shape[1]))
+    states = np.zeros((len(steps) + 1, matrices.shape[1]))
+    x = np.empty((END + 1, matrices.shape[1]))
     states[0, -1] = 1.0
     if len(gates) == 0:
         for t in range(len(steps)):

@@ -118,7 +118,8 @@ def dynamic_network(
     paths: dict[Any, Any] = {}
     with pm.Model() as model:
         for name in order:
-            own, previous = y[:, names.index(name)], tuple(paths[parent][:-1] for parent in drivers.get(name, []))
+            own = y[:, names.index(name)]
+            previous = tuple(paths[parent][:-1] for parent in drivers.get(name, []))
             transition = _transition(f"{name}_transition", transitions.get(name), (states,) * (len(previous) + 2))
             steps = pt.broadcast_to(transition[previous], (len(y) - 1, states, states))
             path = paths[name] = _chain(f"{name}_states", np.full(states, 1 / states), steps)

@@ -96,11 +96,13 @@ def _contours(fit: Fit, labels: tuple[str, str], draws: Array) -> tuple[Array, A
     grid = np.array(np.meshgrid(*[(edges[1:] + edges[:-1]) / 2] * 2, indexing="ij"))
     if fit.gaussian is not None and len(set(labels) & set(fit.gaussian.labels)) == 2:
         where = [fit.gaussian.labels.index(label) for label in labels]
-        mean, cholesky = fit.gaussian.mean[where], np.linalg.cholesky(fit.gaussian.covariance[np.ix_(where, where)])
+        mean = fit.gaussian.mean[where]
+        cholesky = np.linalg.cholesky(fit.gaussian.covariance[np.ix_(where, where)])
         density = np.exp(-(grid**2).sum(axis=0) / 2)
         levels = np.array(OUTSIDE)  # in two dimensions, a contour's share of the peak is the share that lies outside it
     else:
-        mean, cholesky = draws.mean(axis=1), np.linalg.cholesky(np.cov(draws) + 1e-12 * np.diag(draws.var(axis=1)))
+        mean = draws.mean(axis=1)
+        cholesky = np.linalg.cholesky(np.cov(draws) + 1e-12 * np.diag(draws.var(axis=1)))
         u, v = np.linalg.solve(cholesky, draws - mean[:, None])
         density = ndimage.gaussian_filter(np.histogram2d(u, v, edges)[0], 3)
         levels = np.quantile(ndimage.map_coordinates(density, [10 * u + 49.5, 10 * v + 49.5], order=1), OUTSIDE)

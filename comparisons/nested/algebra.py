@@ -6,6 +6,7 @@ covariance and is never inverted, so a variance of exactly zero, which fixes a p
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -52,16 +53,16 @@ class Reducer:
             scale[:, self.touched] = sds[rows] / self.sd[self.touched]
             root = scale[:, :, None] * self.cholesky
             try:
-                factor = np.linalg.cholesky(np.eye(size) + root.mT @ self.curvature @ root)
+                cholesky = np.linalg.cholesky(np.eye(size) + root.mT @ self.curvature @ root)
             except np.linalg.LinAlgError:
                 raise ModelError(
                     "This prior gives no posterior: it is wider than the full model's where the data say little. "
                     "Fit the model with the widest prior, and reduce that."
                 ) from None
-            root = np.linalg.solve(factor, root.mT).mT
+            root = np.linalg.solve(cholesky, root.mT).mT
             whitened = (self.gradient - mean @ self.curvature)[:, None] @ root
             log_factor = self.constant + ((self.gradient - mean @ self.curvature / 2) * mean).sum(axis=1)
-            log_factor += (whitened**2).sum(axis=(1, 2)) / 2 - np.log(np.linalg.diagonal(factor)).sum(axis=1)
+            log_factor += (whitened**2).sum(axis=(1, 2)) / 2 - np.log(np.linalg.diagonal(cholesky)).sum(axis=1)
             yield rows, log_factor, mean + (whitened @ root.mT)[:, 0], root
 
     def log_bayes_factors(self, means: Array, sds: Array) -> Array:
@@ -124,12 +125,17 @@ class Switchboard:
         return self.on.copy()
 
 
-def sample_patterns(reducer: Reducer, rng: np.random.Generator) -> tuple[Array, Array, Array, Array]:
-    """Gibbs-sample the on/off patterns, all equally probable beforehand.
+class Sampled(NamedTuple):
+    patterns: Array
+    peaks: Array
+    """The patterns that were climbed to."""
+    probability: Array
+    """Of each parameter's being on."""
+    mcse: Array
 
-    Returns patterns, the peaks climbed to, and each parameter's probability of being on with its standard
-    error.
-    """
+
+def sample_patterns(reducer: Reducer, rng: np.random.Generator) -> Sampled:
+    """Gibbs-sample the on/off patterns, all equally probable beforehand."""
     size = len(reducer.sd)
     sweeps, everything = max(VISITS // (CHAINS * size), KEPT // CHAINS), np.arange(size)
     patterns, peaks, probabilities = [], [], np.zeros((CHAINS, size))
@@ -147,4 +153,4 @@ def sample_patterns(reducer: Reducer, rng: np.random.Generator) -> tuple[Array, 
                 patterns.append(board.on.copy())
         peaks.append(board.climb())
     kept = np.array(patterns)[np.linspace(0, len(patterns) - 1, KEPT).astype(int)]
-    return kept, np.array(peaks), probabilities.mean(axis=0), probabilities.std(axis=0, ddof=1) / CHAINS**0.5
+    return Sampled(kept, np.array(peaks), probabilities.mean(axis=0), probabilities.std(axis=0, ddof=1) / CHAINS**0.5)

@@ -83,7 +83,7 @@ def normal_prior(fit: Fitted, wanted: Iterable[str] = ()) -> Gaussian:
     unsure = [each.name for each in density.model.potentials if density.roles.get(each.name) != "likelihood"]
     if unsure:
         raise ModelError(f"The Potential {unsure[0]!r} may be part of the prior, which must be Gaussian.")
-    return gaussian_prior(density)[1]
+    return gaussian_prior(density).gaussian
 
 
 def gaussian_fit(fit: Fitted, prior: Gaussian) -> GaussianFit:

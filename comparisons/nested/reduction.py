@@ -231,7 +231,9 @@ def search_among(fit: GaussianFit, where: list[int], rng: np.random.Generator) -
     result = score(fit, pd.RangeIndex(len(means), name="model"), means, sds, weights)
     if weights is None:
         return result
-    rows, parameters, doubts = [prior.labels[k] for k in where], result.parameters.copy(), result.warnings
+    rows = [prior.labels[k] for k in where]
+    parameters = result.parameters.copy()
+    doubts = result.warnings
     parameters.loc[rows, "probability"] = probability
     if error.max() > NOISY:
         doubts += (

@@ -10,7 +10,7 @@ Parameters are measured from the first level's prior mean, in its prior SDs, and
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -72,8 +72,16 @@ class Estimate:
     gradient: Array
 
 
-def readings_of(prior: Gaussian, posterior: Gaussian, centre: Array, unit: Array) -> tuple[Array, Array, float, float]:
-    """One subject's readings, loadings and offset, and by how much the posterior is wider than the prior."""
+class Subject(NamedTuple):
+    """One row of a ``Hierarchy``."""
+
+    readings: Array
+    loadings: Array
+    offset: float
+    widening: float
+
+
+def readings_of(prior: Gaussian, posterior: Gaussian, centre: Array, unit: Array) -> Subject:
     cholesky = np.linalg.cholesky(prior.covariance)
     whiten = np.linalg.inv(cholesky)
     shrinkage, axes = np.linalg.eigh(whiten @ posterior.covariance @ whiten.T)
@@ -82,7 +90,7 @@ def readings_of(prior: Gaussian, posterior: Gaussian, centre: Array, unit: Array
     loadings = np.sqrt(information)[:, None] * axes.T @ whiten
     surprise = shift * (1 + information) / np.sqrt(information)
     offset = (surprise**2 / (1 + information) + np.log(2 * np.pi * (1 + information))).sum() / 2
-    return surprise + loadings @ (prior.mean - centre), loadings * unit, offset, shrinkage.max()
+    return Subject(surprise + loadings @ (prior.mean - centre), loadings * unit, offset, shrinkage.max())
 
 
 def units_of(design: pd.DataFrame) -> Array:
@@ -136,8 +144,8 @@ def given(h: Hierarchy, log_precisions: Array) -> Estimate:
     (subjects, covariates), size = h.design.shape, len(h.components)
     growth = np.exp(log_precisions[h.components])
     variances = 1 / (BETWEEN_PRECISION * (FLOOR + growth))
-    factor = np.linalg.cholesky(np.eye(size) + h.loadings * variances @ h.loadings.mT)
-    whitened = np.linalg.solve(factor, np.concatenate([h.loadings, h.readings[..., None]], axis=-1))
+    cholesky = np.linalg.cholesky(np.eye(size) + h.loadings * variances @ h.loadings.mT)
+    whitened = np.linalg.solve(cholesky, np.concatenate([h.loadings, h.readings[..., None]], axis=-1))
     loadings, readings = whitened[..., :-1], whitened[..., -1]
     weights, pairs = loadings.mT @ loadings, h.design[:, :, None] * h.design[:, None]
 
@@ -148,7 +156,7 @@ def given(h: Hierarchy, log_precisions: Array) -> Estimate:
     errors = readings - np.matvec(loadings, h.design @ mean.reshape(covariates, size))
 
     scores = log_precisions / h.log_precision_sd
-    peak = h.offsets.sum() - np.log(np.linalg.diagonal(factor)).sum() - subjects * size * np.log(2 * np.pi) / 2
+    peak = h.offsets.sum() - np.log(np.linalg.diagonal(cholesky)).sum() - subjects * size * np.log(2 * np.pi) / 2
     peak -= ((errors**2).sum() + mean @ prior_precision @ mean + scores @ scores) / 2
     occam = (np.linalg.slogdet(prior_precision)[1] - np.linalg.slogdet(precision)[1]) / 2
     by_variance = (np.vecmat(errors, loadings) ** 2 - np.linalg.diagonal(weights)).sum(axis=0) / 2

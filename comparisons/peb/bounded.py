@@ -75,7 +75,8 @@ class Subject:
                 f"PEB cannot cover {listed(self.draws.prior.others)} in subject {self.name}. {self.thinness()}"
             )
         tilted, reference = self.draws.tilted(), self.reference
-        cholesky, before = np.linalg.cholesky(reference.covariance), np.linalg.inv(cavity.covariance)
+        cholesky = np.linalg.cholesky(reference.covariance)
+        before = np.linalg.inv(cavity.covariance)
         information, axes = np.linalg.eigh(cholesky.T @ (np.linalg.inv(tilted.covariance) - before) @ cholesky)
         axes = np.linalg.solve(cholesky.T, axes)
         precision = axes * np.maximum(information, MIN_INFORMATION) @ axes.T

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -58,7 +58,14 @@ class LeaveOneOut(Plotted):
         return plot_predictions(ax, self.table, self.covariate, self.correlation)
 
 
-def held_out(h: Hierarchy, subject: int, column: int, start: Array, width: float) -> tuple[float, float, float, float]:
+class Prediction(NamedTuple):
+    predicted: float
+    sd: float
+    lower: float
+    upper: float
+
+
+def held_out(h: Hierarchy, subject: int, column: int, start: Array, width: float) -> Prediction:
     """The posterior mean, SD and 95% interval of one entry of the design."""
     others = h.rows(np.arange(len(h.design)) != subject)
     centre, unit = others.design.mean(axis=0), others.design.std(axis=0)
@@ -66,7 +73,8 @@ def held_out(h: Hierarchy, subject: int, column: int, start: Array, width: float
     others = replace(others, design=(others.design - centre) / unit)
     fit, loadings = given(others, best_log_precisions(others, start)), h.loadings[subject]
     covariates, size = h.design.shape[1], len(h.components)
-    effects, uncertainty = fit.mean.reshape(covariates, size), fit.covariance.reshape((covariates, size) * 2)
+    effects = fit.mean.reshape(covariates, size)
+    uncertainty = fit.covariance.reshape((covariates, size) * 2)
 
     # The prediction is linear in the unknown entry, and its covariance quadratic.
     basis = np.array([(h.design[subject] - centre) / unit, np.eye(covariates)[column]])
@@ -98,14 +106,14 @@ def held_out(h: Hierarchy, subject: int, column: int, start: Array, width: float
         lower, upper = np.interp(TAILS, np.cumsum(weights) - weights / 2, values)
     mean = weights @ values
     mean, lower, upper, sd = unit[column] * np.array([mean, lower, upper, np.sqrt(weights @ (values - mean) ** 2)])
-    return centre[column] + mean, sd, centre[column] + lower, centre[column] + upper
+    return Prediction(centre[column] + mean, sd, centre[column] + lower, centre[column] + upper)
 
 
 def leave_one_out(h: Hierarchy, actual: pd.Series, column: int, width: float) -> LeaveOneOut:
     start = best_log_precisions(h)
     rows = np.array([held_out(h, subject, column, start, width) for subject in range(len(actual))])
     rows = rows * actual.std(ddof=0) + actual.mean() * np.array([1, 0, 1, 1])
-    table = pd.DataFrame(rows, actual.index, ["predicted", "sd", "lower", "upper"])
+    table = pd.DataFrame(rows, actual.index, list(Prediction._fields))
     table.insert(0, "actual", actual)
     correlation, freedom = float(actual.corr(table["predicted"])), len(actual) - 2
     slack = 1e-9 * actual.std()  # with two groups, an interval ends at the actual value, but for rounding

@@ -114,7 +114,8 @@ def _adapted(draws: Draws) -> Gaussian:
 @lru_cache(4)
 def _student_points(size: int) -> tuple[Array, Array]:
     """Evenly spread points of a standard Student t, and its log density. They are fixed, so PEB needs no seed."""
-    count, freedom = np.clip(POINTS_PER_PARAMETER * size, MIN_POINTS, MAX_POINTS), size + SPARE_FREEDOM
+    count = np.clip(POINTS_PER_PARAMETER * size, MIN_POINTS, MAX_POINTS)
+    freedom = size + SPARE_FREEDOM
     cube = stats.qmc.Sobol(size + 1, bits=52, rng=0).random_base2(int(np.ceil(np.log2(count))))
     scores = special.ndtri(cube[:, 1:]) / np.sqrt(special.chdtri(freedom, cube[:, :1]) / freedom)
     return scores, stats.multivariate_t(np.zeros(size), df=freedom).logpdf(scores)

@@ -42,7 +42,8 @@ class DirichletMixture:
         """
         shapes, places = self.shapes()
         largest = shapes[places].max(axis=1)
-        low, high = max(gammaincinv(largest.min(), TAIL), TAIL), gammainccinv(largest.max() + 1, TAIL)
+        low = max(gammaincinv(largest.min(), TAIL), TAIL)
+        high = gammainccinv(largest.max() + 1, TAIL)
         step = 0.5 / np.sqrt(high)  # under half the width of the narrowest density
         x = np.exp(np.arange(np.log(low), np.log(high) + step, step))
         below = np.maximum(gammainc(shapes[:, None], x), 1e-300)

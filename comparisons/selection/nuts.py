@@ -20,9 +20,7 @@ from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.expressions import evaluate
 from bayesmodels.samplers.fit import solve
-from bayesmodels.samplers.flows.layers import fit_linear, fit_margins, fit_scales
-from bayesmodels.samplers.integration.bridge import solve_bridge
-from bayesmodels.samplers.integration.proposal import Flow
+from bayesmodels.samplers.integration.plain_bridge import bridge_from_chains
 from bayesmodels.samplers.results import Solution
 
 CHAINS = 4
@@ -30,7 +28,6 @@ FREE_EXACT = 0.01  # of the exact method's limit: quicker than a bridge
 WORK = 2e8  # draws per chain times cells of the table, within the limits below
 MIN_DRAWS, USUAL_DRAWS = 750, 2500
 MAX_VALUES = 10_000_000  # in all draws together
-MIN_OVERLAP = 10  # draws, below which a bridge cannot tell its own error
 BATCHES = 10  # of each chain, for the Monte Carlo error
 
 
@@ -92,7 +89,7 @@ def sample(likelihood: Array, prior: Array, draws: int | None, rng: np.random.Ge
         if group_exact.cost(*likelihood.shape) < FREE_EXACT:
             log_z, log_z_error = group_exact.exact(likelihood, prior).log_z, 0.0
         else:
-            log_z, log_z_error = _log_evidence(density, chains.points, rng)
+            log_z, log_z_error = bridge_from_chains(density, chains.points, CHAINS * BATCHES // 2, rng)
     return GroupSolution(
         posterior=DirichletMixture(prior=prior, counts=counts, weights=weights),
         attributions=attributions,
@@ -114,27 +111,6 @@ def _run_chains(density: Density, draws: int | None, affordable: int, rng: np.ra
         accept = 0.95 if chains.diagnostics["divergences"] else 0.85
         return solve(density, rng, "nuts", draws=longer, tune=1000, chains=CHAINS, target_accept=accept)
     return chains
-
-
-def _log_evidence(density: Density, points: Array, rng: np.random.Generator) -> tuple[float, float]:
-    """Fit a proposal to half of the chains, and bridge it to the other half.
-
-    This posterior has one mode and NUTS has already sampled it, so the searches and second opinions
-    of ``evidence`` would only cost time.
-    """
-    fitting, held_out = points.reshape(2, -1, density.size)
-    gradient, layers = density.gradient(fitting).gradient, []
-    for fit in (fit_scales, lambda x, _: fit_margins(x), fit_linear):
-        layers.append(layer := fit(fitting, gradient))
-        fitting = layer.inverse(fitting)[0]
-        gradient = layer.forward(fitting)[2](gradient)
-    proposal, groups = Flow(tuple(layers)), CHAINS * BATCHES // 2
-    held_out = held_out[: len(held_out) // groups * groups]
-    proposed, log_q, _ = proposal.forward(rng.normal(size=(2 * len(held_out), density.size)))
-    at_posterior = density.log_joint(held_out) - proposal.inverse(held_out)[1]
-    at_proposal = density.log_joint(proposed) - log_q
-    solved = solve_bridge(at_posterior.reshape(groups, -1), at_proposal.reshape(groups, -1))
-    return solved.log_z, solved.mcse if solved.overlap > MIN_OVERLAP else np.inf
 
 
 def _batches(frequencies: Array, likelihood: Array) -> list[slice]:

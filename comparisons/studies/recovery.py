@@ -126,7 +126,8 @@ def recover(
     data, truths = {}, {}
     with progress("Simulating", simulations * len(functions), options.get("progressbar", True)) as advance:
         for number, (name, function) in product(range(simulations), functions.items()):
-            rows, seed = designs[lenders[number % len(lenders)]], [entropy, int(digest([name]), 16), number]
+            rows = designs[lenders[number % len(lenders)]]
+            seed = [entropy, int(digest([name]), 16), number]
             data[f"{name}/{number}"], truths[name, number] = _simulate_subject(name, function, rows, respond, seed)
             advance()
     fitted = study(functions, data, random_seed=random_seed, **options)

@@ -22,6 +22,9 @@ FAR = 10.0  # nats. A lead this large decides a subject, so a stray number that 
 SMALL = 5.0  # below the criterion of any real fit: a single choice between two options has a deviance of 1.4
 TINY = 1e-3  # values that are all below it are evidences whose logs were never taken
 ROUNDED_SUM = 0.01  # how far probabilities that were written with two decimals may be from summing to 1
+HALVED = 2  # no rival divides a criterion by this for every subject, unless the other model is hopeless
+NEARER_ZERO = 10  # nor is a log evidence this many times nearer to zero than two others, for every subject
+OUTSIDE = 2  # times the rows' range. No subject lies that far from their mean, though a sum or an SD does
 FEW_CELLS = 12  # simulated values about zero are all positive in 1 of 4,000 tables of this size
 LAST_ROWS = 8  # as many summaries as pandas' describe gives
 SCREENED = 8  # columns that are tried first, for speed alone
@@ -173,11 +176,10 @@ def _is_off_scale(table: pd.DataFrame, holds: Holds | None) -> Array:
     if holds == "log_evidence" or (values == 0).any(axis=1).all() or len(table) == 1:
         return none
     if holds is not None:
-        # No rival halves a criterion for every subject, unless the other model is hopeless.
         next_best = np.sort(values, axis=1)[:, 1:2]
         if not next_best.size or next_best.min() <= 0:  # criteria of densities have no natural zero
             return none
-        return (values < np.minimum(next_best / 2, next_best - FAR)).all(axis=0)
+        return (values < np.minimum(next_best / HALVED, next_best - FAR)).all(axis=0)
     is_negative = (values < 0).all(axis=0)
     is_positive = (values >= 0).all(axis=0)
     is_real = (values > -np.inf).any(axis=0)
@@ -190,9 +192,8 @@ def _is_off_scale(table: pd.DataFrame, holds: Holds | None) -> Array:
         is_suspect = ~is_negative
     is_odd = is_suspect & leads
     if _is_named(table) and is_negative.sum() > 1 and len(table) > 2:
-        # Nor does a model stay above zero for everyone, or ten times nearer to it than two others do.
         next_best = np.sort(values, axis=1)[:, -2:-1]
-        is_near_zero = (values > np.maximum(next_best / 10, next_best + FAR)).all(axis=0)
+        is_near_zero = (values > np.maximum(next_best / NEARER_ZERO, next_best + FAR)).all(axis=0)
         is_odd |= is_positive | (is_near_zero & (is_real.sum() > 2))
     is_example = _is_whole(values) and len(np.unique(values)) <= table.shape[1] + 2
     return none if is_example else is_odd
@@ -242,7 +243,7 @@ def _which_summary(row: Array, rows: Array, is_labelled: bool) -> str | None:
         return None
     rounding = _rounding(row) + (_rounding(rows) if is_labelled else 0)  # it may have been taken before theirs
     is_precise = rounding <= FINE * np.diff(rows, axis=1).std(axis=0).max()
-    is_outside = np.abs(row - rows.mean(axis=0)) > np.maximum(2 * np.ptp(rows, axis=0), FAR)  # as a sum or an SD is
+    is_outside = np.abs(row - rows.mean(axis=0)) > np.maximum(OUTSIDE * np.ptp(rows, axis=0), FAR)
     if not (is_labelled or is_precise or is_outside.all()):
         return None
     for name, summarise in SUMMARIES.items():
@@ -262,7 +263,8 @@ def declared(log_z: pd.DataFrame, warnings: tuple[str, ...] = ()) -> pd.DataFram
     """
     values = log_z.to_numpy()
     finite = np.isfinite(values)
-    lows, highs = values.min(0, where=finite, initial=np.inf), values.max(0, where=finite, initial=-np.inf)
+    lows = values.min(0, where=finite, initial=np.inf)
+    highs = values.max(0, where=finite, initial=-np.inf)
     ranges = dict(zip(map(str, log_z.columns), zip(lows, highs, strict=True), strict=True))
     marked = log_z.copy(deep=False)
     # As text, which pandas copies for free.

@@ -182,7 +182,8 @@ class BoundFunction:
 def _measure(trace: list[tuple[Step, list[Any], list[Any]]]) -> Cost:
     work, calls, largest = 1.0, 1, 1
     for step, inputs, outputs in trace:
-        op, size = step.node.op, max((y.size for y in outputs if isinstance(y, np.ndarray)), default=0)
+        op = step.node.op
+        size = max((y.size for y in outputs if isinstance(y, np.ndarray)), default=0)
         repeats = step.kernel.calls(*inputs) if isinstance(step.kernel, Repeating) else 1
         calls, largest = calls + repeats, max(largest, size)
         if isinstance(op, Costly):

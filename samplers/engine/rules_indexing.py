@@ -76,7 +76,8 @@ def _write(op: Any, node: Apply) -> Kernel:
             count = batch_size([x, y, *values])
         result = target = x.copy() if x.shape[-1] == count else x.repeat(count, -1)
         if not is_shared:
-            target, index = result.reshape(-1, count), (_positions(x.shape[:-1], index), np.arange(count))
+            target = result.reshape(-1, count)
+            index = (_positions(x.shape[:-1], index), np.arange(count))
         if op.set_instead_of_inc:
             target[index] = y
         elif not may_repeat:

@@ -106,7 +106,8 @@ def is_the_slope(gradient: Array, log_joint: Callable[[Array], Array], points: A
 
     They are plain if two lengths of step agree, as they do not at a kink or in rounding noise.
     """
-    rng, directions = np.random.default_rng(0), np.zeros((min(len(blocks), MAX_DIRECTIONS), *points.shape))
+    rng = np.random.default_rng(0)
+    directions = np.zeros((min(len(blocks), MAX_DIRECTIONS), *points.shape))
     for i, block in enumerate(blocks):
         directions[i % MAX_DIRECTIONS, :, block] = rng.normal(size=points[:, block].shape)
     if not len(directions):
@@ -134,7 +135,8 @@ def _expected(results: Sequence[Array], counts: Sequence[int]) -> list[tuple[Arr
     """Each total and output, with the size against which its rounding is judged."""
     pending, expected = [np.asarray(x, float) for x in results], []
     for count in counts:
-        terms, pending = np.concatenate([np.zeros(0), *[x.ravel() for x in pending[:count]]]), pending[count:]
+        terms = np.concatenate([np.zeros(0), *[x.ravel() for x in pending[:count]]])
+        pending = pending[count:]
         with np.errstate(invalid="ignore", over="ignore"):
             expected.append((np.nan_to_num(terms.sum(), nan=-np.inf, posinf=-np.inf, neginf=-np.inf), abs(terms).sum()))
     return expected + [(x, np.abs(x)) for x in pending]

@@ -40,7 +40,8 @@ class Explorer:
         # As many particles as a tenth of the budget buys, but enough to learn the correlations.
         size = integrand.size
         each_cost = (3 + 3 * size**0.5) * 50 * (integrand.work + 40 * size) * SECONDS_PER_OPERATION
-        affordable, fewest = 0.1 * self.budget.seconds / each_cost, max(128, 3.2 * size if size <= 300 else 0)
+        affordable = 0.1 * self.budget.seconds / each_cost
+        fewest = max(128, 3.2 * size if size <= 300 else 0)
         self.each = int(np.ceil(np.clip(affordable, fewest, max(fewest, 384) if quick else 2048) / 32)) * 32 // ISLANDS
         self._hasty = 3 * affordable < fewest and not careful
         self.budget.activity = "Exploring from the prior"
@@ -74,7 +75,8 @@ class Explorer:
             self.origin, run.points[resample(np.where(is_lost, -np.inf, 0), len(is_lost), rng)], 1.0
         )
         particles, tuning = settle(self.origin, particles, run.schedule[-1].tunings[-1], self.integrand.is_global, rng)
-        visited, wanted = [], fitting_draws(self.integrand) // (3 if self._quick and self.integrand.size < 10 else 1)
+        visited = []
+        wanted = fitting_draws(self.integrand) // (3 if self._quick and self.integrand.size < 10 else 1)
         for _ in range(max(-(-wanted // len(run.points)), 4)):
             particles, tuning, _ = move(self.origin, particles, 1.0, tuning, rng)
             visited.append(self.origin.to_model(particles.points))

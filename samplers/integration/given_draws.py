@@ -19,7 +19,8 @@ def given_draws(integrand: Integrand, fit: object) -> Array:
     density, idata = integrand.density, getattr(fit, "idata", fit)
     if not isinstance(idata, DataTree) or "posterior" not in idata.children:
         raise TypeError("idata must be a Fit, or a DataTree with a posterior group such as pm.sample returns.")
-    posterior, observed_data = idata.children["posterior"], idata.children.get("observed_data", DataTree())
+    posterior = idata.children["posterior"]
+    observed_data = idata.children.get("observed_data", DataTree())
     values = {}
     for name, example in density.constrain(scattered_points(density, 1, np.random.default_rng(0))).items():
         if name not in posterior.data_vars:

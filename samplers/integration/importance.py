@@ -83,10 +83,8 @@ def importance(integrand: Integrand, rng: np.random.Generator, tolerance: float,
         return Batch(x, log_joint, log_q)
 
     # Until the weights are even enough, flatten them: q then closes in on the posterior by stages.
-    needed, each = (
-        12 + 6 * integrand.size,
-        2 ** int(np.log2(np.clip(sweep // 32, 16 + 8 * integrand.size, 256))),
-    )
+    needed = 12 + 6 * integrand.size
+    each = 2 ** int(np.log2(np.clip(sweep // 32, 16 + 8 * integrand.size, 256)))
     for _ in range(MAX_ROUNDS):
         last = seen[-1]
         power = largest_power(last.log_weights, needed)

@@ -127,9 +127,7 @@ class Integrand:
         """Keep one period of an angle's repeating density, by a smooth window whose shifted copies sum to 1."""
         if not len(self._angles):
             return 0.0, 0.0
-        rise, fall = (
-            (np.pi + points[:, self._angles]) / WINDOW_EDGE,
-            (np.pi - points[:, self._angles]) / WINDOW_EDGE,
-        )
+        rise = (np.pi + points[:, self._angles]) / WINDOW_EDGE
+        fall = (np.pi - points[:, self._angles]) / WINDOW_EDGE
         log_window = log_expit(rise) + log_expit(fall) + np.log1p(-np.exp(-2 * np.pi / WINDOW_EDGE))
         return log_window.sum(1), (expit(-rise) - expit(-fall)) / WINDOW_EDGE

@@ -116,7 +116,8 @@ def _by_bridge(
     draws: int,
     quick: bool,
 ) -> Solution:
-    budget, explorer = integrand.budget, Explorer(integrand, rng, careful=start == "prior", quick=quick)
+    budget = integrand.budget
+    explorer = Explorer(integrand, rng, careful=start == "prior", quick=quick)
     refiner = Refiner(integrand, explorer.chains() if given is None else given, rng)
     budget.spent = min(budget.spent, budget.seconds / 3)  # however long that took, the estimate gets its share
     refiner.reach(max(10 * tolerance, 0.02), reserve=budget.left / 2)

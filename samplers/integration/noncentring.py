@@ -32,7 +32,9 @@ class Noncentring:
 
     def forward(self, z: Array) -> tuple[Array, Array, Pullback]:
         density = self.integrand.density
-        own, shape, x = density.slices[self.name], (len(z), *density.shapes[self.name]), z.copy(order="K")
+        own = density.slices[self.name]
+        shape = (len(z), *density.shapes[self.name])
+        x = z.copy(order="K")
         location, log_scale = self.placement(z)
         scale = np.exp(log_scale)
         x[:, own] = location + scale * z[:, own]

@@ -123,7 +123,8 @@ def exact(density: Density, rng: np.random.Generator, *, draws: Count = 4000) ->
 
 def _enumerated(graph: FactorGraph, draws: int, rng: np.random.Generator) -> Solution:
     """Visit every joint state of a small discrete network, loops and all."""
-    density, values = graph.density, {k: colour.values for colour in graph.colours for k in colour.columns}
+    density = graph.density
+    values = {k: colour.values for colour in graph.colours for k in colour.columns}
     states = np.array(list(product(*[values[k] for k in range(density.size)])), float)
     log_joint = density.log_joint(states)
     if not np.isfinite(log_z := float(special.logsumexp(log_joint))):
@@ -226,7 +227,8 @@ def _normal_marginals(density: Density, posterior: Posterior, point: Array) -> d
     for block, family in posterior.families.items():
         governed = np.flatnonzero(np.isin(posterior.governor, block.columns) & (posterior.power != 0))
         if isinstance(family, Gamma):
-            own, columns = posterior.governor[governed] - block.columns[0], posterior.columns[governed]
+            own = posterior.governor[governed] - block.columns[0]
+            columns = posterior.columns[governed]
             shape, rate = family.shape[0, own], family.rate[0, own]
             variance[columns] *= np.exp(family.power * posterior.at[posterior.governor[governed]]) * rate / shape
             freedom[columns] = 2 * shape

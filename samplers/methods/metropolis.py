@@ -76,7 +76,8 @@ def metropolis(
         points[accepted], log_joint[accepted] = proposed[accepted], offered[accepted]
         return accepted
 
-    visited, rates = np.empty((tune + draws, chains, density.size)), np.zeros((tune + draws, chains))
+    visited = np.empty((tune + draws, chains, density.size))
+    rates = np.zeros((tune + draws, chains))
     for i in range(tune + draws):
         for _ in range(thin):
             if len(moving):
@@ -104,7 +105,8 @@ def _bounds(density: Density, rng: np.random.Generator) -> list[tuple[int, float
     """Each discrete coordinate, with its least and greatest value."""
     bounds = []
     for name in density.discrete:
-        values, part = support(density, name, scattered_points(density, 16, rng)), density.slices[name]
+        values = support(density, name, scattered_points(density, 16, rng))
+        part = density.slices[name]
         ends = (-np.inf, np.inf) if values is None else (values[0], values[-1])
         bounds += [(i, ends[0], ends[1]) for i in range(part.start, part.stop)]
     return bounds

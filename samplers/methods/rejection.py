@@ -47,7 +47,10 @@ def rejection(density: Density, rng: np.random.Generator, *, draws: Count = 4000
     integrand = Integrand(density, Budget(budget))
     names = ", ".join(map(repr, density.names))
     batch = int(np.clip(2**18 // density.size, 64, max(draws, 256)))
-    kept, scores, highest, log_means = np.empty((0, integrand.size)), np.empty(0), -np.inf, list[Array]()
+    kept = np.empty((0, integrand.size))
+    scores = np.empty(0)
+    highest = -np.inf
+    log_means = list[Array]()
     while len(kept) < draws or len(log_means) < 32:
         proposed = integrand.prior_draws(batch, rng)
         if proposed is None:
@@ -56,10 +59,8 @@ def rejection(density: Density, rng: np.random.Generator, *, draws: Count = 4000
         log_means.append(log_mean_exp(log_likelihood))
         highest = max(highest, log_likelihood.max())
         # A draw is kept if u < likelihood / highest, for a uniform u; and -log u is exponential.
-        kept, scores = (
-            np.vstack([kept, proposed]),
-            np.r_[scores, log_likelihood + rng.exponential(size=batch)],
-        )
+        kept = np.vstack([kept, proposed])
+        scores = np.r_[scores, log_likelihood + rng.exponential(size=batch)]
         kept, scores = kept[scores > highest], scores[scores > highest]
         if integrand.budget.spent * draws > budget * (2 * len(kept) + 10) or (
             integrand.budget.left < 0 and len(kept) < draws

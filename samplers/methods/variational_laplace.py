@@ -116,7 +116,8 @@ def update(model: NoisyPrediction, state: Estimate) -> None:
     theta = standardised(model, state.point)
     for _ in range(NOISE_UPDATES):
         state.scales = model.scales(state.point)
-        errors, jacobian = model.whiten(residuals, state.scales)[:, 0], model.whiten(jacobians, state.scales)
+        errors = model.whiten(residuals, state.scales)[:, 0]
+        jacobian = model.whiten(jacobians, state.scales)
         state.precision = np.eye(len(theta)) + jacobian.T @ jacobian
         state.gradient = -theta - jacobian.T @ errors
         spread = inverse_root(state.precision)

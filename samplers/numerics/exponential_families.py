@@ -149,7 +149,8 @@ class Dirichlet:
     def nodes(self) -> Array:
         """Two points that differ only in how they share the mass between the first category and the rest."""
         mean_log = special.digamma(self.counts) - special.digamma(self.counts.sum(-1, keepdims=True))
-        first, rest = mean_log[..., :1], special.logsumexp(mean_log[..., 1:], axis=-1, keepdims=True)
+        first = mean_log[..., :1]
+        rest = special.logsumexp(mean_log[..., 1:], axis=-1, keepdims=True)
         gap = np.log(-np.expm1(np.logaddexp(2 * first, 2 * rest)) / 2) - first - rest
         reach = gap + np.log1p(np.sqrt(np.maximum(-np.expm1(-2 * gap), 0)))
         is_first = np.arange(mean_log.shape[-1]) == 0

@@ -62,10 +62,8 @@ def scopes(density: Density, names: Sequence[str], point: Array, *, with_checks:
     PyMC checks a term's parameters all at once, so one invalid element makes every element NaN. That ties them all
     together, and is counted only ``with_checks``: a caller that meets a NaN must ask again.
     """
-    function, arguments = (
-        density.bound(density.blueprint.factors(density.prior + density.likelihood)),
-        density.split(point[None]),
-    )
+    function = density.bound(density.blueprint.factors(density.prior + density.likelihood))
+    arguments = density.split(point[None])
     columns = density.columns(*names)
     identity = sparse.eye_array(density.size, dtype=bool, format="csr")[:, columns]
     nothing = sparse.csr_array((1, len(columns)), dtype=bool)

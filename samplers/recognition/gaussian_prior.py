@@ -6,6 +6,7 @@ hierarchies of these with fixed scales.
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,13 +49,19 @@ def gaussian_names(density: Density, scattered: Array) -> Names:
     return tuple(name for name in density.names if name in found)
 
 
-def gaussian_prior(density: Density) -> tuple[Names, Gaussian, Array]:
-    """The variables whose prior is Gaussian, that prior, and a point in the middle of the whole prior."""
+class GaussianPrior(NamedTuple):
+    names: Names
+    gaussian: Gaussian
+    centre: Array
+    """A point in the middle of the whole prior, Gaussian or not."""
+
+
+def gaussian_prior(density: Density) -> GaussianPrior:
     scattered = scattered_points(density, 2 * LINES, np.random.default_rng(0))
     names, centre = gaussian_names(density, scattered), np.median(scattered, axis=0)
     where = density.columns(*names)
     if not names:
-        return names, Gaussian(mean=np.empty(0), covariance=np.empty((0, 0)), labels=()), centre
+        return GaussianPrior(names, Gaussian(mean=np.empty(0), covariance=np.empty((0, 0)), labels=()), centre)
     block = Block("", where, partial(Normal.read, joint=True))
     try:
         normal = block.given(density.only(names), centre[None])
@@ -63,4 +70,4 @@ def gaussian_prior(density: Density) -> tuple[Names, Gaussian, Array]:
     assert isinstance(normal, Normal)
     centre[where] = normal.mean[0]
     labels = tuple(density.labels[k] for k in where)
-    return names, Gaussian(mean=centre[where], covariance=normal.covariance(), labels=labels), centre
+    return GaussianPrior(names, Gaussian(mean=centre[where], covariance=normal.covariance(), labels=labels), centre)

@@ -194,7 +194,7 @@ def test_full_rank_is_doubted_where_it_is_much_too_narrow():
 
 def test_a_half_normal_without_its_transform_is_no_gaussian_prior():
     model = modelled(lambda: pm.Normal("y", pm.HalfNormal("a", default_transform=None) + pm.Normal("b"), observed=Y))
-    assert gaussian_prior(Density(model))[0] == ("b",)
+    assert gaussian_prior(Density(model)).names == ("b",)
 
 
 def test_the_model_may_be_left_out_inside_its_block():
