@@ -79,7 +79,7 @@ def fit(
         or an approximation (``"laplace"``, ``"variational_laplace"``, ``"mean_field"``,
         ``"full_rank"``, ``"coordinate_ascent"``, ``"expectation_propagation"``).
     potentials
-        ``"prior"`` or ``"likelihood"``, for all Potentials or by name. Only the evidence needs it.
+        ``"prior"`` or ``"likelihood"``, for all Potentials or by name. The posterior is the same either way.
     random_seed
         One seed gives one result.
     **options

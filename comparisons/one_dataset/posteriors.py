@@ -26,6 +26,7 @@ type Methods = Sequence[str] | Mapping[str, Mapping[str, object]]
 
 USUAL_METHODS = ("nuts", "laplace", "mean_field", "full_rank")
 REFERENCES = ("exact", "grid", "rejection", "nuts", "gibbs", "smc", "metropolis")  # best first
+CHAINS = ("nuts", "gibbs", "metropolis")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -134,7 +135,7 @@ def compare_posteriors(
         with suppress(ModelError):  # the posteriors stand without it
             evidence = found = quiet_evidence(Density(pymc_model, potentials), rng, "auto", {})
             doubts += [f"evidence: {doubt}" for doubt in found.warnings]
-            if found.diagnostics.get("modes", 1) > 1 and reference in ("nuts", "gibbs", "metropolis"):
+            if found.diagnostics.get("modes", 1) > 1 and reference in CHAINS:
                 reference = "smc"  # chains cannot weigh separate modes, even when they seem to agree
                 fits["smc"] = fits.get("smc") or quiet_fit(pymc_model, "smc", potentials, rng, {})
 

@@ -10,8 +10,8 @@ from bayesmodels.comparisons.comparable import remark_on
 from bayesmodels.comparisons.figures.bayes_factors import by_model
 from bayesmodels.comparisons.selection.evidences import Errors, Source, as_evidences
 from bayesmodels.comparisons.tables.families import Families, family_sizes, membership
-from bayesmodels.samplers.base import Array, listed, warn
-from bayesmodels.samplers.base.result import Parts, without_tiny_errors
+from bayesmodels.samplers.base import Array, listed
+from bayesmodels.samplers.base.result import Parts, warned, without_tiny_errors
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.results import Kind
@@ -127,10 +127,10 @@ def fixed_effects(evidences: Source, *, families: Families | None = None, mcse: 
     if members is not None:
         family_log_z = np.array([logsumexp(scores[members[family].to_numpy()]) for family in members])
         family_table = pd.DataFrame({"log_z": family_log_z, "probability": softmax(family_log_z)}, members.columns)
-    warn(doubts)
-    return FixedEffects(
+    result = FixedEffects(
         table=table, influence=influence, families=family_table, membership=members, warnings=doubts, kind=data.kind
     )
+    return warned(result)
 
 
 def _totals_without_each(log_z: Array) -> Array:

@@ -38,7 +38,7 @@ class Factorised:
         if isinstance(part, Block):
             at = self.nodes[part].mean(0, keepdims=True)
             found = part.read(
-                lambda probes: sum((self._slopes(term, part, probes) for term in terms), np.zeros(())), at
+                lambda probes: sum((self._gradients(term, part, probes) for term in terms), np.zeros(())), at
             )
             self.families[part], self.nodes[part] = found, found.nodes()
             return
@@ -99,7 +99,7 @@ class Factorised:
         factors = self.density.factors(points, (term,))[term].reshape(weights.shape)
         return np.where(weights > 0, np.where(np.isnan(factors), -np.inf, factors), 0) * weights
 
-    def _slopes(self, term: str, block: Block, probes: Array) -> Array:
+    def _gradients(self, term: str, block: Block, probes: Array) -> Array:
         points, weights, _ = self._grid(term, block)
         weights = np.tile(weights, (len(probes), 1)).reshape(-1, *self._shapes[term])
         gradients = self.density.weighted_gradient(block.placed(points, probes), {term: weights})[:, block.columns]

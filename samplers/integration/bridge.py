@@ -7,6 +7,8 @@ for any c,
     E_q[w / (w + c)] = Z E_posterior[1 / (w + c)],
 
 and neither term can blow up. Whatever q misses shows as posterior draws with a huge w, and is counted.
+
+``Identity`` is Meng and Wong's estimator. The overlap and the rest of the error in ``solve_bridge`` are rules of thumb.
 """
 
 from dataclasses import dataclass
@@ -45,15 +47,15 @@ class Solved:
 class Identity:
     """The bridge's identity, for w at draws of each side. Each row is an independent replicate."""
 
-    at_posterior: Array
-    at_proposal: Array
+    w_posterior: Array
+    w_proposal: Array
     odds: float
     """``c = odds * Z``. The best odds are those of the two effective sample sizes."""
 
     def sides(self, log_z: float) -> tuple[Array, Array]:
         """E_q[w / (w + c)] and E_posterior[c / (w + c)]. At the true Z, the second is ``odds`` times the first."""
         c = self.odds * np.exp(log_z)
-        return (self.at_proposal / (self.at_proposal + c)).mean(1), (c / (self.at_posterior + c)).mean(1)
+        return (self.w_proposal / (self.w_proposal + c)).mean(1), (c / (self.w_posterior + c)).mean(1)
 
     def imbalance(self, log_z: float) -> float:
         forward, backward = self.sides(log_z)
@@ -85,7 +87,7 @@ def solve_bridge(at_posterior: Array, at_proposal: Array, odds: float | None = N
 
 def _unmeasured(identity: Identity, log_z: float) -> float:
     """The share of the evidence at the edge of what the chains visit, which shows what is at stake beyond it."""
-    weights, c = identity.at_proposal, identity.odds * np.exp(log_z)
+    weights, c = identity.w_proposal, identity.odds * np.exp(log_z)
     shares = identity.odds * weights / (weights + c) / weights.size
     return shares[weights > max(c / 100, RARE_WEIGHT * np.exp(log_z))].sum() + UNSEEN_TAIL * shares.max()
 
@@ -95,12 +97,15 @@ def _correlation_time(values: Array) -> float:
 
 
 class Bridge:
-    """Both samples of a bridge, which grow on request. The posterior's are new, so never those that q was fitted to."""
+    """Both samples of a bridge, which grow on request. The posterior's are new, so never those that q was fitted to.
+
+    ``at_posterior`` and ``at_proposal`` hold log w. A draw of q has one more coordinate, which picks its component.
+    """
 
     def __init__(self, warped: Warped, starts: Array, rng: np.random.Generator):
         self.warped, self._rng = warped, rng
         self._sobol, self._tuning = Sobol(warped.size + 1, rng), Tuning.round(warped.size)
-        self.chains = Particles.at(warped, warped.from_model(starts, rng), 1.0)
+        self.chains = Particles.at(warped, warped.from_model(starts, rng), beta=1.0)
         self.at_posterior, self.at_proposal = np.empty((len(starts), 0)), np.empty((REPLICATES, 0))
         self._visited: list[Array] = []
         for _ in range(WARM_UP):
@@ -125,13 +130,14 @@ class Bridge:
     def draw_proposal(self, count: int) -> None:
         """Add ``count`` draws, a power of two, to each replicate."""
         block = min(count, 2 ** int(np.log2(max(2**14 // self.warped.size, 8))))
-        ratios = [
+        ratios = [  # on a path that starts from q, the "likelihood" is w
             self.warped.terms(self.warped.from_uniform(self._sobol.take(block))).log_likelihood
             for _ in range(count // block)
         ]
         self.at_proposal = np.hstack([self.at_proposal, *[x.reshape(REPLICATES, -1) for x in ratios]])
 
     def forget_first_half(self) -> None:
+        """Drop the draws from before the chains had settled."""
         self.at_posterior = self.at_posterior[:, self.at_posterior.shape[1] // 2 :]
 
     def solve(self, odds: float | None = None) -> Solved:

@@ -59,7 +59,7 @@ def belief_propagation(density: Density, rng: np.random.Generator, *, draws: Cou
                 f"belief_propagation needs discrete variables, but {name!r} is continuous. Use 'gibbs' or 'smc'."
             )
     graph = FactorGraph(density, "belief_propagation")
-    beliefs = propagate(graph, graph.starts[0])
+    beliefs = propagate(graph, graph.starts[0])  # any point will do, since no variable is continuous
     if beliefs.log_z == -np.inf:
         raise nowhere_positive(density)
     doubts = (
@@ -80,7 +80,10 @@ def belief_propagation(density: Density, rng: np.random.Generator, *, draws: Cou
 
 
 def _draw(beliefs: Beliefs, count: int, rng: np.random.Generator) -> Array:
-    """Value indices. Spreading out from a root, each factor draws its new variables given those already drawn."""
+    """Value indices. Spreading out from a root, each factor draws its new variables given those already drawn.
+
+    The largest of log probabilities plus Gumbel noise is a draw from them (the Gumbel-max trick).
+    """
     size, touching = len(beliefs.of_variables), defaultdict(list)
     for scope in beliefs.of_factors:
         for i in scope:

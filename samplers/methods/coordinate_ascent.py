@@ -7,6 +7,8 @@ Take q to be a product of one factor for each variable. Given all the others, th
 which for a conjugate variable lies in its own family. Each update can only raise the free energy, so
 cycling through them climbs to a peak (Blei, Kucukelbir and McAuliffe, 2017). Unlike ``mean_field``
 it needs no Gaussian form and no random draws, and a normal vector keeps its correlations.
+
+The expectation is taken in ``Factorised.update``, in ``approximation/factorised.py``.
 """
 
 from collections.abc import Sequence
@@ -39,15 +41,15 @@ MAX_KEPT = 2**23  # numbers in the draws
 class Ascent:
     """One climb of the free energy. The blocks in ``point_scales`` stay point masses, which is the EM algorithm."""
 
-    def __init__(self, q: Factorised, random: Sequence[Block], point_scales: dict[Block, str]):
-        self.q, self.random, self.point_scales = q, random, point_scales
+    def __init__(self, q: Factorised, uncertain: Sequence[Block], point_scales: dict[Block, str]):
+        self.q, self.uncertain, self.point_scales = q, uncertain, point_scales
         self.accuracies, self.complexities = list[float](), list[float]()
 
     def sweep(self) -> None:
         """Replace each factor of q in turn by the best one, given the others."""
         for colour in self.q.labels:
             self.q.update(colour)
-        for block in self.random:
+        for block in self.uncertain:
             self.q.update(block)
         for block, scale in self.point_scales.items():
             self.q.update(block)
@@ -57,7 +59,7 @@ class Ascent:
         """Sweep until the free energy settles, and say whether it did."""
         for _ in range(sweeps):
             self.sweep()
-            accuracy, complexity = self.q.accuracy_and_complexity(self.random)
+            accuracy, complexity = self.q.accuracy_and_complexity(self.uncertain)
             self.accuracies.append(accuracy)
             self.complexities.append(complexity + self._log_jacobian(rng))
             if _has_settled(np.subtract(self.accuracies[-3:], self.complexities[-3:])):
@@ -73,7 +75,7 @@ class Ascent:
         if not self.point_scales:
             return 0.0
         priors = self.q.density.only(tuple(block.name for block in self.point_scales))
-        point = self.q.draw(1, self.random, rng)
+        point = self.q.draw(1, self.uncertain, rng)
         return float(priors.gradient(point).log_prior[0] - priors.gradient(point, jacobian=False).log_prior[0])
 
 
@@ -117,21 +119,21 @@ def coordinate_ascent(
 def ascend(
     density: Density,
     blocks: Sequence[Block],
-    random: Sequence[Block],
+    uncertain: Sequence[Block],
     method: str,
     draws: int | None,
     starts: int | None,
     rng: np.random.Generator,
 ) -> tuple[Solution, float]:
-    """The best of several climbs, and its free energy. Blocks that are not ``random`` stay point masses."""
+    """The best of several climbs, and its free energy. Blocks that are not ``uncertain`` stay point masses."""
     graph = FactorGraph(density, method) if density.discrete else None
     count = starts or (4 if graph else 1)
     initial = where_positive(density, density.initial_point[None])
     points = np.vstack([initial, scattered_points(density, count, rng)])[:count]
-    scales = {block: _point_scale(density, block, points[-1], method) for block in blocks if block not in random}
+    scales = {block: _point_scale(density, block, points[-1], method) for block in blocks if block not in uncertain}
 
     with np.errstate(all="ignore"):
-        trials = [Ascent(Factorised(density, blocks, graph, point), random, scales) for point in points]
+        trials = [Ascent(Factorised(density, blocks, graph, point), uncertain, scales) for point in points]
         for trial in trials:
             trial.run(TRIAL_SWEEPS, rng)
         best = max(trials, key=lambda trial: np.nan_to_num(trial.free_energy, nan=-np.inf))
@@ -143,10 +145,10 @@ def ascend(
         )
 
     q = best.q
-    drawn = q.draw(draws or int(np.clip(MAX_KEPT // density.size, 20, 4000)), random, rng)
-    confirm(density, random, drawn[:2], method, rng)
+    drawn = q.draw(draws or int(np.clip(MAX_KEPT // density.size, 20, 4000)), uncertain, rng)
+    confirm(density, uncertain, drawn[:2], method, rng)
     forms = category_probabilities(density, list(q.labels), [label.log_p[0] for label in q.labels.values()])
-    for block in random:
+    for block in uncertain:
         forms |= closed_form(density, block.name, q.families[block], drawn[0])
     path = pd.DataFrame({"accuracy": best.accuracies, "complexity": best.complexities})
     path["free_energy"] = path.accuracy - path.complexity
@@ -174,4 +176,7 @@ def _has_settled(energies: Array) -> bool:
         return False
     before, last = np.diff(energies)
     rounding = 1e-13 * abs(energies[-1])
-    return bool(not last > rounding or (last < before and last**2 / (before - last) < SETTLED + 1e4 * rounding))
+    if not last > rounding:
+        return True
+    remainder = last**2 / (before - last) if last < before else np.inf  # the sum of the gains to come
+    return bool(remainder < SETTLED + 1e4 * rounding)

@@ -4,11 +4,15 @@ All normal variables together are one multivariate normal, given the rest. Once 
 out, each remaining variable must have a family of its own, independent of the others. A Gamma variable
 may scale the precision of normal ones, which makes the normal-gamma family and Student t marginals.
 
+No table of updates is needed. The log joint is linear in a family's sufficient statistics, so a few of
+its gradients give the posterior's parameters (``numerics/exponential_families.py``). For a coin with a
+Beta(a, b) prior, they give a + heads and b + tails.
+
 Since p(y, x) = Z p(x | y) at every x, any one point then gives the evidence. That the ratio is the
 same at every point tried is the proof that the closed form is right.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -42,14 +46,18 @@ PROBES = 64
 
 @dataclass(frozen=True)
 class Posterior:
-    """Independent families, and a normal whose i-th SD goes as exp(-power_i (u[governor_i] - at[governor_i]) / 2)."""
+    """Independent families, and normal variables whose precision a Gamma one may scale: x | tau ~ N(m, S / tau)."""
 
     families: dict[Block, Continuous]
     labels: dict[Colour, Categorical]
+    """Of the discrete variables, in groups whose elements share no factor."""
     columns: Array
     normal: Normal
+    """Of those columns, when the other variables are at the point ``at``."""
     governor: Array
+    """For each normal column, the column u of its Gamma variable."""
     power: Array
+    """tau = exp(power * u): 1 if u is a log precision, -2 if a log SD, and 0 where nothing scales the column."""
     at: Array
 
     def _log_stretch(self, points: Array) -> Array:
@@ -201,26 +209,39 @@ def _posterior(
         return found
 
     def integrated_gradients(block: Block, probes: Array) -> Array:
-        """With the normal variables integrated out, the gradient is its own average over them."""
+        """With the normal variables integrated out, the gradient is its average over them, which nodes give."""
         points = block.placed(at, probes)[:, None]
         each = [joint.gradient(together.placed(point, normal_at(point).nodes()[:, None])).gradient for point in points]
         return np.mean(each, axis=1)[:, None, block.columns]
 
     at[:, together.columns] = normal_at(at).mean
     families = {block: block.read(partial(integrated_gradients, block), at[:, block.columns]) for block in rest}
+    normal = normal_at(at)
+    governor, power = _governors(families, normal_at, at)
+    return Posterior(families, labels, together.columns, normal, governor, power, at[0])
 
-    # Nudge every Gamma variable by a different amount, and see which nudge each normal variance follows.
+
+def _governors(
+    families: dict[Block, Continuous], normal_at: Callable[[Array], Normal], at: Array
+) -> tuple[Array, Array]:
+    """Which Gamma variable scales each normal one, and with what power, from a single further reading.
+
+    Every tau is multiplied by a factor of its own, from e to e². If those of three columns are e, e^1.5 and e², a
+    variance that falls by e^1.5 follows the second. One that does not fall follows none.
+    """
     powers = np.zeros(at.shape[1])
     for block, family in families.items():
         powers[block.columns] = family.power if isinstance(family, Gamma) else 0
-    nudges = np.where(powers != 0, np.linspace(1, 2, len(powers)), 0)
-    normal, nudged = normal_at(at), normal_at(at + nudges / np.where(powers != 0, powers, 1))
-    change = np.log(normal.variance() / nudged.variance())
-    governor = np.clip(np.nan_to_num(np.round((change - 1) * (len(powers) - 1))), 0, len(powers) - 1).astype(int)
-    return Posterior(families, labels, together.columns, normal, governor, powers[governor] * (change > 0.5), at[0])
+    log_factors = np.linspace(1, 2, len(powers))
+    nudges = np.divide(log_factors, powers, out=np.zeros_like(powers), where=powers != 0)
+    log_fall = np.log(normal_at(at).variance() / normal_at(at + nudges).variance())
+    place = np.nan_to_num(np.round((log_fall - 1) * (len(powers) - 1)))
+    governor = np.clip(place, 0, len(powers) - 1).astype(int)
+    return governor, powers[governor] * (log_fall > log_factors[0] / 2)
 
 
 def _normal_marginals(density: Density, posterior: Posterior, point: Array) -> dict[str, ClosedForm]:
+    """Under tau ~ Gamma(a, b), N(m, S / tau) becomes a Student t with 2a degrees of freedom and scale² = S b / a."""
     mean, variance, freedom = np.zeros((3, density.size))
     mean[posterior.columns], variance[posterior.columns] = posterior.normal.mean[0], posterior.normal.variance()
     freedom[posterior.columns] = np.inf

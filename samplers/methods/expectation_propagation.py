@@ -45,7 +45,7 @@ class Approximation:
     """q: the Gaussian part of the model times a site exp(pull t - precision t² / 2) for each projection t."""
 
     sites: Array
-    """The pulls, and the precisions."""
+    """The natural parameters: the pulls (precision times mean), and the precisions."""
     normal: Normal
     means: Array
     variances: Array
@@ -98,7 +98,7 @@ def tilted_moments(factors: Factors, q: Approximation) -> Tilted:
     u = REACH * (2 * (np.arange(nodes) + 0.5) / nodes - 1)
     z = 2 * np.sinh(u)
     t = q.means + np.outer(z, np.sqrt(q.variances))
-    log_q = np.log(4 * REACH * np.cosh(u) / np.sqrt(2 * np.pi)) - z**2 / 2  # with the grid's spacing
+    log_q = np.log(4 * REACH * np.cosh(u) / np.sqrt(2 * np.pi)) - z**2 / 2  # N(z), times dz/du and the range of u
 
     log_cavity = log_q[:, None] - q.log_sites(t)
     log_tilted = log_cavity + np.fmax(factors.log_terms(t), -1e300)
@@ -111,6 +111,7 @@ def tilted_moments(factors: Factors, q: Approximation) -> Tilted:
 
 def site_update(q: Approximation, tilted: Tilted) -> Array:
     """Step 3: the tilted distribution's natural parameters, less q's."""
+    # With q's mean m and variance v, the tilted ones are m + sqrt(v) * tilted.mean and v * tilted.variance.
     precision = (1 / tilted.variance - 1) / q.variances
     pull = precision * q.means + tilted.mean / (tilted.variance * np.sqrt(q.variances))
     return np.array([pull, precision])
@@ -123,7 +124,7 @@ def log_evidence(factors: Factors, q: Approximation, tilted: Tilted) -> float:
 
 
 def expectation_propagation(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> Solution:
-    """Fit a Gaussian by matching moments, one likelihood term at a time.
+    """Fit a Gaussian by matching moments, with a site for each likelihood term.
 
     Parameters
     ----------
@@ -192,7 +193,7 @@ def _proper_step(factors: Factors, q: Approximation, step: Array) -> Approximati
             tried = factors.with_sites(q.sites + share * step)
         except np.linalg.LinAlgError:
             continue
-        if (tried.sites[1] * tried.variances < 1).all():
+        if (tried.sites[1] * tried.variances < 1).all():  # a cavity's precision is 1 / variance less the site's
             return tried
     return q
 

@@ -208,3 +208,19 @@ def test_the_model_may_be_left_out_inside_its_block():
     assert [each.log_z for each in found] == pytest.approx([cases.shared_mean(Y)] * 4, abs=1e-3)
     with pytest.raises(TypeError, match="`with` block"):
         bm.fit("exact")
+
+
+@pytest.mark.parametrize("role", ["prior", "likelihood"])
+@pytest.mark.parametrize("method", METHODS)
+def test_no_method_drops_a_potential(method, role):
+    with pm.Model() as model:
+        x = pm.Normal("x", 1, 1)
+        pm.Potential("pull", -((x - 4) ** 2) / 2)
+        pm.Normal("y", x, 1, observed=1.0)
+    try:
+        fit = bm.fit(model, method, potentials=role, random_seed=1)
+    except bm.ModelError:
+        assert method in ("rejection", "variational_laplace", "belief_propagation", "em")
+        return
+    error = 3**-0.5 / 400**0.5  # of a mean of 400 effective draws, the fewest that pass without a warning
+    assert abs(float(fit.idata["posterior"]["x"].mean()) - 2) < 4 * error
