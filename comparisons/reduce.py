@@ -15,7 +15,6 @@ from bayesmodels.comparisons.peb.analysis import PEB
 from bayesmodels.comparisons.studies.fits import OneFit, as_fitted
 from bayesmodels.samplers.base import Seed, checked, generator
 from bayesmodels.samplers.base.result import warned
-from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.results import Gaussian
 
 if TYPE_CHECKING:
@@ -58,7 +57,7 @@ def reduce(
     search
         Parameters of which to weigh every on/off pattern. Above 12 of them, the patterns are sampled.
     model
-        The fit's model, if the fit was loaded from a file. It may be left out inside its ``with`` block.
+        The fit's model, if the fit was loaded from a file.
     random_seed
         A whole number or a NumPy Generator, which makes the result repeatable.
 
@@ -90,10 +89,6 @@ def reduce(
         raise ValueError("Give one of off, priors, templates and search.")
     if priors is not None and not isinstance(priors, Mapping):
         raise TypeError(f"priors maps each parameter to a value or (mean, sd), not {priors!r}.")
-    if model is None and isinstance(fit, Fit) and fit.model is None and fit.prior is None:
-        from pymc import Model
-
-        model = Model.get_context(error_if_none=False)
     fitted = as_fitted(fit.findings if isinstance(fit, PEB) else fit, model)
     full = gaussian_fit(fitted, normal_prior(fitted))
     if search is not None:

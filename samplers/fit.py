@@ -15,7 +15,7 @@ from bayesmodels.samplers.base import Array, ModelError, Seed, check_options, ch
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.engine.expressions import deterministics
-from bayesmodels.samplers.engine.snapshot import as_pymc, model_and_setting, snapshot
+from bayesmodels.samplers.engine.snapshot import model_and_setting, snapshot
 from bayesmodels.samplers.integration.prior_mass import normalise, prior_mass
 from bayesmodels.samplers.methods.belief_propagation import belief_propagation
 from bayesmodels.samplers.methods.coordinate_ascent import coordinate_ascent
@@ -113,7 +113,7 @@ def quiet_fit(
 ) -> Fit:
     """:func:`fit`, raising no warning itself."""
     started = time.perf_counter()
-    model = snapshot(as_pymc(model))
+    model = snapshot(model)
     density, refusal = Density(model, potentials), ""
     with one_thread():
         solution = solve(density, rng, method, **options)

@@ -144,11 +144,13 @@ class Fit(Result, Findings):
         Evidence
             Of the new data.
         """
-        from bayesmodels.samplers.engine.snapshot import as_pymc
+        from bayesmodels.samplers.engine.snapshot import given_or_open
         from bayesmodels.samplers.predictive import log_predictive  # a loaded fit need not wait for PyMC
 
         closed_form = self.model if self.method == "exact" else None
-        return log_predictive(self.idata.children["posterior"].to_dataset(), as_pymc(model), closed_form, self.warnings)
+        return log_predictive(
+            self.idata.children["posterior"].to_dataset(), given_or_open(model), closed_form, self.warnings
+        )
 
     def _parts(self) -> Parts:
         sizes = self.idata.posterior.sizes
@@ -191,7 +193,8 @@ def labels_of(fit: Fit, var_names: Sequence[str] | None) -> list[str]:
 
 def locate(fit: Fit, label: str) -> tuple[str, tuple[int, ...]]:
     """The variable and index of a scalar such as ``beta[age]``."""
-    known = scalars(fit, [label.partition("[")[0]])
+    stems = [str(name) for name in fit.idata.posterior.data_vars if label == name or label.startswith(f"{name}[")]
+    known = scalars(fit, stems or [label])
     if label not in known:
         raise KeyError(f"{label!r} is not one scalar. Name one, such as {next(iter(known))!r}.")
     return known[label]

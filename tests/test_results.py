@@ -127,7 +127,8 @@ def test_the_model_may_be_left_out_inside_its_block(tmp_path):
         assert comparison.fits["exact"].log_predictive().kind == "exact"
         assert bm.plots.predictive(random_seed=1).axes[0].get_xlabel() == "y"
         loaded = bm.load(bm.save(comparison.fits["laplace"], tmp_path / "fit.nc"))
-        assert len(bm.reduce(loaded, "effect[slope]").table) == 2
+        with pytest.raises(bm.ModelError, match="model="):  # nothing says that the open model is the file's
+            bm.reduce(loaded, "effect[slope]")
 
 
 def test_a_bambi_model_serves_as_a_pymc_one():
@@ -144,3 +145,35 @@ repr(bm.load(bm.save(bm.group_bms([[-1.0, -2], [-3, -1]], "exact"), {str(tmp_pat
 assert not {{"pymc", "pytensor", "matplotlib"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_none_never_stands_for_the_open_model_among_several():
+    with line(ROWS) as model, pytest.raises(TypeError, match="NoneType"):
+        bm.compare_models({"one": model, "forgotten": None})
+
+
+def test_our_own_models_stay_out_of_an_open_one():
+    with line(ROWS) as model:
+        names = list(model.named_vars)
+        bm.models.beta_binomial(3, 9), bm.models.normal_normal([0.1, 0.2])
+        bm.group_bms([[-1.0, -2], [-3, -1]], random_seed=1)
+    assert list(model.named_vars) == names
+
+
+def test_a_prediction_matches_categories_by_name():
+    def counts(order, observed):
+        with pm.Model(coords={"kind": list(order)}) as model:
+            pm.Multinomial("y", sum(observed), pm.Dirichlet("p", np.ones(3), dims="kind"), observed=observed)
+        return model
+
+    fit = bm.fit(counts("abc", [30, 2, 5]), "exact", random_seed=1)
+    found = fit.log_predictive(counts("bac", [0, 3, 1]))
+    assert abs(found.log_z - stats.dirichlet_multinomial([31, 3, 6], 4).logpmf([3, 0, 1])) < 4 * found.mcse
+    with pytest.raises(bm.ModelError, match="the new model a, b, d"):
+        fit.log_predictive(counts("abd", [0, 3, 1]))
+
+
+def test_a_variable_may_have_brackets_in_its_name():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("b[1]"), observed=1.0)
+        assert bm.fit("laplace", random_seed=1).plot().axes[0].get_xlabel() == "b[1]"

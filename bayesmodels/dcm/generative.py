@@ -150,7 +150,7 @@ def model(spec: Specification, like: Like = None) -> pm.Model:
         )
     noise_prior = spec.spm_noise if spm else (NOISE_MEAN, NOISE_VARIANCE)
     noise_mean, noise_variance = (np.full(len(bold), value, float) for value in noise_prior)
-    with pm.Model(coords={"region": spec.regions, "component": range(bold.shape[1])}) as dcm:
+    with pm.Model(coords={"region": spec.regions, "component": range(bold.shape[1])}, model=None) as dcm:
         values = []
         for field in FIELDS:
             if entries := spec.entries(field):
@@ -253,19 +253,17 @@ def predict(fit: Fit, model: pm.Model | None = None) -> tuple[pd.DataFrame, pd.D
     fit
         Of a model from :func:`model`.
     model
-        That model, if the fit was loaded from a file. It may be left out inside its ``with`` block.
+        That model, if the fit was loaded from a file.
 
     Returns
     -------
     predicted, observed : DataFrame
         Each is scans by regions.
     """
-    from pymc import Model
-
     from bayesmodels.dcm.op import Bold, experiment
 
     if model is None and isinstance(fit, Fit):
-        model = fit.model or Model.get_context(error_if_none=False)
+        model = fit.model
     if not isinstance(fit, Findings) or model is None or "bold" not in model.named_vars:
         raise ValueError("Give the fit of a DCM and, if it was loaded from a file, model=bm.dcm.model(spec).")
     node = next(x.owner for x in model["bold"].owner.inputs if x.owner and isinstance(x.owner.op, Bold))

@@ -36,7 +36,7 @@ def plot_bold(fit: Fit, model: pm.Model | None = None, *, ax: Place = None) -> F
     fit
         Of a model from :func:`model`.
     model
-        That model, if the fit was loaded from a file. It may be left out inside its ``with`` block.
+        That model, if the fit was loaded from a file.
     ax
         Matplotlib axes to draw on. By default there is a new figure.
 

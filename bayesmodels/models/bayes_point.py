@@ -171,7 +171,7 @@ def bayes_point_machine(
     Herbrich, Graepel and Campbell (2001). Bayes point machines. Journal of Machine Learning Research 1, 245-279.
     """
     basis, outcome, _ = _prepare(x, y, kernel, prior, length_scale)
-    with pm.Model(coords={"feature": basis.labels}) as model:
+    with pm.Model(coords={"feature": basis.labels}, model=None) as model:
         precisions = 1.0
         if prior == "heavy_tailed":
             precisions = pm.Gamma("precisions", 1, pm.Gamma("rates", 1, 1, dims="feature"), dims="feature")
@@ -230,7 +230,7 @@ def _train(before: Classifier, design: Array, outcome: Array) -> Classifier:
     precisions, doubts = before.precisions, tuple[str, ...]()
     for _ in range(MAX_ALTERNATIONS):
         start = _under(before, precisions)
-        with pm.Model() as model:
+        with pm.Model(model=None) as model:
             _probit(design @ pm.MvNormal("weights", start.mean, start.covariance), outcome)
         fit = quiet_fit(model, "expectation_propagation", None, generator(0), {"draws": 2})
         assert fit.gaussian is not None

@@ -41,7 +41,7 @@ def beta_binomial(successes: ArrayLike, trials: ArrayLike = 1, *, alpha: float =
     require_length(len(successes), "counts", trials=trials)
     if (successes > trials).any():
         raise ValueError("There are more successes than trials.")
-    with pm.Model() as model:
+    with pm.Model(model=None) as model:
         pm.Binomial("successes", trials, pm.Beta("rate", alpha, beta), observed=successes)
     return model
 
@@ -68,7 +68,7 @@ def gamma_poisson(counts: ArrayLike, exposure: ArrayLike = 1, *, shape: float = 
     counts, exposure = whole_numbers(counts, "counts"), numbers(exposure, "exposure")
     require_positive(exposure=exposure, shape=shape, rate=rate)
     require_length(len(counts), "counts", exposure=exposure)
-    with pm.Model() as model:
+    with pm.Model(model=None) as model:
         pm.Poisson("counts", pm.Gamma("intensity", shape, rate) * exposure, observed=counts)
     return model
 
@@ -95,7 +95,7 @@ def dirichlet_multinomial(counts: ArrayLike, *, concentration: ArrayLike = 1) ->
     counts = whole_numbers(counts, "counts")
     require_positive(concentration=concentration)
     require_length(len(counts), "categories", concentration=concentration)
-    with pm.Model() as model:
+    with pm.Model(model=None) as model:
         probabilities = pm.Dirichlet("probabilities", np.full(len(counts), concentration, float))
         pm.Multinomial("counts", counts.sum(), probabilities, observed=counts)
     return model
@@ -124,7 +124,7 @@ def normal_normal(y: ArrayLike, sigma: Any = 1, *, prior_mean: float = 0, prior_
     require_positive(sigma=sigma, prior_sigma=prior_sigma)
     require_finite(prior_mean=prior_mean)
     require_length(len(y), "observations", sigma=sigma)
-    with pm.Model() as model:
+    with pm.Model(model=None) as model:
         pm.Normal("y", pm.Normal("mean", prior_mean, prior_sigma), np.asarray(sigma), observed=y)
     return model
 
@@ -166,7 +166,7 @@ def normal_gamma(
     if groups is not None and len(groups) != len(y):
         raise ValueError(f"There are {len(groups)} group labels for {len(y)} observations.")
     dims = None if labels is None else "group"
-    with pm.Model(coords={"group": labels} if dims else None) as model:
+    with pm.Model(coords={"group": labels} if dims else None, model=None) as model:
         # In the limit a density loses its constant, and keeps its dependence on the precision.
         if shape and rate:
             precision = pm.Gamma("precision", shape, rate, dims=dims)

@@ -60,7 +60,7 @@ def rescorla_wagner(
     choice, reward, count = read_bandit(trials, arms)
     reward = rescaled(reward, reward_range)
     chosen = np.eye(count)[choice]
-    with pm.Model() as model:
+    with pm.Model(model=None) as model:
         rates = [pm.Beta(name, 1, 1) for name in (["gain_rate", "loss_rate"] if dual_rates else ["learning_rate"])]
         inverse_temperature = pm.Gamma("inverse_temperature", 2, 0.4)
         decay = pm.Beta("forgetting_rate", 1, 1) if forgetting else pt.zeros(())
@@ -113,7 +113,7 @@ def win_stay_lose_shift(trials: pd.DataFrame, *, arms: Arms = None) -> pm.Model:
             "Code a loss as 0 or less."
         )
     last = np.eye(count)[choice[:-1]]
-    with pm.Model() as model:
+    with pm.Model(model=None) as model:
         stay = pt.switch(reward[:-1, None] > 0, pm.Beta("win_stay", 1, 1), 1 - pm.Beta("lose_shift", 1, 1))
         later = last * stay + (1 - last) * (1 - stay) / (count - 1)
         pm.Categorical("choice", pt.concatenate([np.full((1, count), 1 / count), later]), observed=choice)

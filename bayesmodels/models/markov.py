@@ -54,7 +54,7 @@ def hidden_markov(
     """
     y = numbers(y, "y")
     initial = _probabilities(np.full(states, 1 / states) if initial is None else initial, "initial", (states,))
-    with pm.Model() as model:
+    with pm.Model(model=None) as model:
         transition = _transition("transition", transition, (states, states))
         means, precisions = _emissions(y, states, means, sigma)
         if summed:
@@ -116,7 +116,7 @@ def dynamic_network(
     except CycleError as error:
         raise ValueError(f"The parents form the cycle {error.args[1]}. Join those chains into one.") from None
     paths: dict[Any, Any] = {}
-    with pm.Model() as model:
+    with pm.Model(model=None) as model:
         for name in order:
             own = y[:, names.index(name)]
             previous = tuple(paths[parent][:-1] for parent in drivers.get(name, []))

@@ -49,7 +49,7 @@ def gaussian_mixture(y: ArrayLike, classes: Classes) -> pm.Model:
     Bishop (2006). Pattern Recognition and Machine Learning. Springer.
     """
     y = numbers(y, "y")
-    with pm.Model(coords={"class": range(classes)}) as model:
+    with pm.Model(coords={"class": range(classes)}, model=None) as model:
         means, precisions = class_means(y, classes), class_precisions(y, classes)
         labels = pm.Categorical("labels", pm.Dirichlet("shares", np.ones(classes), dims="class"), shape=len(y))
         pm.Normal("y", means[labels], tau=precisions[labels], observed=y)

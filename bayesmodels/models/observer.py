@@ -62,7 +62,7 @@ def predictive_coding(
     if len(stimuli) != len(responses):
         raise ValueError(f"There are {len(stimuli)} stimuli for {len(responses)} responses.")
     unit = scale(responses, "responses")
-    with pm.Model() as model:
+    with pm.Model(model=None) as model:
         volatility = pm.LogNormal("volatility", -2, 1.5)
         rate = pm.Beta("volatility_rate", 1, 3) if levels == 2 else 0.0
         errors = _filter(stimuli, volatility, rate, sensory_sigma)["weighted_error"]

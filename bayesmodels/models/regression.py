@@ -46,7 +46,7 @@ def linear_regression(
     y = numbers(y, "y")
     x, predictors = table(x, "x", len(y))
     unit, standardised = scale(y, "y"), (x - x.mean(0)) / spread(x)
-    with pm.Model(coords={"predictor": predictors}) as model:
+    with pm.Model(coords={"predictor": predictors}, model=None) as model:
         if prior in ("ridge", "ard"):
             shrinkage = pm.Gamma("shrinkage", 1, 0.01, dims="predictor" if prior == "ard" else None)
             effects = pm.Normal("effects", 0, tau=shrinkage, dims="predictor")
@@ -113,7 +113,7 @@ def autoregressive_glm(
     require_length(len(regressors), "regressors", weight_sigma=weight_sigma)
     require_length(order, "lags", autoregression_sigma=autoregression_sigma)
     require_positive(weight_sigma=weight_sigma, autoregression_sigma=autoregression_sigma, noise_prior=(shape, rate))
-    with pm.Model(coords={"regressor": regressors, "lag": range(1, order + 1)}) as model:
+    with pm.Model(coords={"regressor": regressors, "lag": range(1, order + 1)}, model=None) as model:
         start = np.linalg.lstsq(design, y)[0]
         fitted = design @ pm.Normal("weights", 0, weight_sigma, dims="regressor", initval=start)
         expected = fitted[order:]

@@ -104,6 +104,7 @@ def average_parameters(fits: ManyFits, model: Hashable | None = None) -> Paramet
                 f"Pooling needs the same parameters, but one subject has {listed(labels, 10)} "
                 f"and another has {listed(fit.posterior.labels, 10)}."
             )
+    group.require_same_categories(labels)
     posteriors = [named_part(fit.posterior, labels) for fit in group.fits]
 
     has_models = isinstance(fits, Study) and fits.method != "variational_laplace"

@@ -14,6 +14,7 @@ from scipy import ndimage
 from bayesmodels.samplers.base import Array, Seed, checked, generator
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.expressions import simulate
+from bayesmodels.samplers.engine.snapshot import given_or_open
 from bayesmodels.samplers.figures.marginals import MAX_PANELS, draw_marginals, smoothed, span
 from bayesmodels.samplers.figures.style import BLUE, GREY, Drawn, Place, finished, line_style, literal, panel, tidy
 from bayesmodels.samplers.posterior import Fit, draws_of, labels_of, locate, marginals_of, scalars
@@ -212,7 +213,7 @@ def predictive(
     Statistical Society A 182, 389-402.
     """
     ax, rng = panel(ax), generator(random_seed)
-    density = _density(source) if isinstance(source, Fit) else Density(source)
+    density = _density(source) if isinstance(source, Fit) else Density(given_or_open(source))
     name = name or next(iter(density.observations), "")
     if name not in density.observations:
         raise ValueError(

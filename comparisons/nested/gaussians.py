@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesmodels.comparisons.studies.fits import Fitted
+from bayesmodels.comparisons.studies.fits import Fitted, own_name
 from bayesmodels.samplers.base import Array, ModelError, as_list, listed
 from bayesmodels.samplers.results import Evidence, Gaussian
 
 type Patterns = str | Iterable[str]
 
-TRANSFORM = re.compile(r"_[a-z-]+__(?=\[|$)")  # what PyMC adds to the name of a transformed variable
 NOTHING = Gaussian(mean=np.empty(0), covariance=np.empty((0, 0)), labels=())
 
 
@@ -56,7 +55,7 @@ def choose(labels: Sequence[str], patterns: Patterns, *, transformed: bool = Fal
     for pattern in as_list(patterns):
         found = _matches(labels, str(pattern))
         if transformed:
-            found += _matches([TRANSFORM.sub("", label) for label in labels], str(pattern))
+            found += _matches([own_name(label) for label in labels], str(pattern))
         if not found:
             kind = "of the fits" if transformed else "with a Gaussian prior"
             raise ModelError(f"{pattern!r} is not a parameter {kind}. Those are: {listed(labels, 40, '; ')}.")

@@ -103,7 +103,7 @@ def compare_models(
     Returns
     -------
     ModelComparison
-        EvidenceTable, Bayes factors and posterior probabilities, with their Monte Carlo errors.
+        Evidences, Bayes factors and posterior probabilities, with their Monte Carlo errors.
 
     Raises
     ------

@@ -14,7 +14,7 @@ from bayesmodels.comparisons.figures.posteriors import overlay
 from bayesmodels.samplers.base import ModelError, Seed, checked, generator, warn
 from bayesmodels.samplers.base.result import Parts, Result
 from bayesmodels.samplers.density import Density, Roles
-from bayesmodels.samplers.engine.snapshot import as_pymc
+from bayesmodels.samplers.engine.snapshot import given_or_open
 from bayesmodels.samplers.evidence import quiet_evidence
 from bayesmodels.samplers.figures.style import Place, finished
 from bayesmodels.samplers.fit import checked_method, quiet_fit
@@ -122,7 +122,7 @@ def compare_posteriors(
     if methods is None and isinstance(model, Sequence | Mapping):
         model, methods = None, model
     chosen = _options_by_method(USUAL_METHODS if methods is None else methods)
-    pymc_model, rng = as_pymc(model), generator(random_seed)
+    pymc_model, rng = given_or_open(model), generator(random_seed)
     fits = {name: quiet_fit(pymc_model, name, potentials, rng.spawn(1)[0], options) for name, options in chosen.items()}
     trusted = [name for name in REFERENCES if name in fits and not fits[name].warnings]
     if not trusted and "smc" not in fits:

@@ -200,7 +200,7 @@ def as_model(h: Hierarchy, design: pd.DataFrame) -> pm.Model:
     prior, covariates, units = h.first_prior, design.columns, units_of(design)
     size, sd = len(h.components), np.sqrt(np.diag(prior.covariance))
     centre = np.outer(np.arange(len(covariates)) == 0, prior.mean)
-    with pm.Model(coords={"covariate": list(covariates), "parameter": list(prior.labels)}) as model:
+    with pm.Model(coords={"covariate": list(covariates), "parameter": list(prior.labels)}, model=None) as model:
         dims = ("covariate", "parameter")
         if np.allclose(h.correlation, np.eye(size)):
             effects = pm.Normal("effects", centre, sd / units[:, None], dims=dims)

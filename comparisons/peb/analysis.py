@@ -344,6 +344,7 @@ def _chosen(group: ModelFits, matrix: pd.DataFrame, parameters: Patterns | None)
     for name, fit in zip(matrix.index, group.fits, strict=True):
         if missing := [label for label in labels if label not in fit.posterior.labels]:
             raise ModelError(f"Subject {name} has no parameter {missing[0]!r}. Fit the same model to everyone.")
+    group.require_same_categories(labels)
     return labels
 
 

@@ -33,7 +33,7 @@ BATCHES = 10  # of each chain, for the Monte Carlo error
 
 def group_model(log_z: pd.DataFrame, prior: Array) -> pm.Model:
     """The model as it is usually written."""
-    with pm.Model(coords={"subject": list(log_z.index), "model": list(log_z.columns)}) as model:
+    with pm.Model(coords={"subject": list(log_z.index), "model": list(log_z.columns)}, model=None) as model:
         log_evidence = pm.Data("log_z", log_z.to_numpy(), dims=("subject", "model"))
         frequency = pm.Dirichlet("frequency", prior, dims="model")
         pm.Potential("subjects", pt.logsumexp(log_evidence + pt.log(frequency), axis=1), dims="subject")
@@ -53,7 +53,7 @@ def sampling_model(likelihood: Array, prior: Array) -> pm.Model:
     mean = rough.posterior.means()[0]
     informative = min(((rough.attributions - mean) ** 2 / mean).sum() / (models - 1), subjects)
     shape = prior.sum() + informative
-    with pm.Model() as model:
+    with pm.Model(model=None) as model:
         counts = pm.Data("prior", prior)
         stretch = pm.Data("stretch", np.maximum(1 / prior - 2, 0))
         centre = pm.Data("centre", np.sqrt(mean * shape))

@@ -135,7 +135,7 @@ def _regression_model(data: EvidenceTable, design: pd.DataFrame, prior: Array, e
     import pymc as pm
     import pytensor.tensor as pt
 
-    with pm.Model(coords={"covariate": list(design.columns), "model": list(data.log_z.columns)}) as model:
+    with pm.Model(coords={"covariate": list(design.columns), "model": list(data.log_z.columns)}, model=None) as model:
         chances = pm.Dirichlet("frequency", prior, dims="model")[None]
         if design.shape[1]:
             effect = pm.ZeroSumNormal("effect", effect_sd / np.sqrt(2), dims=("covariate", "model"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -17,7 +18,7 @@ from bayesmodels.comparisons.studies.normality import is_skewed, moments
 from bayesmodels.comparisons.studies.study import Study
 from bayesmodels.comparisons.studies.subject_fit import MAX_COVARIANCE, SubjectFit
 from bayesmodels.samplers.base import ModelError, listed
-from bayesmodels.samplers.posterior import Fit
+from bayesmodels.samplers.posterior import Fit, scalars
 from bayesmodels.samplers.results import Evidence, Findings, Gaussian
 
 if TYPE_CHECKING:
@@ -30,6 +31,9 @@ type ManyFits = Study | Mapping[Hashable, OneFit] | Sequence[OneFit]
 
 FACTORISED = ("mean_field", "coordinate_ascent")  # their posteriors have no correlations
 DRAWS_PER_PARAMETER = 10  # with fewer, a covariance is mostly noise
+# What PyMC adds to the name of a transformed variable. Under any other than these, a coordinate mixes its elements.
+TRANSFORM = re.compile(r"_[a-z-]+__(?=\[|$)")
+ELEMENTWISE = re.compile(r"_(log|logodds|interval|circular)__(?=\[|$)")
 FEW_DRAWS_ERRORS = 4.0  # standard errors by which a study's few kept draws must look skewed
 
 
@@ -45,6 +49,8 @@ class Fitted:
         The part of the prior that the fit knows to be Gaussian.
     skewed
         The parameters whose draws are plainly not Gaussian.
+    elements
+        The labels of its scalars on their own scales, if known.
     density
         Makes the fit's density, if its model is at hand.
     """
@@ -54,6 +60,7 @@ class Fitted:
     evidence: Evidence | None
     warnings: tuple[str, ...]
     skewed: tuple[str, ...] = ()
+    elements: tuple[str, ...] = ()
     density: Callable[[], Density] | None = None
 
 
@@ -80,6 +87,23 @@ class ModelFits:
             names = range(len(self.fits)) if self.subjects is None else self.subjects
         own = {name: fit.warnings for name, fit in zip(names, self.fits, strict=True)}
         return self.notes + _one_line(own) + _one_line(dict(zip(own, further, strict=True)))
+
+    def require_same_categories(self, labels: Iterable[str]) -> None:
+        """A coordinate that mixes elements, as a simplex's does, means the same only if they are in the same order."""
+        mixed = {own_name(label) for label in labels if TRANSFORM.search(label) and not ELEMENTWISE.search(label)}
+        for name in sorted(mixed):
+            orders = [tuple(x for x in fit.elements if x.startswith(f"{name}[")) for fit in self.fits]
+            first, *others = dict.fromkeys(filter(None, orders)) or [()]
+            if others:
+                raise ModelError(
+                    f"One subject has {listed(first, 10)} and another {listed(others[0], 10)}. "
+                    f"Give {name!r} the same coords, in the same order, for everyone."
+                )
+
+
+def own_name(label: str) -> str:
+    """The element that a coordinate stands for, or the whole variable if it stands for no single one."""
+    return ELEMENTWISE.sub("", label) if ELEMENTWISE.search(label) else TRANSFORM.split(label)[0]
 
 
 def fits_of(source: ManyFits, model: Hashable | None = None) -> ModelFits:
@@ -136,6 +160,7 @@ def as_fitted(fit: OneFit, model: pm.Model | None = None) -> Fitted:
         evidence=fit.evidence,
         warnings=tuple(dict.fromkeys(doubts)),
         skewed=skewed,
+        elements=_elements(fit),
         density=density,
     )
 
@@ -143,6 +168,14 @@ def as_fitted(fit: OneFit, model: pm.Model | None = None) -> Fitted:
 def _of_subject(name: Hashable, fit: OneFit) -> Fitted:
     with naming(f"Subject {name}"):
         return as_fitted(fit)
+
+
+def _elements(fit: OneFit) -> tuple[str, ...]:
+    if isinstance(fit, SubjectFit):
+        return fit.parameters
+    if not isinstance(fit, Fit):
+        return ()
+    return tuple(scalars(fit))
 
 
 def _density_of(fit: OneFit, model: pm.Model | None) -> Callable[[], Density] | None:

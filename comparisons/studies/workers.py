@@ -114,7 +114,7 @@ def _pack(plan: Plan, modules: list[ModuleType]) -> bytes:
 def _work_through(
     workers: Workers, batches: Iterator[Batch], window: int, receive: Callable[[Batch, Results], None]
 ) -> list[tuple[Task, str]]:
-    """Receiver ``window`` batches running until none is left. Returns the tasks that did not end, and why."""
+    """Keep ``window`` batches running until none is left. Returns the tasks that did not end, and why."""
     running: dict[Promise, Batch] = {}
     ended: SimpleQueue[Promise] = SimpleQueue()
     lost: list[tuple[Task, str]] = []

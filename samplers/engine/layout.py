@@ -59,8 +59,7 @@ class Layout:
         model, labels = self.model, []
         for name, shape in self.shapes.items():
             named = [model.coords.get(dim) for dim in model.named_vars_to_dims.get(name, ())] or [None] * len(shape)
-            # A simplex or a zero-sum variable has a coordinate for each element but its last.
-            axes = [x[:n] if x and len(x) - n in (0, 1) else range(n) for x, n in zip(named, shape, strict=False)]
+            axes = [ticks if ticks and len(ticks) == n else range(n) for ticks, n in zip(named, shape, strict=False)]
             stem = model.rvs_to_values[model[name]].name
             labels += element_labels(stem, axes)
         return tuple(labels)

@@ -15,9 +15,8 @@ from bayesmodels.samplers.engine.description import Indescribable, describe
 from bayesmodels.samplers.engine.structure import detached
 
 
-def as_pymc(model: Any, refusal: str = "Expected a pm.Model or an open `with` block, not {}.") -> pm.Model:
-    """A PyMC model as it is, the one that a Bambi model builds, or for None that of the ``with`` block."""
-    model = pm.Model.get_context(error_if_none=False) if model is None else model
+def as_pymc(model: Any, refusal: str = "Expected a pm.Model, not {}.") -> pm.Model:
+    """A PyMC model as it is, or the one that a Bambi model builds."""
     if "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model):
         if not model.built:
             model.build()
@@ -27,11 +26,17 @@ def as_pymc(model: Any, refusal: str = "Expected a pm.Model or an open `with` bl
     return model
 
 
+def given_or_open(model: Any) -> pm.Model:
+    """For an argument that the user may leave out. Elsewhere None is a slip, such as a function with no ``return``."""
+    model = pm.Model.get_context(error_if_none=False) if model is None else model
+    return as_pymc(model, "Expected a pm.Model or an open `with` block, not {}.")
+
+
 def model_and_setting[T](model: Any, setting: T | None, default: T) -> tuple[pm.Model, T]:
     """The first two arguments of a call such as ``fit(model, "smc")``, which in a ``with`` block is ``fit("smc")``."""
     if setting is None and isinstance(model, str | list | tuple):
         model, setting = None, cast(T, model)
-    return as_pymc(model), default if setting is None else setting
+    return given_or_open(model), default if setting is None else setting
 
 
 def snapshot(model: pm.Model) -> pm.Model:

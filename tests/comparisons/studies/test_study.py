@@ -436,9 +436,21 @@ def test_simplexes_in_different_orders_are_never_pooled_by_position():
         trials = pd.DataFrame({"subject": np.repeat([1, 2], 33), "kind": [*"abc", *"a" * 30, *second, *"a" * 30]})
         return bm.average_parameters(run([shares], trials)).table["mean"]
 
-    np.testing.assert_allclose(pooled("bac"), np.array([63, 3, 3]) / 69, atol=0.02)
-    with pytest.raises(bm.ModelError, match=r"p_simplex__\[a\].*p_simplex__\[c\]"):
-        pooled("cba")
+    np.testing.assert_allclose(pooled("abc"), np.array([63, 3, 3]) / 69, atol=0.02)
+    with pytest.raises(bm.ModelError, match=r"p\[a\], p\[b\], p\[c\] and another p\[b\]"):
+        pooled("bac")
+
+
+def test_peb_never_takes_a_zero_sum_coordinate_for_an_element():
+    def contrasts(order):
+        with pm.Model(coords={"kind": list(order)}) as model:
+            pm.Normal("y", pm.ZeroSumNormal("z", dims="kind"), observed=[0.0, 1.5, -1.5])
+        return bm.fit(model, "laplace", random_seed=1)
+
+    with pytest.raises(bm.ModelError, match=r"'z\[0\]' is not a parameter"):
+        bm.peb([contrasts("abc")] * 3, parameters="z[0]")
+    with pytest.raises(bm.ModelError, match="same order"):
+        bm.peb([contrasts(order) for order in ("abc", "abc", "cba")], parameters="z")
 
 
 @pytest.mark.parametrize(("role", "precision"), [("prior", 1 + 4 + 3), ("likelihood", 1 + 3 * 4 + 3)])
