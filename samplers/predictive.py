@@ -7,8 +7,9 @@ import pymc as pm
 from arviz_stats.base import array_stats
 from xarray import Dataset
 
-from bayesmodels.samplers.base import Array, ModelError, TermsAndGradient, generator, listed, warn
+from bayesmodels.samplers.base import Array, ModelError, TermsAndGradient, generator, warn
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.engine.labelled_draws import draws_for
 from bayesmodels.samplers.methods.exact import solve_exactly
 from bayesmodels.samplers.results import Evidence
 from bayesmodels.samplers.weights import effective_size, log_mean_exp
@@ -36,15 +37,16 @@ def log_predictive(
     for name in new.names:
         if name not in posterior:
             raise ModelError(f"The new model has a free variable, {name!r}, that the fit lacks.")
-    in_order = _in_order_of(posterior, new)
+    draws = draws_for(model, posterior, new.names)
+    is_as_fitted = all(np.array_equal(draws[name], np.concatenate(posterior[name].values)) for name in new.names)
     likelihood = new.only((), tuple(rv.name for rv in model.observed_RVs) or new.likelihood)
     if conjugate is not None:
         old, rng = Density(conjugate), generator(0)
         # The user's own Python may since have been given other data, which no copy of the model can prevent.
-        if in_order is posterior and old.labels == new.labels and not old.discrete and not old.runs_users_python:
+        if is_as_fitted and old.labels == new.labels and not old.discrete and not old.runs_users_python:
             log_z = solve_exactly(old, Product(old, likelihood), rng)[1] - solve_exactly(old, old, rng)[1]
             return Evidence(log_z=log_z, mcse=0.0, method="predictive", kind="exact")
-    values = likelihood.log_joint(new.unconstrain({name: np.concatenate(in_order[name].values) for name in new.names}))
+    values = likelihood.log_joint(new.unconstrain(draws))
     log_z = float(log_mean_exp(values))
     ratios = np.exp(values - log_z).reshape(posterior.sizes["chain"], -1)
     mcse = float(ratios.std() / np.sqrt(array_stats.ess(ratios, method="mean"))) if ratios.std() else 0.0
@@ -52,15 +54,3 @@ def log_predictive(
         doubts += ("Few draws predict the new data. Subtract the evidence of the old data from that of all the data.",)
     warn(doubts)
     return Evidence(log_z=log_z, mcse=mcse, method="predictive", kind="estimate", warnings=doubts)
-
-
-def _in_order_of(posterior: Dataset, new: Density) -> Dataset:
-    """The draws, with each dimension's labels in the new model's order."""
-    model, fitted = new.model, posterior.indexes
-    dims = {dim for name in new.names for dim in model.named_vars_to_dims.get(name, ())}
-    wanted = {dim: list(model.coords[dim]) for dim in dims if dim in fitted and model.coords.get(dim)}
-    wanted = {dim: labels for dim, labels in wanted.items() if labels != list(fitted[dim])}
-    for dim, labels in wanted.items():
-        if set(labels) != set(fitted[dim]):
-            raise ModelError(f"Along {dim!r} the fit has {listed(fitted[dim])}, and the new model {listed(labels)}.")
-    return posterior.sel(wanted) if wanted else posterior

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import bayesmodels as bm
+from bayesmodels.comparisons.studies.fits import own_name
 from bayesmodels.samplers.figures.style import METHOD_COLOURS, NOTICE
 from bayesmodels.samplers.fit import METHODS
 from tests.comparisons.examples import line, make_results
@@ -157,6 +158,8 @@ def test_our_own_models_stay_out_of_an_open_one():
         names = list(model.named_vars)
         bm.models.beta_binomial(3, 9), bm.models.normal_normal([0.1, 0.2])
         bm.group_bms([[-1.0, -2], [-3, -1]], random_seed=1)
+        assert bm.study({"line": line}, {"s1": ROWS}, cores=1, random_seed=1).failures.empty
+        bm.prior_sensitivity({"a": lambda _: line(ROWS), "b": lambda _: line(ROWS)}, [1, 2], random_seed=1)
     assert list(model.named_vars) == names
 
 
@@ -177,3 +180,43 @@ def test_a_variable_may_have_brackets_in_its_name():
     with pm.Model():
         pm.Normal("y", pm.Normal("b[1]"), observed=1.0)
         assert bm.fit("laplace", random_seed=1).plot().axes[0].get_xlabel() == "b[1]"
+
+
+def grid_of_means(dims, coords, observed):
+    with pm.Model(coords=coords) as model:
+        pm.Normal("y", pm.Normal("mu", dims=dims), observed=np.array(observed))
+    return model
+
+
+def test_a_prediction_matches_transposed_and_renamed_dimensions():
+    y, coords = np.array([[-2.0, 0], [2, 1]]), {"r": [1, "other"], "c": pd.date_range("2020", periods=2)}
+    fit = bm.fit(grid_of_means(("r", "c"), coords, y), "exact", random_seed=1)
+    for new in (
+        grid_of_means(("r", "c"), coords, y),
+        grid_of_means(("c", "r"), coords, y.T),
+        grid_of_means(("s", "c"), {"s": ["other", 1], "c": coords["c"]}, y[::-1]),
+    ):
+        found = fit.log_predictive(new)
+        assert abs(found.log_z - stats.norm.logpdf(y, y / 2, 1.5**0.5).sum()) < 4 * found.mcse + 1e-9
+
+
+def test_a_loaded_fit_is_reduced_by_name(tmp_path):
+    fit = bm.fit(grid_of_means("k", {"k": list("abc")}, [-2.0, 0, 2]), "smc", draws=4000, random_seed=1)
+    loaded = bm.load(bm.save(fit, tmp_path / "fit.nc"))
+    table = bm.reduce(loaded, "mu[b]", model=grid_of_means("k", {"k": list("bca")}, [0.0, 2, -2])).table
+    error = 2000**-0.5  # of the log of an SD, from 1,000 effective draws
+    assert abs(table["log_bayes_factor"].diff().iloc[1] - np.log(2) / 2) < 4 * error
+
+
+@pytest.mark.parametrize(
+    ("label", "name"),
+    [
+        ("x_log__[a]", "x[a]"),
+        ("x_log_exp_m1__", "x"),
+        ("x_sumto1__[0]", "x"),
+        ("x_y_ordered__[a]", "x_y"),
+        ("x_1", "x_1"),
+    ],
+)
+def test_a_coordinate_stands_for_an_element_only_under_an_elementwise_transform(label, name):
+    assert own_name(label) == name

@@ -16,6 +16,7 @@ from bayesmodels.comparisons.figures.bayes_factors import by_width
 from bayesmodels.comparisons.one_dataset.models import comparable_sources, doubts_by_model, evidence_of, grade
 from bayesmodels.samplers.base import Seed, checked, generator, warn
 from bayesmodels.samplers.base.result import Parts
+from bayesmodels.samplers.engine.snapshot import outside_any_block
 from bayesmodels.samplers.evidence import check_estimate
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
@@ -94,7 +95,8 @@ def prior_sensitivity(
     method, potentials = options.pop("method", "auto"), options.pop("potentials", None)
     check_estimate(method, options | {"potentials": potentials})
     for width in widths:
-        current |= {name: models[name](width) for name in varying}
+        with outside_any_block():
+            current |= {name: models[name](width) for name in varying}
         sources = comparable_sources(current, potentials, same_data)
         evidences = {name: evidence_of(name, it, rng.spawn(1)[0], method, options) for name, it in sources.items()}
         current = dict(evidences)  # so a fixed model is estimated once

@@ -9,7 +9,6 @@ from functools import cache
 from itertools import compress
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.comparable import naming
@@ -32,8 +31,8 @@ type ManyFits = Study | Mapping[Hashable, OneFit] | Sequence[OneFit]
 FACTORISED = ("mean_field", "coordinate_ascent")  # their posteriors have no correlations
 DRAWS_PER_PARAMETER = 10  # with fewer, a covariance is mostly noise
 # What PyMC adds to the name of a transformed variable. Under any other than these, a coordinate mixes its elements.
-TRANSFORM = re.compile(r"_[a-z-]+__(?=\[|$)")
-ELEMENTWISE = re.compile(r"_(log|logodds|interval|circular)__(?=\[|$)")
+TRANSFORM = re.compile(r"_(?:log_exp_m1|[a-z][a-z0-9-]*)__(?=\[|$)")
+ELEMENTWISE = re.compile(r"_(log|log_exp_m1|logodds|interval|circular)__(?=\[|$)")
 FEW_DRAWS_ERRORS = 4.0  # standard errors by which a study's few kept draws must look skewed
 
 
@@ -202,10 +201,12 @@ def _kept_posterior(fit: SubjectFit) -> tuple[Gaussian, tuple[str, ...]]:
 
 
 def _moments(fit: Fit, density: Density) -> tuple[Gaussian, tuple[str, ...]]:
-    posterior = fit.idata["posterior"]
+    from bayesmodels.samplers.engine.labelled_draws import draws_for
+
+    posterior = fit.idata.children["posterior"].to_dataset()
     if missing := [name for name in density.names if name not in posterior]:
         raise ModelError(f"This is not the model of the fit, which has no variable {missing[0]!r}.")
-    draws = density.unconstrain({name: np.concatenate(np.asarray(posterior[name])) for name in density.names})
+    draws = density.unconstrain(draws_for(density.model, posterior, density.names))
     if len(draws) < DRAWS_PER_PARAMETER * density.size:
         raise ModelError(f"{len(draws)} draws are too few to estimate the posterior's covariance. Draw more.")
     return moments(draws, density.labels)

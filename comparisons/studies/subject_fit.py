@@ -145,9 +145,10 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
 
 def build(function: Builder, data: Any) -> pm.Model:
     """Call a model function on a copy of the data, so that it cannot change what the others see."""
-    from bayesmodels.samplers.engine.snapshot import as_pymc
+    from bayesmodels.samplers.engine.snapshot import as_pymc, outside_any_block
 
-    return as_pymc(function(copy.copy(data)), "the function returned {}, not a pm.Model")
+    with outside_any_block():
+        return as_pymc(function(copy.copy(data)), "the function returned {}, not a pm.Model")
 
 
 def rebuild(

@@ -1,11 +1,14 @@
 """The PyMC model that a user means, and a copy of it that later changes cannot reach."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import MethodType
 from typing import Any, cast
 
 import pymc as pm
 from pymc.logprob.transforms import Transform
+from pymc.model.core import MODEL_MANAGER
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable, clone_get_equiv
 from pytensor.graph.replace import graph_replace
@@ -30,6 +33,16 @@ def given_or_open(model: Any) -> pm.Model:
     """For an argument that the user may leave out. Elsewhere None is a slip, such as a function with no ``return``."""
     model = pm.Model.get_context(error_if_none=False) if model is None else model
     return as_pymc(model, "Expected a pm.Model or an open `with` block, not {}.")
+
+
+@contextmanager
+def outside_any_block() -> Iterator[None]:
+    """Hide the user's open ``with`` blocks, or a model that their function builds would add its variables to them."""
+    blocks, MODEL_MANAGER.active_contexts = MODEL_MANAGER.active_contexts, []
+    try:
+        yield
+    finally:
+        MODEL_MANAGER.active_contexts = blocks
 
 
 def model_and_setting[T](model: Any, setting: T | None, default: T) -> tuple[pm.Model, T]:
