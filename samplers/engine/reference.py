@@ -2,11 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
@@ -65,7 +65,11 @@ class Evaluator:
         copies = {x: detached(x) for x in graph_inputs(outputs, inputs) if isinstance(x, SharedVariable)}
         graphs = clone_replace(list(outputs), copies)
         self.generators, self.dtypes = find_rng_nodes(graphs), [x.type.dtype for x in inputs]
-        with nullcontext() if mode else forgiving_cache(), warnings.catch_warnings(action="ignore"):
+        # Whatever the mode, PyTensor would hand the body of a scan to a C compiler.
+        with (
+            pytensor.config.change_flags(cxx="") if mode else forgiving_cache(),
+            warnings.catch_warnings(action="ignore"),
+        ):
             mode = get_mode(mode).register((in2out(_invalid_is_nan), -1))
             self.function = pm.compile(list(inputs), graphs, random_seed=0, mode=mode, on_unused_input="ignore")
 

@@ -2,6 +2,9 @@
 
 import itertools
 import logging
+import os
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -407,3 +410,13 @@ def test_a_late_mismatch_says_that_earlier_models_went_unchecked(patch):
     patch.setattr(Density, "terms", lambda density, points, jacobian=True: Terms(*np.zeros((2, len(points)))))
     with warnings.catch_warnings(action="ignore"):
         assert "Earlier results" in Density(models[7]).doubts[0]
+
+
+def test_the_check_of_a_scan_waits_for_no_compiler(tmp_path):
+    code = """
+import pandas as pd, bayesmodels as bm
+bm.evidence(bm.models.rescorla_wagner(pd.DataFrame({"choice": [0, 1, 1, 0], "reward": [0, 1, 1, 0]})))
+"""
+    environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}"}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    assert not list(tmp_path.rglob("*.so"))
