@@ -152,7 +152,7 @@ def shares(y):
         (switched, None, "discrete 'on'"),
         (turned, None, "'angle': it is an angle"),
         (undrawable, None, "'mean': it is in a model whose prior has no draws"),
-        (shares, "share[0]", "'share': it has one prior for several elements"),
+        (shares, "share_simplex__[0]", "'share': it has one prior for several elements"),
     ],
 )
 def test_what_cannot_be_covered_is_refused_by_name(model, parameters, message):
