@@ -36,7 +36,6 @@ def main(name):
     print(group)
     print(f"bayesmodels: {len(exact)} subjects, {ours:.1f} CPU s, of which the group's verdict {ours - fitted:.1f} s")
     print(f"  RMS error {np.sqrt((errors**2).mean()):.4f}, worst {np.abs(errors).max():.4f}")
-    print(f"  RMS error without the worst {np.sqrt(np.sort(errors.ravel() ** 2)[:-1].mean()):.4f}")
     print(
         f"  {(np.abs(errors) < 3 * study.mcse.to_numpy() + 1e-4).mean():.1%} within 3 mcse, "
         f"{len(study.warnings)} warnings"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import compress
 from typing import TYPE_CHECKING
 
@@ -49,7 +49,7 @@ class Fitted:
     skewed
         The parameters whose draws are plainly not Gaussian.
     elements
-        The labels of its scalars on their own scales, if known.
+        Lists the labels of its scalars on their own scales, if they are known. A large Deterministic has many.
     density
         Makes the fit's density, if its model is at hand.
     """
@@ -59,7 +59,7 @@ class Fitted:
     evidence: Evidence | None
     warnings: tuple[str, ...]
     skewed: tuple[str, ...] = ()
-    elements: tuple[str, ...] = ()
+    elements: Callable[[], tuple[str, ...]] = tuple
     density: Callable[[], Density] | None = None
 
 
@@ -91,7 +91,7 @@ class ModelFits:
         """A coordinate that mixes elements, as a simplex's does, means the same only if they are in the same order."""
         mixed = {own_name(label) for label in labels if TRANSFORM.search(label) and not ELEMENTWISE.search(label)}
         for name in sorted(mixed):
-            orders = [tuple(x for x in fit.elements if x.startswith(f"{name}[")) for fit in self.fits]
+            orders = [tuple(x for x in fit.elements() if x.startswith(f"{name}[")) for fit in self.fits]
             first, *others = dict.fromkeys(filter(None, orders)) or [()]
             if others:
                 raise ModelError(
@@ -159,7 +159,7 @@ def as_fitted(fit: OneFit, model: pm.Model | None = None) -> Fitted:
         evidence=fit.evidence,
         warnings=tuple(dict.fromkeys(doubts)),
         skewed=skewed,
-        elements=_elements(fit),
+        elements=partial(_elements, fit),
         density=density,
     )
 

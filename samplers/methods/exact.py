@@ -217,12 +217,12 @@ def _posterior(
     at[:, together.columns] = normal_at(at).mean
     families = {block: block.read(partial(integrated_gradients, block), at[:, block.columns]) for block in rest}
     normal = normal_at(at)
-    governor, power = _governors(families, normal_at, at)
+    governor, power = _governors(families, normal, normal_at, at)
     return Posterior(families, labels, together.columns, normal, governor, power, at[0])
 
 
 def _governors(
-    families: dict[Block, Continuous], normal_at: Callable[[Array], Normal], at: Array
+    families: dict[Block, Continuous], normal: Normal, normal_at: Callable[[Array], Normal], at: Array
 ) -> tuple[Array, Array]:
     """Which Gamma variable scales each normal one, and with what power, from a single further reading.
 
@@ -234,7 +234,7 @@ def _governors(
         powers[block.columns] = family.power if isinstance(family, Gamma) else 0
     log_factors = np.linspace(1, 2, len(powers))
     nudges = np.divide(log_factors, powers, out=np.zeros_like(powers), where=powers != 0)
-    log_fall = np.log(normal_at(at).variance() / normal_at(at + nudges).variance())
+    log_fall = np.log(normal.variance() / normal_at(at + nudges).variance())
     place = np.nan_to_num(np.round((log_fall - 1) * (len(powers) - 1)))
     governor = np.clip(place, 0, len(powers) - 1).astype(int)
     return governor, powers[governor] * (log_fall > log_factors[0] / 2)
