@@ -6,8 +6,10 @@ whatever the model's shapes, and a scan takes one step for all points together.
 An operation says how it acts on such arrays by registering a ``rule``.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import singledispatch
 from typing import Any, Protocol, runtime_checkable
 
@@ -20,15 +22,28 @@ from bayesmodels.samplers.base import Array
 type Kernel = Callable[..., Any]
 
 
-@dataclass(frozen=True)
-class Repeating:
-    """A kernel that runs others in a loop, with how many calls that makes for given inputs."""
+class Need(IntEnum):
+    """How much of an array the rest of a graph reads. Each level includes those before it."""
 
-    kernel: Kernel
-    calls: Callable[..., int]
+    NOTHING = 0
+    SHAPE = 1
+    LAST_ROW = 2
+    ALL = 3
 
-    def __call__(self, *inputs: Any) -> Any:
-        return self.kernel(*inputs)
+
+class Repeating(ABC):
+    """A kernel that runs others in a loop."""
+
+    @abstractmethod
+    def __call__(self, *inputs: Any) -> Any: ...
+
+    @abstractmethod
+    def giving(self, needs: Sequence[Need]) -> tuple[Kernel, list[Need]]:
+        """A kernel that gives only so much of each output, and how much that reads of each input."""
+
+    @abstractmethod
+    def first_step(self, *inputs: Any) -> tuple[int, Any, Any, set[int]]:
+        """The number of steps, traces of what the first does ahead of the loop and in it, and its results in place."""
 
 
 @runtime_checkable
@@ -96,4 +111,4 @@ def stack(arrays: Sequence[Array]) -> Array:
 @singledispatch
 def rule(op: Op, node: Apply) -> Kernel | None:
     """The function that applies ``node`` to batches, or None if it returns its first input as it is."""
-    raise TypeError(f"{op!r} is not an Op.")  # every Op has at least the rule of ``engine.looping``
+    raise TypeError(f"{op!r} is not an Op.")  # every Op has at least the rule of ``engine.compiling``

@@ -1,9 +1,10 @@
 """Turn a PyTensor graph into a function of many points, doing the work once per structure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,34 @@ import pytensor.tensor as pt
 from cachetools import LRUCache
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
-from pytensor.graph.op import Op
-from pytensor.scan.op import Scan
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import Alloc
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import Reshape
+from pytensor.tensor.subtensor import Subtensor
 
 from bayesmodels.samplers.base import Array, ModelError, cannot_evaluate
 from bayesmodels.samplers.batching import Costly, Ragged, Repeating, Stream, for_all_points, widest
-from bayesmodels.samplers.engine import rules, rules_indexing, rules_linalg, rules_random  # noqa: F401  (they register)
-from bayesmodels.samplers.engine.description import numpy_name, scalar_part
+from bayesmodels.samplers.engine import rules, rules_indexing, rules_random, rules_scan  # noqa: F401  (they register)
+from bayesmodels.samplers.engine.description import scalar_part
 from bayesmodels.samplers.engine.distributions import positional
-from bayesmodels.samplers.engine.interpreter import Program, Step
+from bayesmodels.samplers.engine.interpreter import Program, Step, Trace
 from bayesmodels.samplers.engine.reference import by_pytensor
-from bayesmodels.samplers.engine.rewrites import lowered, stabilise
+from bayesmodels.samplers.engine.rewrites import economise, lowered, stabilise
 from bayesmodels.samplers.engine.structure import Structure, description_of, structure_of
 
-CALL = 2_000  # a NumPy call's overhead, in operations on one element
-MAX_ARRAY = 2**19  # elements
+# Prices, in operations on one element.
+CALL = 2_500  # a kernel's overhead
+CALL_IN_LOOP = 800  # that of a bare NumPy function, in the loop written for a scan
+LOOP = 60_000  # to begin a scan
+OPAQUE = 200_000  # the user's Python goes one point at a time, and seldom briefly
+VIEWS = (DimShuffle, Subtensor, Alloc, Reshape, CheckAndRaise)  # which copy nothing, as a rule
+
+# The size of a batch.
+REPAID = 16  # times its overhead is work enough
+MIN_BATCH = 32  # points, below which NumPy's innermost loop is too short
+MAX_ARRAY = 2**20  # elements
 
 # glibc hands large blocks back to the system at once, and each temporary array then pays for fresh
 # pages. Freeing one block of this size raises that threshold, which makes long batches 3 times faster.
@@ -106,7 +119,7 @@ def _program(structure: Structure, varying: int, gradient: int | None, random: b
     results = lowered(results) if random else stabilise(results)
     if gradient is not None:
         results = stabilise([*results[:-1], *derivatives(results[-1], sources[:gradient])])
-    return Program(sources[:varying], [*sources[varying:], *slots], results)
+    return Program(sources[:varying], [*sources[varying:], *slots], results if random else economise(results))
 
 
 class BoundFunction:
@@ -140,10 +153,11 @@ class BoundFunction:
                 raise
             raise cannot_evaluate(error) from error
 
-    def trace(self, *inputs: Array) -> list[tuple[Step, list[Any], list[Any]]]:
+    def trace(self, *inputs: Array, is_lean: bool = False) -> Trace:
         """Each step at the first point, with its inputs and outputs."""
+        first = [*self._columns([x[:1] for x in inputs]), _stream(None, 1)]
         with self._evaluating():
-            return list(self._program.trace(self._bound, [*self._columns([x[:1] for x in inputs]), _stream(None, 1)]))
+            return list(self._program.trace(self._bound, first, is_lean=is_lean))
 
     def overflows(self, *inputs: Array) -> bool:
         """Whether the arithmetic leaves the range of a double at any of these points."""
@@ -157,7 +171,8 @@ class BoundFunction:
     def cost(self, *inputs: Array) -> Cost:
         shapes = (*[x.shape[1:] for x in inputs], *[number.shape for number in self._numbers])
         if shapes not in self._function.costs:
-            self._function.costs[shapes] = _measure(self.trace(*inputs))
+            with self._evaluating():
+                self._function.costs[shapes] = _measure(self.trace(*inputs, is_lean=True))
         return self._function.costs[shapes]
 
     def _columns(self, inputs: Sequence[Array]) -> list[Array]:
@@ -179,31 +194,52 @@ class BoundFunction:
         return results
 
 
-def _measure(trace: list[tuple[Step, list[Any], list[Any]]]) -> Cost:
-    work, calls, largest = 1.0, 1, 1
+def _measure(trace: Trace) -> Cost:
+    work, overhead = _count(trace)
+    largest = max([1, *[_own_size(y) for step, _, outputs in trace if not step.is_steady for y in outputs]])
+    batch = max(int(min(REPAID * overhead / work, MAX_ARRAY / largest)), min(MIN_BATCH, MAX_ARRAY // largest), 1)
+    return Cost(work + overhead / batch, overhead, batch)
+
+
+def _count(trace: Trace, in_place: Container[int] = (), *, in_loop: bool = False) -> tuple[float, float]:
+    """The work for each point, and the overhead."""
+    work, overhead = 1.0, 0.0
     for step, inputs, outputs in trace:
-        op = step.node.op
-        size = max((y.size for y in outputs if isinstance(y, np.ndarray)), default=0)
-        repeats = step.kernel.calls(*inputs) if isinstance(step.kernel, Repeating) else 1
-        calls, largest = calls + repeats, max(largest, size)
-        if isinstance(op, Costly):
-            work += op.work(*inputs)
-        elif description_of(op) is None and not isinstance(op, Scan):
-            work += 100 * CALL  # the user's Python goes one point at a time, and seldom briefly
-        elif isinstance(op, Dot):
-            work += size * (1 + inputs[0].shape[1] / 16)
-        elif "linalg" in type(getattr(op, "core_op", op)).__module__:
-            work += 500 + max(x.size for x in inputs) * (4 + size**0.5 / 8)
+        if step.is_steady:
+            continue
+        if isinstance(step.lean, Repeating):
+            steps, ahead, inside, updates = step.lean.first_step(*inputs)
+            (early, once), (late, each) = _count(ahead), _count(inside, updates, in_loop=True)
+            work += steps * (early + late) + sum(map(_own_size, outputs))
+            overhead += LOOP + 2 * once + steps * each
         else:
-            work += max(size, repeats * size / max(len(outputs[0]), 1)) if repeats > 1 else size * _price(op)
-    batch = min(16 * CALL * calls / work, MAX_ARRAY / largest)
-    return Cost(work, CALL * calls, max(int(batch), min(32, 8 * MAX_ARRAY // largest), 1))
+            work += _work(step, inputs, outputs) if step.writes[0] not in in_place else inputs[1].size
+            overhead += CALL_IN_LOOP if in_loop and isinstance(step.lean, np.ufunc) else CALL
+    return work, overhead
 
 
-def _price(op: Op) -> int:
-    """Operations per element. Special functions are computed one element at a time."""
-    name = numpy_name(scalar_part(op))
-    return 25 if (name.startswith("scipy") and name != "scipy.special.expit") or name in ("sin", "cos", "tan") else 1
+def _own_size(value: Any) -> int:
+    """The elements that an array has in memory. A broadcast adds none."""
+    if not isinstance(value, np.ndarray):
+        return 0
+    return prod(length for length, stride in zip(value.shape, value.strides, strict=True) if stride)
+
+
+def _work(step: Step, inputs: list[Any], outputs: list[Any]) -> float:
+    op, size = step.node.op, max(map(_own_size, outputs))
+    if isinstance(op, Costly):
+        return op.work(*inputs)
+    if description_of(op) is None:
+        return OPAQUE
+    if isinstance(op, Dot):
+        return size * (1 + inputs[0].shape[1] / 16)
+    if "linalg" in type(getattr(op, "core_op", op)).__module__:
+        return 500 + max(x.size for x in inputs) * (4 + size**0.5 / 8)
+    if isinstance(op, VIEWS):
+        return 0
+    if isinstance(op, CAReduce):
+        return _own_size(inputs[0]) * rules.price(op.scalar_op)
+    return size * rules.price(scalar_part(op)) * (max(len(inputs) - 1, 1) if isinstance(op, Elemwise) else 1)
 
 
 _FOR_SHAPES = np.random.default_rng(0)  # a graph that is not random may still ask a draw for its shape

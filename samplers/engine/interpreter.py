@@ -1,7 +1,9 @@
 """Run a PyTensor graph on a whole batch of points at once, as a list of NumPy calls."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -11,19 +13,28 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort, walk
 from pytensor.tensor import TensorType
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import Subtensor
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.batching import Kernel, Ragged, for_all_points, rule, some_points
+from bayesmodels.samplers.batching import Kernel, Need, Ragged, Repeating, for_all_points, rule, some_points
 from bayesmodels.samplers.engine.structure import description_of
 
 
-@dataclass
+@dataclass(eq=False)
 class Step:
     node: Apply
     kernel: Kernel
     reads: list[int]
     writes: list[int]
+    lean: Kernel
+    """The kernel that is run. It may leave out what no later step reads."""
+    is_steady: bool = False
+    """Whether it reads shapes and fixed inputs alone, and so seldom has to be done again."""
     frees: Sequence[int] = ()
+
+
+type Trace = list[tuple[Step, list[Any], list[Any]]]
 
 
 class Program:
@@ -39,6 +50,7 @@ class Program:
         self._stream = len(varying)
         self._start: list[Any] = [None] * (len(varying) + 1 + len(fixed))
         self._varies = set(range(len(varying) + 1))
+        self._moves = set(self._varies)  # with the points' values, and not just with their shapes
         self._known: dict[Any, list[int]] = {}
         registers = [i for i in range(len(self._start)) if i != self._stream]
         self.outputs = self._emit(dict(zip([*varying, *fixed], registers, strict=True)), outputs)
@@ -47,6 +59,21 @@ class Program:
         for step in reversed(self.steps):  # freeing an array early lets the next reuse its place in the cache
             step.frees = [i for i in dict.fromkeys(step.reads) if i not in needed and i in self._varies]
             needed.update(step.reads)
+        self._spare_work()
+
+    def _spare_work(self) -> None:
+        """Tell each loop how much of its outputs is read."""
+        needs = defaultdict(lambda: Need.NOTHING, dict.fromkeys(self.outputs, Need.ALL))
+        for step in reversed(self.steps):
+            op, wanted, asked = step.node.op, [needs[i] for i in step.writes], [Need.ALL] * len(step.reads)
+            if isinstance(step.lean, Repeating):
+                step.lean, asked = step.lean.giving(wanted)
+            elif isinstance(op, Shape | Shape_i) or (isinstance(op, Subtensor) and wanted[0] <= Need.SHAPE):
+                asked[0] = Need.SHAPE
+            elif isinstance(op, Subtensor) and op.idx_list[:1] == (0,) and _is_minus_one(step.node.inputs[1]):
+                asked[0] = Need.LAST_ROW
+            for i, need in zip(step.reads, asked, strict=True):
+                needs[i] = max(needs[i], need)
 
     def bind(self, fixed: Sequence[Any]) -> list[Any]:
         registers = self._start.copy()
@@ -59,12 +86,14 @@ class Program:
         _execute(self.steps, registers)
         return [registers[i] for i in self.outputs]
 
-    def trace(self, bound: list[Any], varying: Sequence[Any]) -> Iterator[tuple[Step, list[Any], list[Any]]]:
-        """Run, and show each step with its inputs and outputs."""
+    def trace(
+        self, bound: list[Any], varying: Sequence[Any], *, is_lean: bool = False
+    ) -> Iterator[tuple[Step, list[Any], list[Any]]]:
+        """Run, and show each step with its inputs and outputs: all of them, or as little as a run computes."""
         registers = [*varying, *bound[len(varying) :]]
         for step in self.steps:
             inputs = [registers[i] for i in step.reads]
-            _execute([step], registers)
+            _execute([step if is_lean else replace(step, lean=step.kernel)], registers)
             yield step, inputs, [registers[i] for i in step.writes]
 
     def _emit(self, where: dict[Variable, int], outputs: Sequence[Variable]) -> list[int]:
@@ -114,8 +143,32 @@ class Program:
         self._start += [None] * len(writes)
         varies = not self._varies.isdisjoint(reads)
         self._varies.update(writes if varies else ())
-        (self.steps if varies else self.setup).append(Step(node, kernel, reads, writes))
+        step = Step(node, kernel, reads, writes, kernel, self._moves.isdisjoint(reads))
+        if not step.is_steady and not isinstance(node.op, Shape | Shape_i):
+            self._moves.update(writes)
+        elif step.is_steady and varies:
+            step.lean = _remembering(kernel)
+        (self.steps if varies else self.setup).append(step)
         return writes
+
+
+def _is_minus_one(index: Variable) -> bool:
+    return isinstance(index, Constant) and index.data == -1
+
+
+def _remembering(kernel: Kernel) -> Kernel:
+    """A kernel that keeps its result for as long as it is given the very same arrays."""
+    last: tuple[Sequence[Any], Any] = ((), None)
+
+    def remembering(*inputs: Any) -> Any:
+        nonlocal last
+        given, result = last
+        if not given or not all(map(is_, inputs, given)):
+            result = kernel(*inputs)
+            last = inputs, result
+        return result
+
+    return remembering
 
 
 def _branches(node: Apply, known: Container[Variable]) -> tuple[Kernel, list[Variable]]:
@@ -162,7 +215,7 @@ def _inlined(op: OpFromGraph, node: Apply) -> Kernel:
 def _execute(steps: list[Step], registers: list[Any]) -> None:
     read = registers.__getitem__
     for step in steps:
-        result = step.kernel(*map(read, step.reads))
+        result = step.lean(*map(read, step.reads))
         if len(step.writes) == 1:
             registers[step.writes[0]] = result
         else:

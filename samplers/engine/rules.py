@@ -1,28 +1,31 @@
-"""How PyTensor's arithmetic, shapes and loops act on arrays whose last axis is the batch."""
+"""How PyTensor's arithmetic, reductions and matrix operations act on arrays whose last axis is the batch."""
 
-from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
 from pymc.logprob.utils import CheckParameterValue
-from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
 from pytensor.graph.basic import Apply
 from pytensor.raise_op import CheckAndRaise
-from pytensor.scan.op import Scan
-from pytensor.tensor import basic, extra_ops, math
+from pytensor.scalar.loop import ScalarLoop
+from pytensor.tensor import extra_ops, math
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.sort import SortOp
-from scipy import special
+from scipy import linalg, special
 
 from bayesmodels.samplers.base import AmbiguousSum, Array
-from bayesmodels.samplers.batching import Kernel, Ragged, Repeating, batch_size, rule, same_for_all, stack, widest
+from bayesmodels.samplers.batching import Kernel, batch_size, rule, widest
+from bayesmodels.samplers.engine.compiling import looped
 from bayesmodels.samplers.engine.description import numpy_name, scalar_part
-from bayesmodels.samplers.engine.interpreter import Program
-from bayesmodels.samplers.engine.looping import looped
+
+SMALL = 32  # rows, up to which a loop over them keeps up with LAPACK, and waits for no compiler
+LONG = 512  # elements, from which several quick passes over an array beat one slow one
+WHOLE_POWERS = (2, 3, 4)
+ONE = np.ones(())  # which NumPy takes faster than a Python number
 
 
 def _softplus(x: Array) -> Array:
@@ -33,7 +36,26 @@ def _softplus(x: Array) -> Array:
 
 def _sigmoid(x: Array) -> Array:
     y = np.negative(x)
-    return np.reciprocal(np.add(np.exp(y, out=y), 1, out=y), out=y)
+    return np.divide(ONE, np.add(np.exp(y, out=y), ONE, out=y), out=y)
+
+
+def _power(x: Array, exponent: Array) -> Array:
+    """Small whole powers by multiplying, which for a negative base is a hundred times faster."""
+    n = exponent.item() if exponent.size == 1 and x.dtype == np.float64 else None
+    if n not in WHOLE_POWERS or exponent.ndim > x.ndim:
+        return np.power(x, exponent)
+    result = np.square(x)
+    for _ in range(int(n) - 2):
+        result *= x
+    return result
+
+
+def _sine(x: Array) -> Array:
+    """NumPy has vector instructions for the tangent, and none for the sine."""
+    if x.size < LONG:
+        return np.sin(x)
+    tangent = np.tan(x / 2)
+    return 2 * tangent / (1 + np.square(tangent))
 
 
 def _switch(condition: Array, yes: Array, no: Array) -> Array:
@@ -51,11 +73,20 @@ ELEMENTWISE: dict[type, Kernel] = {
     ps.Sigmoid: _sigmoid,
     ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     ps.Switch: _switch,
+    ps.Pow: _power,
+    ps.Sin: _sine,
     ps.Second: lambda like, x: np.broadcast_to(x, np.broadcast(like[..., :1], x).shape),
     ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     ps.Reciprocal: np.reciprocal,
     ps.Identity: lambda x: x,
     ps.Cast: lambda x: x,
+}
+PLAIN, SPECIAL = 0.6, 30
+PRICES: dict[type, float] = {
+    **dict.fromkeys([ps.Exp, ps.Log, ps.Log1p, ps.Expm1, ps.Tanh, ps.Sqrt], 1.6),
+    **dict.fromkeys([ps.Sigmoid, ps.Sin], 4),
+    **dict.fromkeys([ps.Softplus, ps.Log1mexp], 6),
+    ps.Cos: 20,
 }
 
 
@@ -64,6 +95,17 @@ def _numpy_function(scalar_op: Any) -> Any:
         return ELEMENTWISE[type(scalar_op)]
     name = numpy_name(scalar_op)
     return getattr(special if name.startswith("scipy") else np, name.rpartition(".")[2], None)
+
+
+def price(scalar_op: Any) -> float:
+    """Operations for each element. SciPy's special functions have no vector instructions."""
+    if type(scalar_op) in PRICES:
+        return PRICES[type(scalar_op)]
+    return SPECIAL if numpy_name(scalar_op).startswith("scipy") or isinstance(scalar_op, ScalarLoop) else PLAIN
+
+
+def has_own_rule(scalar_op: Any) -> bool:
+    return _numpy_function(scalar_op) is not None
 
 
 @rule.register(Elemwise)
@@ -115,7 +157,14 @@ def _reduce(op: CAReduce, node: Apply) -> Kernel | None:
         return looped(op, node)
     start = {np.maximum: -np.inf, np.minimum: np.inf}.get(function) if dtype is np.float64 else None
     options = {} if start is None else {"initial": start}
-    return _wrapping(lambda x: function.reduce(x, axes, dtype, **options), node)
+    halves = [(*[slice(None)] * axes[0], i) for i in (0, 1)] if len(axes) == 1 and dtype is np.float64 else None
+
+    def kernel(x: Array) -> Array:
+        if halves and x.shape[axes[0]] == 2:  # as for two arms, where one call takes half the time of a reduction
+            return function(x[halves[0]], x[halves[1]], dtype=dtype)
+        return function.reduce(x, axes, dtype, **options)
+
+    return _wrapping(kernel, node)
 
 
 @rule.register
@@ -142,34 +191,6 @@ def _blockwise(op: Blockwise, node: Apply) -> Kernel:
         return unfold(outputs) if len(node.outputs) == 1 else [unfold(y) for y in outputs]
 
     return kernel
-
-
-@rule.register
-def _shuffle(op: DimShuffle, node: Apply) -> Kernel:
-    ndim = node.inputs[0].ndim
-    order = (*op.drop, *op.shuffle, ndim)
-    index = (*[0] * len(op.drop), *[None if axis == "x" else slice(None) for axis in op.new_order])
-    if order == tuple(range(ndim + 1)):
-        return lambda x: x[index]
-    return lambda x: x.transpose(order)[index]
-
-
-@rule.register
-def _join(op: basic.Join, node: Apply) -> Kernel:
-    axis, dtype = op.axis % node.outputs[0].ndim, widest(node.outputs[0].dtype)
-
-    def kernel(*parts: Array) -> Array:
-        count = batch_size(parts)
-        full = [x if x.shape[-1] == count else x.repeat(count, -1) for x in parts]
-        return np.concatenate(full, axis, dtype=dtype)
-
-    return kernel
-
-
-@rule.register
-def _split(op: basic.Split, node: Apply) -> Kernel | None:
-    axis = op.axis % node.inputs[0].ndim
-    return (lambda x, sizes: np.split(x, same_for_all(sizes)[:-1].cumsum(), axis)) if op.len_splits > 1 else None
 
 
 @rule.register
@@ -204,67 +225,56 @@ def _check(op: CheckAndRaise, node: Apply) -> Kernel:
     return kernel
 
 
-def _lengths(lengths: tuple[Array, ...]) -> list[int]:
-    return [int(same_for_all(length)) for length in lengths]
-
-
-def _register(kind: type, make: Kernel) -> None:
-    rule.register(kind)(lambda op, node: make(op))
-
-
-for _kind in (TypeCastingOp, DeepCopyOp, SpecifyShape, basic.ScalarFromTensor, basic.TensorFromScalar):
-    _register(_kind, lambda op: None)
-_register(Shape, lambda op: lambda x: np.array(x.shape[:-1], int)[:, None])
-_register(Shape_i, lambda op: lambda x: np.array([x.shape[op.i]]))
-_register(Reshape, lambda op: lambda x, new: x.reshape(*same_for_all(new), x.shape[-1]))
-_register(basic.Alloc, lambda op: lambda x, *new: np.broadcast_to(x, (*_lengths(new), x.shape[-1])))
-_register(basic.AllocEmpty, lambda op: lambda *new: np.zeros((*_lengths(new), 1), widest(op.dtype)))
-_register(basic.MakeVector, lambda op: lambda *xs: stack(xs) if xs else np.zeros((0, 1), widest(op.dtype)))
-_register(basic.ExtractDiag, lambda op: lambda x: x.diagonal(op.offset, op.axis1, op.axis2).swapaxes(-1, -2))
-
-
 @rule.register
 def _sort(op: SortOp, node: Apply) -> Kernel:
     return lambda x, axis=None: np.sort(x, int(op.axis if axis is None else axis.item()) % (x.ndim - 1))
 
 
 @rule.register
-def _scan(op: Scan, node: Apply) -> Kernel:
-    """Take each step of the loop for all points together."""
-    info = op.info
-    split = len(op.inner_inputs) - info.n_non_seqs
-    body = Program(op.inner_inputs[:split], op.inner_inputs[split:], op.inner_outputs)
-    # A recurrent output is a list of rows. Step t reads and writes those at t plus these offsets.
-    written = [*info.mit_mot_out_slices, *[(0,)] * (info.n_mit_sot + info.n_sit_sot)]
-    reads = [(i, tap - min(taps)) for i, taps in enumerate(info.tap_array) for tap in taps]
-    writes = [(i, tap - min(info.tap_array[i])) for i, taps in enumerate(written) for tap in taps]
-    writes += [(len(written) + i, 0) for i in range(info.n_nit_sot)]
-    ends = np.cumsum([0, info.n_seqs, len(written), info.n_untraced_sit_sot, info.n_nit_sot, info.n_non_seqs])
+def _dot(op: math.Dot, node: Apply) -> Kernel:
+    def kernel(a: Array, b: Array) -> Array:
+        if a.shape[-1] == 1:
+            return (a[..., 0] @ b.reshape(len(b), b.shape[1] * b.shape[2])).reshape(len(a), *b.shape[1:])
+        if b.shape[-1] == 1:
+            return b[..., 0].T @ a
+        if min(*a.shape[:2], b.shape[1]) < 8:  # too thin for BLAS to repay the copies
+            return np.einsum("ikn,kjn->ijn", a, b)
+        a, b = (np.ascontiguousarray(x.transpose(2, 0, 1)) for x in (a, b))
+        return np.ascontiguousarray((a @ b).transpose(1, 2, 0))
 
-    def no_rows(sequences: Sequence[Array], starts: Sequence[Array], carried: Any, bound: list[Any]) -> list[Array]:
-        """The outputs that do not recur, after no step. A step on zeros shows the shape of a row."""
-        blanks = [np.zeros(x.shape[1:], x.dtype) for x in [*sequences, *[starts[i] for i, _ in reads]]]
-        try:
-            results = body.run(bound, [*blanks, *carried])[len(writes) - info.n_nit_sot : len(writes)]
-        except (ValueError, IndexError):  # zeros are not valid for it, so do as PyTensor does
-            return [np.zeros((0,) * y.ndim + (1,), widest(y.dtype)) for y in op.outer_nitsot_outs(node.outputs)]
-        return [np.zeros((0, *y.shape), y.dtype) for y in results]
+    return kernel
 
-    def kernel(n_steps: Array, *inputs: Any) -> Any:
-        sequences, starts, carried, lengths, fixed = (inputs[ends[i] : ends[i + 1]] for i in range(5))
-        steps, bound = int(same_for_all(n_steps)), body.bind(fixed)
-        rows: list[list[Any]] = [list(start) for start in starts] + [[None] * steps for _ in lengths]
-        for t in range(steps):
-            results = body.run(bound, [*[x[t] for x in sequences], *[rows[i][t + k] for i, k in reads], *carried])
-            for (i, k), result in zip(writes, results, strict=False):
-                rows[i][t + k] = result
-            carried = tuple(results[len(writes) : len(writes) + len(carried)])
-            if info.as_while and results[-1].any():
-                if not results[-1].all():
-                    raise Ragged
-                rows = [row[: len(row) - (steps - t - 1)] for row in rows]
-                break
-        traces = [stack(row) for row in rows] if steps else [*starts, *no_rows(sequences, starts, carried, bound)]
-        return [*traces, *carried] if len(node.outputs) > 1 else [*traces, *carried][0]
 
-    return Repeating(kernel, calls=lambda n_steps, *_: int(n_steps.max()) * (len(body.steps) + 2))
+@rule.register
+def _cholesky(op: Cholesky, node: Apply) -> Kernel:
+    in_general = looped(op, node)
+
+    def kernel(a: Array) -> Array:
+        if len(a) > SMALL:
+            return in_general(a)
+        a, cholesky = a if op.lower else a.swapaxes(0, 1), np.zeros(a.shape)
+        for j in range(len(a)):
+            column = a[j:, j] - np.einsum("ikn,kn->in", cholesky[j:, :j], cholesky[j, :j])
+            cholesky[j:, j] = column / np.sqrt(column[0])
+        return cholesky if op.lower else cholesky.swapaxes(0, 1)
+
+    return kernel
+
+
+@rule.register
+def _solve_triangular(op: SolveTriangular, node: Apply) -> Kernel:
+    in_general = looped(op, node)
+
+    def kernel(a: Array, b: Array) -> Array:
+        if a.shape[-1] == 1 and np.diagonal(a).all():
+            options = {"lower": op.lower, "unit_diagonal": op.unit_diagonal, "check_finite": False}
+            return linalg.solve_triangular(a[..., 0], b.reshape(len(b), -1), **options).reshape(b.shape)
+        if len(a) > SMALL:
+            return in_general(a, b)
+        x = np.empty((*b.shape[:-1], batch_size([a, b])))
+        for i in range(len(a)) if op.lower else reversed(range(len(a))):
+            known = slice(i) if op.lower else slice(i + 1, None)
+            x[i] = (b[i] - np.einsum("kn,k...n->...n", a[i, known], x[known])) / (1 if op.unit_diagonal else a[i, i])
+        return x
+
+    return kernel

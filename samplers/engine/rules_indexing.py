@@ -1,19 +1,23 @@
-"""How indexing acts on arrays whose last axis is the batch.
+"""How indexing, joining and reshaping act on arrays whose last axis is the batch.
 
 An index that all points share applies as it is, since it never reaches the last axis. One that
 differs between points, such as a latent label, becomes a position in the flattened array.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
 from pytensor.graph.basic import Apply
-from pytensor.tensor import subtensor
+from pytensor.tensor import basic, subtensor
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from scipy import sparse
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.batching import Kernel, Ragged, batch_size, rule, same_for_all
+from bayesmodels.samplers.batching import Kernel, Ragged, batch_size, rule, same_for_all, stack, widest
 
 
 def filled_index(template: Sequence[Any], values: Sequence[Array]) -> tuple[tuple[Any, ...], bool]:
@@ -107,3 +111,56 @@ def _scatter(shape: tuple[int, ...], index: tuple[Any, ...], y: Array) -> Array:
         (np.ones(cells.size, y.dtype), cells.ravel(), np.arange(cells.size + 1)), (size, cells.size)
     )
     return (gather @ y).reshape(*shape, y.shape[-1])
+
+
+@rule.register
+def _shuffle(op: DimShuffle, node: Apply) -> Kernel:
+    ndim = node.inputs[0].ndim
+    order = (*op.drop, *op.shuffle, ndim)
+    index = (*[0] * len(op.drop), *[None if axis == "x" else slice(None) for axis in op.new_order])
+    if order == tuple(range(ndim + 1)):
+        return lambda x: x[index]
+    return lambda x: x.transpose(order)[index]
+
+
+@rule.register
+def _join(op: basic.Join, node: Apply) -> Kernel:
+    axis, dtype = op.axis % node.outputs[0].ndim, widest(node.outputs[0].dtype)
+
+    def kernel(*parts: Array) -> Array:
+        count = batch_size(parts)
+        full = [x if x.shape[-1] == count else x.repeat(count, -1) for x in parts]
+        return np.concatenate(full, axis, dtype=dtype)
+
+    return kernel
+
+
+@rule.register
+def _split(op: basic.Split, node: Apply) -> Kernel | None:
+    axis = op.axis % node.inputs[0].ndim
+    return (lambda x, sizes: np.split(x, same_for_all(sizes)[:-1].cumsum(), axis)) if op.len_splits > 1 else None
+
+
+def _lengths(lengths: tuple[Array, ...]) -> list[int]:
+    return [int(same_for_all(length)) for length in lengths]
+
+
+@lru_cache(1024)
+def _as_array(shape: tuple[int, ...] | int) -> Array:
+    """The same array for the same shape, by which later steps know that they have nothing new to do."""
+    return np.array(shape, int)[..., None]
+
+
+def _register(kind: type, make: Kernel) -> None:
+    rule.register(kind)(lambda op, node: make(op))
+
+
+for _kind in (TypeCastingOp, DeepCopyOp, SpecifyShape, basic.ScalarFromTensor, basic.TensorFromScalar):
+    _register(_kind, lambda op: None)
+_register(Shape, lambda op: lambda x: _as_array(x.shape[:-1]))
+_register(Shape_i, lambda op: lambda x: _as_array(x.shape[op.i]))
+_register(Reshape, lambda op: lambda x, new: x.reshape(*same_for_all(new), x.shape[-1]))
+_register(basic.Alloc, lambda op: lambda x, *new: np.broadcast_to(x, (*_lengths(new), x.shape[-1])))
+_register(basic.AllocEmpty, lambda op: lambda *new: np.zeros((*_lengths(new), 1), widest(op.dtype)))
+_register(basic.MakeVector, lambda op: lambda *xs: stack(xs) if xs else np.zeros((0, 1), widest(op.dtype)))
+_register(basic.ExtractDiag, lambda op: lambda x: x.diagonal(op.offset, op.axis1, op.axis2).swapaxes(-1, -2))
