@@ -3,6 +3,7 @@
 Every array carries the batch as its *last* axis, of length 1 where all points share the value.
 Indexing, reducing and joining then keep their meaning, the innermost loop is long and contiguous
 whatever the model's shapes, and a scan takes one step for all points together.
+Only in a narrow batch of long arrays does another axis come last *in memory*, which no result depends on.
 An operation says how it acts on such arrays by registering a ``rule``.
 """
 
@@ -11,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import singledispatch
+from operator import is_
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -20,6 +22,8 @@ from pytensor.graph.op import Op
 from bayesmodels.samplers.base import Array
 
 type Kernel = Callable[..., Any]
+
+WIDE = 32  # points, from which a batch is long enough for NumPy's innermost loop
 
 
 class Need(IntEnum):
@@ -98,6 +102,49 @@ def some_points(value: Any, chosen: Array) -> Any:
     if isinstance(value, Stream):
         return replace(value, count=int(chosen.sum()))
     return value[..., chosen] if isinstance(value, np.ndarray) and value.shape[-1] > 1 else value
+
+
+def memory_order(shape: tuple[int, ...]) -> list[int]:
+    """The axes from outermost to innermost. In a narrow batch, a much longer axis serves better as the innermost."""
+    axes = list(range(len(shape)))
+    if shape[-1] < WIDE and max(shape) >= 2 * WIDE:
+        axes.append(axes.pop(shape.index(max(shape))))
+    return axes
+
+
+def empty(shape: tuple[int, ...], dtype: Any, leading: tuple[int, ...] = ()) -> Array:
+    """A new array in ``memory_order``, which NumPy's arithmetic passes on. Any ``leading`` axes stay outermost."""
+    order = [*range(len(leading)), *[len(leading) + axis for axis in memory_order(shape)]]
+    whole = (*leading, *shape)
+    return np.empty([whole[axis] for axis in order], dtype).transpose([*map(order.index, range(len(order)))])
+
+
+def copied(value: Array, count: int) -> Array:
+    """A copy in ``memory_order``, for this many points."""
+    result = empty((*value.shape[:-1], count), value.dtype)
+    result[...] = value
+    return result
+
+
+def arranged(value: Array) -> Array:
+    """An array in ``memory_order``, copied if it has to be."""
+    is_so = value.transpose(memory_order(value.shape)).flags.c_contiguous
+    return value if is_so else copied(value, value.shape[-1])
+
+
+def remembering(kernel: Kernel) -> Kernel:
+    """A kernel that keeps its result for as long as it is given the very same arrays."""
+    last: tuple[Sequence[Any], Any] = ((), None)
+
+    def remembered(*inputs: Any) -> Any:
+        nonlocal last
+        given, result = last
+        if not given or not all(map(is_, inputs, given)):
+            result = kernel(*inputs)
+            last = inputs, result
+        return result
+
+    return remembered
 
 
 def stack(arrays: Sequence[Array]) -> Array:

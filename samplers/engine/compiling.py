@@ -71,7 +71,7 @@ def _perform(node: Apply, inputs: Sequence[Any], point: int) -> list[Any]:
         return [for_all_points(cell[0]) for cell in storage]
 
     arguments = [
-        np.array(at_point(x, point), v.type.dtype) if isinstance(x, np.ndarray) else x
+        np.array(at_point(x, point), v.type.dtype, order="C") if isinstance(x, np.ndarray) else x
         for x, v in zip(inputs, node.inputs, strict=True)
     ]
     try:

@@ -20,7 +20,7 @@ from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import Subtensor
 
 from bayesmodels.samplers.base import Array, ModelError, cannot_evaluate
-from bayesmodels.samplers.batching import Costly, Ragged, Repeating, Stream, for_all_points, widest
+from bayesmodels.samplers.batching import Costly, Ragged, Repeating, Stream, arranged, for_all_points, widest
 from bayesmodels.samplers.engine import rules, rules_indexing, rules_random, rules_scan  # noqa: F401  (they register)
 from bayesmodels.samplers.engine.description import scalar_part
 from bayesmodels.samplers.engine.distributions import positional
@@ -38,7 +38,7 @@ VIEWS = (DimShuffle, Subtensor, Alloc, Reshape, CheckAndRaise)  # which copy not
 
 # The size of a batch.
 REPAID = 16  # times its overhead is work enough
-MIN_BATCH = 32  # points, below which NumPy's innermost loop is too short
+LONG_LOOP = 128  # points, which repay the start of NumPy's innermost loop
 MAX_ARRAY = 2**20  # elements
 
 # glibc hands large blocks back to the system at once, and each temporary array then pays for fresh
@@ -177,7 +177,7 @@ class BoundFunction:
 
     def _columns(self, inputs: Sequence[Array]) -> list[Array]:
         pairs = zip(inputs, self._function.dtypes, strict=True)
-        return [np.ascontiguousarray(x.transpose(*range(1, x.ndim), 0), dtype) for x, dtype in pairs]
+        return [arranged(np.asarray(x, dtype).transpose(*range(1, x.ndim), 0)) for x, dtype in pairs]
 
     def _in_batches(
         self, inputs: Sequence[Array], count: int, batch: int, rng: np.random.Generator | None
@@ -197,7 +197,7 @@ class BoundFunction:
 def _measure(trace: Trace) -> Cost:
     work, overhead = _count(trace)
     largest = max([1, *[_own_size(y) for step, _, outputs in trace if not step.is_steady for y in outputs]])
-    batch = max(int(min(REPAID * overhead / work, MAX_ARRAY / largest)), min(MIN_BATCH, MAX_ARRAY // largest), 1)
+    batch = max(int(min(max(REPAID * overhead / work, LONG_LOOP), MAX_ARRAY / largest)), 1)
     return Cost(work + overhead / batch, overhead, batch)
 
 

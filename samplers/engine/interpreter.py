@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
-from operator import is_
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,25 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort, walk
+from pytensor.scan.op import Scan
 from pytensor.tensor import TensorType
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.batching import Kernel, Need, Ragged, Repeating, for_all_points, rule, some_points
+from bayesmodels.samplers.batching import (
+    Kernel,
+    Need,
+    Ragged,
+    Repeating,
+    arranged,
+    for_all_points,
+    remembering,
+    rule,
+    some_points,
+)
 from bayesmodels.samplers.engine.structure import description_of
 
 
@@ -60,6 +71,9 @@ class Program:
             step.frees = [i for i in dict.fromkeys(step.reads) if i not in needed and i in self._varies]
             needed.update(step.reads)
         self._spare_work()
+        # The data that meet the points' arrays element by element, and so should lie in memory as those do.
+        arithmetic = [step for step in self.steps if isinstance(step.node.op, Elemwise | Scan | Subtensor)]
+        self._operands = {i for step in arithmetic for i in step.reads} - self._varies
 
     def _spare_work(self) -> None:
         """Tell each loop how much of its outputs is read."""
@@ -79,6 +93,9 @@ class Program:
         registers = self._start.copy()
         registers[self._stream + 1 : self._stream + 1 + len(fixed)] = fixed
         _execute(self.setup, registers)
+        for i in self._operands:
+            if isinstance(x := registers[i], np.ndarray) and x.ndim > 2 and x.shape[-1] == 1 and all(x.strides[:-1]):
+                registers[i] = arranged(x)
         return registers
 
     def run(self, bound: list[Any], varying: Sequence[Any]) -> list[Any]:
@@ -147,28 +164,13 @@ class Program:
         if not step.is_steady and not isinstance(node.op, Shape | Shape_i):
             self._moves.update(writes)
         elif step.is_steady and varies:
-            step.lean = _remembering(kernel)
+            step.lean = remembering(kernel)
         (self.steps if varies else self.setup).append(step)
         return writes
 
 
 def _is_minus_one(index: Variable) -> bool:
     return isinstance(index, Constant) and index.data == -1
-
-
-def _remembering(kernel: Kernel) -> Kernel:
-    """A kernel that keeps its result for as long as it is given the very same arrays."""
-    last: tuple[Sequence[Any], Any] = ((), None)
-
-    def remembering(*inputs: Any) -> Any:
-        nonlocal last
-        given, result = last
-        if not given or not all(map(is_, inputs, given)):
-            result = kernel(*inputs)
-            last = inputs, result
-        return result
-
-    return remembering
 
 
 def _branches(node: Apply, known: Container[Variable]) -> tuple[Kernel, list[Variable]]:

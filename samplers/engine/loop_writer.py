@@ -6,7 +6,7 @@ For the learner ``q[a].inc(rate * (r - q[a]))``, whose history nothing reads, th
         r5 = r2[i0]
         r6 = kernel1(s1, r5)
         r7 = kernel2(r4, r6)
-        r8 = r2 if r2.shape[-1] >= r7.shape[-1] else r2.repeat(r7.shape[-1], -1)
+        r8 = r2 if r2.shape[-1] >= r7.shape[-1] else copied(r2, r7.shape[-1])
         part = r8[i0]; add(part, r7, part)
         r2, = r8,
 
@@ -21,7 +21,7 @@ import numpy as np
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.batching import Kernel, Ragged
+from bayesmodels.samplers.batching import Kernel, Ragged, copied
 from bayesmodels.samplers.engine.interpreter import Program, Step
 
 SOURCE = """
@@ -95,7 +95,7 @@ class LoopWriter:
         body += [f"stop = all_or_none({name(i)})" for i in self._stop]
         following = ", ".join(map(name, self._following))
 
-        prologue = ["stop = False", *[f"r{i} = r{i}.copy()" for i in owned]]
+        prologue = ["stop = False", *[f"r{i} = copied(r{i}, r{i}.shape[-1])" for i in owned]]
         prologue += [f"{form}{i} = {FORMS[form].format(f'bound[{i}]')}" for form, i in used if i in self._fixed]
         rows = {f"{form}{i}": FORMS_OF_ROWS[form].format(f"given[{i}]") for form, i in used if i in self._given}
         source = SOURCE.format(
@@ -107,7 +107,7 @@ class LoopWriter:
             body="\n        ".join(body),
         )
         scope: dict[str, Any] = {f"kernel{number}": step.lean for number, step in enumerate(self._order)}
-        scope |= {"add": np.add, "nditer": np.nditer, "all_or_none": _all_or_none}
+        scope |= {"add": np.add, "copied": copied, "nditer": np.nditer, "all_or_none": _all_or_none}
         exec(compile(source, "<the steps of a scan>", "exec"), scope)
         return scope["loop"]
 
@@ -169,9 +169,9 @@ def _lines(step: Step, kernel: str, single: frozenset[int], in_place: set[int], 
         return [f"{result} = {name(step.reads[0])}[{_index(step, name)}]"]
     if _is_plain(step, IncSubtensor, single):
         table, new, part = name(step.reads[0]), name(step.reads[1]), f"{result}[{_index(step, name)}]"
-        own = table if step.writes[0] in in_place else f"{table}.copy()"
+        own = table if step.writes[0] in in_place else f"{table}.copy('K')"
         return [
-            f"{result} = {own} if {table}.shape[-1] >= {new}.shape[-1] else {table}.repeat({new}.shape[-1], -1)",
+            f"{result} = {own} if {table}.shape[-1] >= {new}.shape[-1] else copied({table}, {new}.shape[-1])",
             f"{part} = {new}" if step.node.op.set_instead_of_inc else f"part = {part}; add(part, {new}, part)",
         ]
     # One operand at least must keep its axes, or the result would have none.

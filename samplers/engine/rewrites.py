@@ -28,6 +28,17 @@ _log_complement = PatternNodeRewriter(
 )
 
 
+@node_rewriter([pt.betainc])
+def _beta_of_one(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """The chance of a negative binomial's zero, which every hurdle needs, is a power and takes no series."""
+    a, b, x = node.inputs
+    return [(x**a).astype(node.outputs[0].dtype)] if _is_one(b) else None
+
+
+def _is_one(x: Variable) -> bool:
+    return isinstance(x, Constant) and x.data.ravel().tolist() == [1]
+
+
 @node_rewriter([Elemwise, Sum, Shape])
 def _softmax_is_valid(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
     """A softmax lies from 0 to 1 and sums to 1. Checking that at every point is a fifth of a choice model's cost."""
@@ -67,7 +78,7 @@ def _shape_of_operand(graph: FunctionGraph, node: Apply) -> list[Variable] | Non
 def _sigmoid_is_valid(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
     """A sigmoid is at most 1 unless it is NaN."""
     x, bound = node.inputs
-    if isinstance(_scalar_op(x), ps.Sigmoid) and isinstance(bound, Constant) and bound.data.ravel().tolist() == [1]:
+    if isinstance(_scalar_op(x), ps.Sigmoid) and _is_one(bound):
         return [pt.le(x.owner.inputs[0], np.inf)]
     return None
 
@@ -127,7 +138,8 @@ def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
         custom_rewrite=pregrad_inner_graphs,
         clone=True,
     )
-    return rewrite_graph(simplified, include=(), custom_rewrite=in2out(_log_complement, _softmax_is_valid), clone=False)
+    own = in2out(_log_complement, _softmax_is_valid, _beta_of_one)
+    return rewrite_graph(simplified, include=(), custom_rewrite=own, clone=False)
 
 
 def economise(outputs: Sequence[Variable]) -> list[Variable]:

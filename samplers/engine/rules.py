@@ -1,6 +1,7 @@
 """How PyTensor's arithmetic, reductions and matrix operations act on arrays whose last axis is the batch."""
 
-from functools import reduce
+from functools import partial, reduce
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,22 @@ from pytensor.tensor.sort import SortOp
 from scipy import linalg, special
 
 from bayesmodels.samplers.base import AmbiguousSum, Array
-from bayesmodels.samplers.batching import Kernel, batch_size, rule, widest
+from bayesmodels.samplers.batching import Kernel, batch_size, copied, rule, some_points, widest
 from bayesmodels.samplers.engine.compiling import looped
 from bayesmodels.samplers.engine.description import numpy_name, scalar_part
+from bayesmodels.samplers.engine.interpreter import Program
 
 SMALL = 32  # rows, up to which a loop over them keeps up with LAPACK, and waits for no compiler
 LONG = 512  # elements, from which several quick passes over an array beat one slow one
+LARGEST_LOG = 700  # whose exponential is a double
 WHOLE_POWERS = (2, 3, 4)
 ONE = np.ones(())  # which NumPy takes faster than a Python number
 
 
 def _softplus(x: Array) -> Array:
+    if x.size >= LONG and x.max() < LARGEST_LOG:
+        y = np.exp(x)
+        return np.log1p(y, out=y)
     y = np.abs(x)
     np.log1p(np.exp(np.negative(y, out=y), out=y), out=y)
     return np.add(y, np.maximum(x, 0), out=y)
@@ -58,6 +64,12 @@ def _sine(x: Array) -> Array:
     return 2 * tangent / (1 + np.square(tangent))
 
 
+def _clip(x: Array, low: Array, high: Array) -> Array:
+    if (low <= high).all():
+        return np.clip(x, low, high)
+    return np.where(x < low, low, np.where(x > high, high, x))  # as PyTensor does for bounds that cross
+
+
 def _switch(condition: Array, yes: Array, no: Array) -> Array:
     # Most switches guard a support, and go the same way everywhere.
     if yes.shape == np.broadcast(condition, yes, no).shape and condition.all():
@@ -76,7 +88,7 @@ ELEMENTWISE: dict[type, Kernel] = {
     ps.Pow: _power,
     ps.Sin: _sine,
     ps.Second: lambda like, x: np.broadcast_to(x, np.broadcast(like[..., :1], x).shape),
-    ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    ps.Clip: _clip,
     ps.Reciprocal: np.reciprocal,
     ps.Identity: lambda x: x,
     ps.Cast: lambda x: x,
@@ -114,7 +126,7 @@ def _elementwise(op: Any, node: Apply) -> Kernel | None:
     scalar_op = scalar_part(op) or op
     function = _numpy_function(scalar_op)
     if function is None:
-        return looped(op, node)
+        return _compound(scalar_op, node) if isinstance(scalar_op, ps.Composite | ScalarLoop) else looped(op, node)
     if isinstance(scalar_op, ps.Add) and node.outputs[0].dtype == "bool":
         return _add_booleans
     if isinstance(function, np.ufunc) and len(node.inputs) != function.nin:  # a sum or product of many
@@ -132,6 +144,36 @@ def _elementwise(op: Any, node: Apply) -> Kernel | None:
         kept = len(node.inputs) - len(operands)
         return _wrapping(lambda *xs: function(*xs[:kept], *[x.astype(dtype, copy=False) for x in xs[kept:]]), node)
     return _wrapping(lambda *inputs: function(*inputs).astype(dtype, copy=False), node)
+
+
+def _compound(op: ps.Composite | ScalarLoop, node: Apply) -> Kernel:
+    """A graph of scalars, such as the series for an incomplete beta's derivative, run on all elements together."""
+    program = Program(op.inputs, [], op.outputs)
+    bound = program.bind([])
+
+    def kernel(*inputs: Array) -> Any:
+        shape = np.broadcast_shapes(*[x.shape for x in inputs])
+        flat = [x.reshape(1) if x.size == 1 else np.broadcast_to(x, shape).ravel() for x in inputs]
+        results = _iterate(op, partial(program.run, bound), flat) if isinstance(op, ScalarLoop) else None
+        results = [np.broadcast_to(y, prod(shape)).reshape(shape) for y in results or program.run(bound, flat)]
+        return results if len(results) > 1 else results[0]
+
+    return kernel
+
+
+def _iterate(op: ScalarLoop, step: Kernel, inputs: list[Array]) -> list[Array]:
+    """Take steps for the elements that have not finished. A while loop's last result says which have stopped."""
+    (limits, *inputs), size = inputs, max(x.size for x in inputs) * all(x.size for x in inputs)
+    carried = len(op.outputs) - op.is_while
+    results = [copied(x, size) for x in [*inputs[:carried], *[np.zeros(1, bool)] * op.is_while]]
+    for t in range(limits.max(initial=0)):
+        going = np.broadcast_to(t < limits, size) & (~results[-1] if op.is_while else True)
+        if not going.any():
+            break
+        new = step([some_points(x, going) for x in [*results[:carried], *inputs[carried:]]])
+        for result, y in zip(results, new, strict=True):
+            result[going] = y
+    return results
 
 
 def _add_booleans(*terms: Array) -> Array:
@@ -157,11 +199,17 @@ def _reduce(op: CAReduce, node: Apply) -> Kernel | None:
         return looped(op, node)
     start = {np.maximum: -np.inf, np.minimum: np.inf}.get(function) if dtype is np.float64 else None
     options = {} if start is None else {"initial": start}
+    is_leading_sum = function is np.add and dtype is np.float64 and axes == tuple(range(len(axes)))
     halves = [(*[slice(None)] * axes[0], i) for i in (0, 1)] if len(axes) == 1 and dtype is np.float64 else None
 
     def kernel(x: Array) -> Array:
         if halves and x.shape[axes[0]] == 2:  # as for two arms, where one call takes half the time of a reduction
             return function(x[halves[0]], x[halves[1]], dtype=dtype)
+        if x.size >= LONG and isinstance(op, math.All) and x.all():  # a check that passes, as most do
+            return np.ones([length for axis, length in enumerate(x.shape) if axis not in axes], dtype)
+        if x.size >= LONG and is_leading_sum and x.dtype == np.float64 and x.flags.c_contiguous:
+            rest = x.shape[len(axes) :]  # BLAS is quick however short the rows are
+            return (np.ones(x.size // prod(rest)) @ x.reshape(-1, prod(rest))).reshape(rest)
         return function.reduce(x, axes, dtype, **options)
 
     return _wrapping(kernel, node)

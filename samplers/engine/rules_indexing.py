@@ -6,6 +6,7 @@ differs between points, such as a latent label, becomes a position in the flatte
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,23 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from scipy import sparse
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.batching import Kernel, Ragged, batch_size, rule, same_for_all, stack, widest
+from bayesmodels.samplers.batching import (
+    WIDE,
+    Kernel,
+    Ragged,
+    arranged,
+    batch_size,
+    copied,
+    empty,
+    memory_order,
+    remembering,
+    rule,
+    same_for_all,
+    stack,
+    widest,
+)
+
+DENSE = 8  # an index that picks one element in this many repays a list of where they lie
 
 
 def filled_index(template: Sequence[Any], values: Sequence[Array]) -> tuple[tuple[Any, ...], bool]:
@@ -50,10 +67,40 @@ def _positions(shape: tuple[int, ...], index: tuple[Any, ...]) -> Array:
     return corner[..., None] + np.expand_dims(offset, tuple(range(-after - 1, -1)))
 
 
+def _flat(x: Array) -> Array:
+    """The elements in the order of memory. It is a view if the array is ``arranged``."""
+    return x.transpose(memory_order(x.shape)).reshape(-1)
+
+
+def _is_long_and_narrow(op: Any, shape: tuple[int, ...], values: Sequence[Array]) -> bool:
+    """Whether shared index arrays pick much of a narrow batch, which NumPy would copy a few numbers at a time."""
+    if not isinstance(op, subtensor.AdvancedSubtensor | subtensor.AdvancedIncSubtensor) or batch_size(values) > 1:
+        return False
+    return shape[-1] < WIDE and max(prod(shape[:-1]) / DENSE, WIDE) < max(value.size for value in values)
+
+
+def _cells(op: Any) -> Kernel:
+    """A function that says where in the ``_flat`` array each indexed element lies, given the shape and the indices."""
+
+    def cells(shape: Array, *values: Array) -> Array:
+        grid = empty(tuple(shape[:, 0]), int)
+        _flat(grid)[:] = np.arange(grid.size)
+        return arranged(grid[filled_index(op.idx_list, values)[0]])
+
+    return remembering(cells)
+
+
 @rule.register(subtensor.Subtensor)
 @rule.register(subtensor.AdvancedSubtensor)
 def _read(op: Any, node: Apply) -> Kernel:
+    cells_of = _cells(op)
+
     def kernel(x: Array, *values: Array) -> Array:
+        if _is_long_and_narrow(op, x.shape, values):
+            cells = cells_of(_as_array(x.shape), *values)
+            result = empty(cells.shape, x.dtype)
+            _flat(arranged(x)).take(_flat(cells), out=_flat(result), mode="clip")  # they are known to be in bounds
+            return result
         index, is_shared = filled_index(op.idx_list, values)
         if is_shared:
             return x[index]
@@ -69,7 +116,7 @@ def _read(op: Any, node: Apply) -> Kernel:
 @rule.register(subtensor.AdvancedIncSubtensor)
 def _write(op: Any, node: Apply) -> Kernel:
     may_repeat = isinstance(op, subtensor.AdvancedIncSubtensor) and not op.ignore_duplicates
-    is_one_integer = _is_one_integer(op, node)
+    is_one_integer, cells_of = _is_one_integer(op, node), _cells(op)
 
     def kernel(x: Array, y: Array, *values: Array) -> Array:
         index: Any
@@ -78,7 +125,7 @@ def _write(op: Any, node: Apply) -> Kernel:
         else:
             index, is_shared = filled_index(op.idx_list, values)
             count = batch_size([x, y, *values])
-        result = target = x.copy() if x.shape[-1] == count else x.repeat(count, -1)
+        result = target = copied(x, count) if is_shared else np.broadcast_to(x, (*x.shape[:-1], count)).copy()
         if not is_shared:
             target = result.reshape(-1, count)
             index = (_positions(x.shape[:-1], index), np.arange(count))
@@ -86,6 +133,9 @@ def _write(op: Any, node: Apply) -> Kernel:
             target[index] = y
         elif not may_repeat:
             target[index] += y
+        elif x.dtype == y.dtype == float and _is_long_and_narrow(op, result.shape, values):
+            cells = cells_of(_as_array(result.shape), *values)
+            np.add.at(_flat(result), _flat(cells), _flat(np.broadcast_to(y, cells.shape)))
         elif is_shared:
             result += _scatter(x.shape[:-1], index, y.astype(np.result_type(y, np.int64), copy=False)).astype(
                 x.dtype, copy=False
@@ -128,9 +178,10 @@ def _join(op: basic.Join, node: Apply) -> Kernel:
     axis, dtype = op.axis % node.outputs[0].ndim, widest(node.outputs[0].dtype)
 
     def kernel(*parts: Array) -> Array:
-        count = batch_size(parts)
-        full = [x if x.shape[-1] == count else x.repeat(count, -1) for x in parts]
-        return np.concatenate(full, axis, dtype=dtype)
+        count, shape = batch_size(parts), list(parts[0].shape[:-1])
+        full = [x if x.shape[-1] == count else np.broadcast_to(x, (*x.shape[:-1], count)) for x in parts]
+        shape[axis] = sum(x.shape[axis] for x in parts)
+        return np.concatenate(full, axis, empty((*shape, count), dtype))
 
     return kernel
 

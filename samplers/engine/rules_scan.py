@@ -21,7 +21,7 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.subtensor import Subtensor
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.batching import Kernel, Need, Repeating, Stream, rule, same_for_all, widest
+from bayesmodels.samplers.batching import Kernel, Need, Repeating, Stream, empty, rule, same_for_all, widest
 from bayesmodels.samplers.engine.description import scalar_part
 from bayesmodels.samplers.engine.interpreter import Program, Trace
 from bayesmodels.samplers.engine.loop_writer import LoopWriter
@@ -210,7 +210,7 @@ class Loop(Repeating):
             if j not in histories:
                 output, width = self._stored[j], max((_width(inputs[i]) for i in self._sources[j]), default=1)
                 start = row[None][:0] if output.start is None else inputs[output.start]
-                histories[j] = rows = np.empty((max(len(start), steps), *row.shape[:-1], width), row.dtype)
+                histories[j] = rows = empty((*row.shape[:-1], width), row.dtype, (max(len(start), steps),))
                 reach = len(output.window)
                 rows[:reach], rows[reach + steps :] = start[:reach], start[reach + steps :]
             return histories[j]

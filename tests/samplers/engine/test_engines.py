@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from hypothesis import assume, given, settings
@@ -131,6 +132,45 @@ def test_the_compiled_engine(recipe):
         assume(np.isfinite(gradient).all())
         flat = pt.concatenate([slope.ravel() for slope in slopes])
         assert_matches(graph, [value, gradient[None]], [graph.total, flat], points, [AS_PYMC_RUNS_IT])
+
+
+def long_rows(x, w, y):
+    """Each operation that arranges the memory of a narrow batch, on axes long enough for it to do so."""
+    rng = np.random.default_rng(0)
+    data, picks = rng.normal(size=(4, 70, 3)), rng.integers(-3, 3, (4, 70))
+    cells = np.arange(4)[:, None], np.arange(70), picks
+    rows = pytensor.scan(lambda d, q: q[:, 0].inc(d[:, 1] * w) / 2, [pt.as_tensor(data)], [x], return_updates=False)
+    rows = pt.concatenate([x[None], rows[:-1]]) * data
+    return [rows[cells], rows[:, rng.integers(70, size=90)].inc(w), rows[cells].set(w), rows.max(2), rows.sum((0, 1))]
+
+
+def long_vectors(x, w, y):
+    """Each function that takes another route on a long array."""
+    far = pt.softplus(300 * y + 400) / 1e3
+    return [pt.sin(9 * y), pt.softplus(y), far, y**3, (y > -9).all() * w, (y > -1).all() * w, pt.clip(y, -w, w)]
+
+
+def series(x, w, y):
+    """Their derivatives are loops, which end at another step for each element."""
+    a, p = pt.exp(x[:4, 0]), pt.sigmoid(y[:4])
+    return [pt.betainc(a, pt.exp(w), p), pt.betainc(a, 1, p), pt.gammainc(a, 9 * p), pt.gammaincc(a, 9 * p)]
+
+
+def one_function_in_both_branches(x, w, y):
+    test, other = np.arange(600) % 3 == 0, y[::-1]
+    branches = [(-pt.softplus(-y), -pt.softplus(y)), (w * w * pt.exp(y), w * pt.exp(other)), (y / w, other / w)]
+    return [pt.switch(test, *pair) for pair in [*branches, (w * y, 3 * y), (pt.tanh(y) - w, w - pt.tanh(other))]]
+
+
+@pytest.mark.parametrize("build", [long_rows, long_vectors, series, one_function_in_both_branches])
+@pytest.mark.parametrize("count", [1, 3, 40])
+def test_the_quick_routes_for_long_arrays(build, count):
+    graph = Graph([])
+    for shape in ((70, 3), (), (600,)):
+        graph.floats.append(pt.tensor(shape=shape))
+        graph.shapes[graph.floats[-1]] = shape
+    graph.outputs = build(*graph.floats)
+    check_interpreter(graph, count, [AS_WRITTEN])
 
 
 def compiled_at(density, point):
