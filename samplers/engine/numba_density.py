@@ -5,12 +5,13 @@ compiled once per structure and kept on disk; a model's numbers reach it through
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
+import pyarrow
 import pytensor
 import pytensor.tensor as pt
 from cachetools import LRUCache
@@ -28,7 +29,7 @@ from bayesmodels.samplers.engine.compiling import forgiving_cache
 from bayesmodels.samplers.engine.description import digest
 from bayesmodels.samplers.engine.function import Function, derivatives
 from bayesmodels.samplers.engine.layout import Layout
-from bayesmodels.samplers.engine.rewrites import stabilise
+from bayesmodels.samplers.engine.rewrites import economise, stabilise
 from bayesmodels.samplers.engine.structure import structure_of
 
 _COMPILED: LRUCache[tuple[str, int], tuple[Any, Function]] = LRUCache(64)
@@ -85,6 +86,19 @@ def for_nutpie(
     )
 
 
+def kept_draws(trace: Any, tune: int, statistics: Iterable[str]) -> tuple[Array, dict[str, Array]]:
+    """The points and some statistics in nutpie's raw trace, by chain and draw. Its own labelling takes far longer."""
+    points, stats = trace.get_arrow_trace()
+
+    def kept(chains: Sequence[Any], name: str) -> Array:
+        columns = [pyarrow.array(chain.column(name)).slice(tune) for chain in chains]
+        if name == "x":
+            return np.array([column.flatten().to_numpy().reshape(len(column), -1) for column in columns])
+        return np.array([column.to_numpy(zero_copy_only=False) for column in columns])
+
+    return kept(points, "x"), {name: kept(stats, name) for name in statistics}
+
+
 @per_structure
 def _machine_code(blueprint: Blueprint) -> tuple[tuple[Any, Function], list[Array]]:
     structure = structure_of([*blueprint.values, *blueprint.slots], [blueprint.total(blueprint.names)])
@@ -99,14 +113,16 @@ def _machine_code(blueprint: Blueprint) -> tuple[tuple[Any, Function], list[Arra
 
 def _compile(values: list[Variable], slots: list[Variable], log_joint: Variable, sure: bool) -> tuple[Any, Function]:
     (log_joint,) = stabilise([log_joint])
-    outputs = stabilise([log_joint, *derivatives(log_joint, values)])
+    outputs = economise(stabilise([log_joint, *derivatives(log_joint, values)]))
     data = _from_data_alone(values, outputs)
     stand_ins = [pt.tensor(dtype=x.type.dtype, shape=getattr(x.type, "shape", ())) for x in data]
     as_typed = [
         s if isinstance(x.type, TensorType) else pt.scalar_from_tensor(s) for x, s in zip(data, stand_ins, strict=True)
     ]
     outputs = graph_replace(outputs, dict(zip(data, as_typed, strict=True)), strict=False)
+    # Arithmetic in place is miscompiled once it is inlined in our wrapper, where it gave an ARMA model a NaN slope.
     mode = pytensor.compile.get_mode("NUMBA").including("local_check_parameter_to_ninf_switch")
+    mode = mode.excluding("inplace_elemwise")
 
     arguments, entry = [], 0
     for variable in [*values, *stand_ins]:

@@ -6,7 +6,8 @@ it could not follow, such as the neck of a funnel.
 """
 
 import threading
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,6 +28,12 @@ STATS = {  # nutpie's names, and those that ArviZ looks for
     "mean_tree_accept": "acceptance_rate",
 }
 OFTEN_CUT_SHORT = 0.05  # the share of paths at which PyMC warns too
+CAREFUL = {"tune": 600, "target_accept": 0.85, "adaptation": "diag"}
+QUICK = {"tune": 300, "target_accept": 0.8, "adaptation": "low_rank"}
+MAX_QUICK = 20  # parameters. Larger models tend to have hierarchies, whose necks a pilot is too short to find
+PILOT = 150  # draws, after as many to tune
+REPAYS_PILOT = 2000  # draws in all chains
+NEARLY_INDEPENDENT = 0.5  # the correlation of each draw with the next, at which three are worth one
 COMPILED_TOLERANCE = 1e-4  # relative. Numba keeps single precision where the graph has it, and we do not
 
 
@@ -35,15 +42,19 @@ def nuts(
     rng: np.random.Generator,
     *,
     draws: Count = 1000,
-    tune: Count = 600,
+    tune: Count | None = None,
     chains: Count = 4,
     cores: Count | None = None,
-    target_accept: Share = 0.85,
+    target_accept: Share | None = None,
     max_treedepth: Count = 10,
-    adaptation: Literal["diag", "draw_diag", "low_rank"] = "diag",
+    adaptation: Literal["diag", "draw_diag", "low_rank"] | None = None,
     progressbar: bool = False,
 ) -> Solution:
     """Sample the posterior with the No-U-Turn sampler.
+
+    The defaults are ``tune=600``, ``target_accept=0.85`` and ``adaptation="diag"``. If none of the three is given,
+    a model of up to 20 parameters first tries a short pilot chain with quicker ones: 300, 0.8 and ``"low_rank"``.
+    They are kept if the pilot's draws are nearly independent, and neither it nor the real chains ever diverge.
 
     Parameters
     ----------
@@ -80,43 +91,18 @@ def nuts(
     ----------
     Hoffman and Gelman (2014). The No-U-Turn sampler. Journal of Machine Learning Research 15, 1593-1623.
     """
-    import nutpie  # with Numba, half a second that no other method waits for
-
-    from bayesmodels.samplers.engine.numba_density import for_nutpie
-
     density.require_continuous("nuts")
     near_initial_point(density, 1, rng)  # which raises here, and not in one of nutpie's threads
-    one_at_a_time = threading.Lock()
-
-    def start(seed: int) -> Array:
-        with one_at_a_time:
-            return near_initial_point(density, 1, np.random.default_rng(seed))[0]
-
-    try:
-        # Left to wait for itself, nutpie would answer Ctrl-C with the draws so far.
-        sampler = nutpie.sample(
-            for_nutpie(density, density.blueprint, density.numbers, start),
-            draws=draws,
-            tune=tune,
-            chains=chains,
-            cores=cores,
-            seed=int(rng.integers(2**63)),
-            target_accept=target_accept,
-            maxdepth=max_treedepth,
-            adaptation=adaptation,
-            progress_bar=progressbar,
-            save_warmup=False,
-            blocking=False,
-        )
-        try:
-            trace = sampler.wait()
-        except KeyboardInterrupt:
-            sampler.cancel()
-            raise
-    except RuntimeError as error:
-        raise ModelError(f"NUTS could not sample {', '.join(density.names)}: {error}. Try 'smc'.") from error
-    points = trace.posterior["x"].values
-    stats = {ours: trace.sample_stats[theirs].values for theirs, ours in STATS.items()}
+    given = {"tune": tune, "target_accept": target_accept, "adaptation": adaptation}
+    given = {name: value for name, value in given.items() if value is not None}
+    settings = CAREFUL | given
+    run = partial(_run_chains, density, rng, cores=cores, maxdepth=max_treedepth)
+    whole = partial(run, draws=draws, chains=chains, progress_bar=progressbar)
+    may_hurry = not given and density.size <= MAX_QUICK and chains * draws >= REPAYS_PILOT
+    is_quick = may_hurry and _went_smoothly(*run(**QUICK | {"tune": PILOT}, draws=PILOT, chains=1, progress_bar=False))
+    points, stats = whole(**QUICK if is_quick else settings)
+    if is_quick and stats["diverging"].any():
+        points, stats = whole(**settings)
     _require_same_density(density, points[:, -1], stats["lp"][:, -1])
 
     diagnostics, doubts = diagnose(points, density.labels)
@@ -133,6 +119,42 @@ def nuts(
         )
     diagnostics |= {"divergences": divergences, "reached_max_treedepth": cut_short}
     return Solution(points=points, stats=stats, diagnostics=diagnostics, warnings=doubts)
+
+
+def _run_chains(density: Density, rng: np.random.Generator, **settings: Any) -> tuple[Array, dict[str, Array]]:
+    """The draws and their statistics, by chain. The settings are nutpie's."""
+    import nutpie  # with Numba, half a second that no other method waits for
+
+    from bayesmodels.samplers.engine.numba_density import for_nutpie, kept_draws
+
+    one_at_a_time = threading.Lock()
+
+    def start(seed: int) -> Array:
+        with one_at_a_time:
+            return near_initial_point(density, 1, np.random.default_rng(seed))[0]
+
+    try:
+        compiled = for_nutpie(density, density.blueprint, density.numbers, start)
+        # Left to wait for itself, nutpie would answer Ctrl-C with the draws so far.
+        sampler = nutpie.sample(
+            compiled, seed=int(rng.integers(2**63)), return_raw_trace=True, blocking=False, **settings
+        )
+        try:
+            trace = sampler.wait()
+        except KeyboardInterrupt:
+            sampler.cancel()
+            raise
+    except RuntimeError as error:
+        raise ModelError(f"NUTS could not sample {', '.join(density.names)}: {error}. Try 'smc'.") from error
+    points, stats = kept_draws(trace, settings["tune"], STATS)
+    return points, {STATS[name]: values for name, values in stats.items()}
+
+
+def _went_smoothly(points: Array, stats: dict[str, Array]) -> bool:
+    """Whether one chain met nothing that calls for care. A funnel's scale, or a curved ridge, makes its draws stick."""
+    offsets = points[0] - points[0].mean(0)
+    is_mixing = (offsets[1:] * offsets[:-1]).sum(0) < NEARLY_INDEPENDENT * (offsets**2).sum(0)
+    return bool(is_mixing.all() and not (stats["diverging"] | stats["reached_max_treedepth"]).any())
 
 
 def _require_same_density(density: Density, points: Array, sampled: Array) -> None:
