@@ -17,7 +17,7 @@ from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape
-from pytensor.tensor.subtensor import Subtensor
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from bayesmodels.samplers.base import Array, ModelError, cannot_evaluate
 from bayesmodels.samplers.batching import Costly, Ragged, Repeating, Stream, arranged, for_all_points, widest
@@ -30,14 +30,14 @@ from bayesmodels.samplers.engine.rewrites import economise, lowered, stabilise
 from bayesmodels.samplers.engine.structure import Structure, description_of, structure_of
 
 # Prices, in operations on one element.
-CALL = 2_500  # a kernel's overhead
-CALL_IN_LOOP = 800  # that of a bare NumPy function, in the loop written for a scan
+CALL = 3_500  # a kernel's overhead
+BARE_CALL = 750  # that of an index or a NumPy function, in the loop written for a scan
 LOOP = 60_000  # to begin a scan
 OPAQUE = 200_000  # the user's Python goes one point at a time, and seldom briefly
 VIEWS = (DimShuffle, Subtensor, Alloc, Reshape, CheckAndRaise)  # which copy nothing, as a rule
 
 # The size of a batch.
-REPAID = 16  # times its overhead is work enough
+REPAID = 12  # times its overhead is work enough
 LONG_LOOP = 128  # points, which repay the start of NumPy's innermost loop
 MAX_ARRAY = 2**20  # elements
 
@@ -214,7 +214,8 @@ def _count(trace: Trace, in_place: Container[int] = (), *, in_loop: bool = False
             overhead += LOOP + 2 * once + steps * each
         else:
             work += _work(step, inputs, outputs) if step.writes[0] not in in_place else inputs[1].size
-            overhead += CALL_IN_LOOP if in_loop and isinstance(step.lean, np.ufunc) else CALL
+            is_bare = isinstance(step.lean, np.ufunc) or isinstance(step.node.op, Subtensor | IncSubtensor)
+            overhead += BARE_CALL if in_loop and is_bare else CALL
     return work, overhead
 
 
