@@ -1,20 +1,10 @@
-"""The table of means, SDs and 95% intervals that the analyses of parameters share."""
+"""Means, SDs and 95% intervals of draws, in the columns of a ``Gaussian``'s table."""
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.results import Gaussian
-
-TAILS = (0.025, 0.975)
-
-
-def gaussian_table(gaussian: Gaussian) -> pd.DataFrame:
-    mean, sd = gaussian.mean, np.sqrt(np.maximum(gaussian.covariance.diagonal(), 0))
-    lower, upper = mean + np.outer(ndtri(TAILS), sd)
-    index = pd.Index(gaussian.labels, name="parameter")
-    return pd.DataFrame({"mean": mean, "sd": sd, "lower": lower, "upper": upper}, index)
+from bayesmodels.samplers.results import TAILS
 
 
 def draws_table(draws: Array, index: pd.Index) -> pd.DataFrame:

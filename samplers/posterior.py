@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from bayesmodels.samplers.base import Array, Share, checked, element_labels
-from bayesmodels.samplers.base.result import Parts, Result
+from bayesmodels.samplers.base import Array, Share, as_list, checked, element_labels
+from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.figures.marginals import MAX_PANELS, Marginal, draw_marginals
 from bayesmodels.samplers.figures.style import Place, finished
 from bayesmodels.samplers.results import Evidence, Findings, Probability
@@ -30,7 +30,7 @@ SCORES = np.linspace(-6, 6, 2401)  # at which a Gaussian is carried through a tr
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Fit(Result, Findings):
+class Fit(Findings):
     """A posterior, by one method.
 
     Attributes
@@ -127,7 +127,18 @@ class Fit(Result, Findings):
         float
             With its Monte Carlo error in ``.mcse``.
         """
-        return probability(self, statement)
+        from arviz_stats.base import array_stats
+
+        parameters = inspect.signature(statement).parameters.values()
+        names = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+        scalars(self, names)  # which names any variable that is missing
+        arrays = [draws_of(self, name) for name in names]
+        holds = np.array([statement(*draw) for draw in zip(*arrays, strict=True)])
+        if holds.ndim != 1 or holds.dtype != bool:
+            raise ValueError("The statement must give one True or False for each draw. Index a vector, or use .all().")
+        chains = holds.reshape(self.idata.posterior.sizes["chain"], -1).astype(float)
+        effective = array_stats.ess(chains, method="mean") if holds.std() else holds.size
+        return Probability.of(holds.mean(), float(np.sqrt(max(holds.var(), 1 / holds.size) / effective)))
 
     def log_predictive(self, model: pm.Model | None = None) -> Evidence:
         """``log p(new data | data)``, the evidence for new data after seeing the old.
@@ -148,9 +159,8 @@ class Fit(Result, Findings):
         from bayesmodels.samplers.predictive import log_predictive  # a loaded fit need not wait for PyMC
 
         closed_form = self.model if self.method == "exact" else None
-        return log_predictive(
-            self.idata.children["posterior"].to_dataset(), given_or_open(model), closed_form, self.warnings
-        )
+        posterior = self.idata.children["posterior"].to_dataset()
+        return log_predictive(posterior, given_or_open(model), closed_form, self.warnings)
 
     def _parts(self) -> Parts:
         sizes = self.idata.posterior.sizes
@@ -187,7 +197,7 @@ def draws_of(fit: Fit, name: str) -> Array:
 def labels_of(fit: Fit, var_names: Sequence[str] | None) -> list[str]:
     """The scalars that a user names, by their labels or their variables. By default, all."""
     known = scalars(fit)
-    wanted = [var_names] if isinstance(var_names, str) else var_names or known
+    wanted = as_list(var_names or known)
     return [label for name in wanted for label in ([name] if name in known else scalars(fit, [name]))]
 
 
@@ -232,7 +242,7 @@ def _gaussian_density(fit: Fit, label: str) -> Callable[[Array], Array] | None:
     """The fit's Gaussian along one scalar, carried through its transform if that acts on this scalar alone."""
     if fit.gaussian is None:
         return None
-    mean, sd = fit.gaussian.mean, np.sqrt(fit.gaussian.covariance.diagonal())
+    mean, sd = fit.gaussian.mean, fit.gaussian.sd
     if label in fit.gaussian.labels:
         k = fit.gaussian.labels.index(label)
         return scipy.stats.norm(mean[k], sd[k]).pdf
@@ -287,20 +297,3 @@ def _hdi_of_closed_form(exact: Any, level: float) -> Array:
     ends = np.array([exact.ppf(below), exact.ppf(np.minimum(below + level, 1))])
     shortest = np.nanargmin(np.diff(ends, axis=0), axis=1, keepdims=True)
     return np.take_along_axis(ends, shortest, axis=1)[:, 0]
-
-
-def probability(fit: Fit, statement: Callable[..., Any]) -> Probability:
-    from arviz_stats.base import array_stats
-
-    parameters = inspect.signature(statement).parameters.values()
-    names = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
-    scalars(fit, names)  # which names any variable that is missing
-    arrays = [draws_of(fit, name) for name in names]
-    holds = np.array([statement(*draw) for draw in zip(*arrays, strict=True)])
-    if holds.ndim != 1 or holds.dtype != bool:
-        raise ValueError("The statement must give one True or False for each draw. Index a vector, or use .all().")
-    result = Probability(holds.mean())
-    chains = holds.reshape(fit.idata.posterior.sizes["chain"], -1).astype(float)
-    effective = array_stats.ess(chains, method="mean") if holds.std() else holds.size
-    result.mcse = float(np.sqrt(max(holds.var(), 1 / holds.size) / effective))
-    return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -11,9 +12,11 @@ import pandas as pd
 import scipy  # which loads scipy.stats on first use
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.base.result import Result
+from bayesmodels.samplers.base.result import Parts, Result
 
 type Kind = Literal["exact", "estimate", "lower bound", "approximation"]
+
+TAILS = (0.025, 0.975)  # of the 95% interval in a table
 
 
 class Observed(NamedTuple):
@@ -67,6 +70,52 @@ class Gaussian:
     covariance: Array
     labels: tuple[str, ...]
 
+    @property
+    def sd(self) -> Array:
+        """Each parameter's standard deviation."""
+        return np.sqrt(np.maximum(self.covariance.diagonal(), 0))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Each parameter's mean, SD and 95% interval."""
+        lower, upper = self.mean + np.outer(scipy.special.ndtri(TAILS), self.sd)
+        index = pd.Index(self.labels, name="parameter")
+        return pd.DataFrame({"mean": self.mean, "sd": self.sd, "lower": lower, "upper": upper}, index)
+
+    def marginal(self, labels: Iterable[str]) -> Gaussian:
+        """The distribution of some parameters, by name.
+
+        Parameters
+        ----------
+        labels
+            Some of its ``labels``, in any order.
+
+        Returns
+        -------
+        Gaussian
+            Over those parameters, in that order.
+        """
+        return self.take([self.labels.index(label) for label in labels])
+
+    def take(self, where: Sequence[int] | Array) -> Gaussian:
+        """The distribution of some parameters, by position.
+
+        Parameters
+        ----------
+        where
+            Their positions, in any order.
+
+        Returns
+        -------
+        Gaussian
+            Over those parameters, in that order.
+        """
+        labels = tuple(self.labels[k] for k in where)
+        return Gaussian(mean=self.mean[where], covariance=self.covariance[np.ix_(where, where)], labels=labels)
+
+
+NOTHING = Gaussian(mean=np.empty(0), covariance=np.empty((0, 0)), labels=())
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ClosedForm:
@@ -85,9 +134,9 @@ class ClosedForm:
         return f"{self.family}({', '.join(f'{name}={show(np.asarray(x))}' for name, x in self.parameters.items())})"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Findings:
-    """What a method knows besides its draws."""
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Findings(Result):
+    """A fit without its draws, such as one that ``bm.dcm.read_estimates`` reads."""
 
     evidence: Evidence | None = None
     gaussian: Gaussian | None = None
@@ -100,6 +149,14 @@ class Findings:
     """One row for each iteration of an iterative method."""
     diagnostics: dict[str, float] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Each parameter's mean, SD and 95% interval under ``gaussian``. Without one, it has no rows."""
+        return (self.gaussian or NOTHING).table
+
+    def _parts(self) -> Parts:
+        return ["Gaussian posterior", self.table, *(self.evidence._parts() if self.evidence else [])]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,3 +180,9 @@ class Probability(float):
     """A probability estimated from draws, with its Monte Carlo error in ``mcse``."""
 
     mcse: float
+
+    @classmethod
+    def of(cls, value: float, mcse: float) -> Probability:
+        probability = cls(value)
+        probability.mcse = mcse
+        return probability

@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch
 
-from bayesmodels.comparisons.intervals import gaussian_table
 from bayesmodels.comparisons.nested.reduction import Reduction
 from bayesmodels.comparisons.peb.analysis import PEB
 from bayesmodels.comparisons.studies.fits import OneFit, as_fitted
@@ -67,7 +66,7 @@ def strengths(result: OneFit | PEB | Reduction, covariate: str) -> tuple[pd.Data
         doubts = result.warnings
     else:
         fit = as_fitted(result)
-        table, doubts = gaussian_table(fit.posterior), fit.warnings
+        table, doubts = fit.posterior.table, fit.warnings
     covariates = list(table.index.unique(0)) if table.index.nlevels > 1 else ["mean"]
     require_among(covariate, covariates, "covariate")
     return table.loc[covariate] if table.index.nlevels > 1 else table, doubts

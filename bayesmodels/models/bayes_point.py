@@ -15,7 +15,6 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from bayesmodels.comparisons.figures.effects import plot_effects
-from bayesmodels.comparisons.intervals import gaussian_table
 from bayesmodels.models.inputs import codes, require_length, require_positive, spread, table
 from bayesmodels.samplers.base import Array, checked, generator
 from bayesmodels.samplers.base.result import Parts, warned
@@ -126,7 +125,7 @@ class Classifier(Plotted):
     @property
     def table(self) -> pd.DataFrame:
         """The posterior of each weight."""
-        return gaussian_table(Gaussian(mean=self.mean, covariance=self.covariance, labels=tuple(self.basis.labels)))
+        return Gaussian(mean=self.mean, covariance=self.covariance, labels=tuple(self.basis.labels)).table
 
     def _parts(self) -> Parts:
         heading = f"Bayes point machine for {self.classes[1]!r} against {self.classes[0]!r}, from {self.cases} cases"

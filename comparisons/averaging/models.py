@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import log_softmax, logsumexp, softmax
 
 from bayesmodels.comparisons.figures.effects import plot_effects
-from bayesmodels.comparisons.intervals import TAILS, draws_table
+from bayesmodels.comparisons.intervals import draws_table
 from bayesmodels.comparisons.selection.evidences import as_evidences
 from bayesmodels.comparisons.selection.fixed_effects import FixedEffects
 from bayesmodels.comparisons.selection.random_effects import GroupSelection
@@ -22,6 +22,7 @@ from bayesmodels.samplers.base import Array, Positive, Seed, checked, generator,
 from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
+from bayesmodels.samplers.results import TAILS
 
 DRAWS = 2000
 SAME_EVIDENCE = 0.05  # nats; two runs of one study agree to well within this

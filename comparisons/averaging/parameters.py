@@ -15,8 +15,8 @@ import pandas as pd
 from scipy.special import ndtr
 
 from bayesmodels.comparisons.figures.effects import plot_effects
-from bayesmodels.comparisons.intervals import draws_table, gaussian_table
-from bayesmodels.comparisons.nested.gaussians import named_part, normal_prior, shape_doubts
+from bayesmodels.comparisons.intervals import draws_table
+from bayesmodels.comparisons.nested.gaussians import normal_prior, shape_doubts
 from bayesmodels.comparisons.studies.fits import ManyFits, fits_of
 from bayesmodels.comparisons.studies.study import Study
 from bayesmodels.comparisons.studies.subject_fit import flatten
@@ -105,7 +105,7 @@ def average_parameters(fits: ManyFits, model: Hashable | None = None) -> Paramet
                 f"and another has {listed(fit.posterior.labels, 10)}."
             )
     group.require_same_categories(labels)
-    posteriors = [named_part(fit.posterior, labels) for fit in group.fits]
+    posteriors = [fit.posterior.marginal(labels) for fit in group.fits]
 
     has_models = isinstance(fits, Study) and fits.method != "variational_laplace"
     densities = [fit.density() for fit in group.fits if has_models and fit.density is not None]
@@ -115,8 +115,7 @@ def average_parameters(fits: ManyFits, model: Hashable | None = None) -> Paramet
         table = _on_own_scales(gaussian, densities[0])
     else:
         gaussian = _add_precisions(posteriors, [normal_prior(fit, labels) for fit in group.fits])
-        table = gaussian_table(gaussian)
-        table["probability_positive"] = ndtr(table["mean"] / table["sd"])
+        table = gaussian.table.assign(probability_positive=ndtr(gaussian.mean / gaussian.sd))
     warn(doubts)
     method = "product of likelihoods" if densities else "sum of precisions"
     return ParameterAverage(table=table, gaussian=gaussian, subjects=len(posteriors), method=method, warnings=doubts)
@@ -129,7 +128,7 @@ def _add_precisions(posteriors: list[Gaussian], priors: list[Gaussian]) -> Gauss
             "These fits have no normal prior on all their parameters, so pooling needs their models. "
             "Pass the result of bm.study; with its checkpoint, nothing is refitted."
         )
-    prior, *others = [named_part(each, labels) for each in priors]
+    prior, *others = [each.marginal(labels) for each in priors]
     if not all(np.allclose(x.mean, prior.mean) and np.allclose(x.covariance, prior.covariance) for x in others):
         raise ModelError(DIFFERENT_PRIORS)
     powers = np.array([1] * len(posteriors) + [1 - len(posteriors)])

@@ -96,9 +96,8 @@ def _contours(fit: Fit, labels: tuple[str, str], draws: Array) -> tuple[Array, A
     edges = np.linspace(-5, 5, 101)
     grid = np.array(np.meshgrid(*[(edges[1:] + edges[:-1]) / 2] * 2, indexing="ij"))
     if fit.gaussian is not None and len(set(labels) & set(fit.gaussian.labels)) == 2:
-        where = [fit.gaussian.labels.index(label) for label in labels]
-        mean = fit.gaussian.mean[where]
-        cholesky = np.linalg.cholesky(fit.gaussian.covariance[np.ix_(where, where)])
+        both = fit.gaussian.marginal(labels)
+        mean, cholesky = both.mean, np.linalg.cholesky(both.covariance)
         density = np.exp(-(grid**2).sum(axis=0) / 2)
         levels = np.array(OUTSIDE)  # in two dimensions, a contour's share of the peak is the share that lies outside it
     else:

@@ -117,12 +117,6 @@ def _table(body: Any, index: pd.Index, columns: pd.Index, attributes: dict[str, 
     return table
 
 
-def _probability(value: float, mcse: float) -> Probability:
-    probability = Probability(value)
-    probability.mcse = mcse
-    return probability
-
-
 # What else a table's cells and labels may be: each one's class, its plain parts, and how to build it from them.
 # A subclass comes before its base.
 _CELLS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -151,7 +145,7 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
     **{kind: build for kind, (_, _, build) in _CELLS.items()},
     "mixed": lambda parts: Mixed.of(*parts),
     "scalar": lambda parts: np.dtype(parts[1]).type(parts[0]),
-    "probability": lambda parts: _probability(*parts),
+    "probability": lambda parts: Probability.of(*parts),
     "array": lambda parts: _array(*parts),
     "index": lambda parts: _index(*parts),
     "table": lambda parts: _table(*parts),

@@ -12,7 +12,6 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
-from bayesmodels.comparisons.nested.gaussians import part
 from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.results import Gaussian
 
@@ -28,12 +27,12 @@ class Reducer:
     """
 
     def __init__(self, prior: Gaussian, posterior: Gaussian, touched: Array):
-        sd = np.sqrt(np.diag(prior.covariance))
+        sd = prior.sd
         _, group = connected_components(np.abs(prior.covariance / np.outer(sd, sd)) > 1e-9, directed=False)
         self.involved = np.flatnonzero(np.isin(group, group[touched]))
         self.touched = np.searchsorted(self.involved, touched)
         self.posterior, self.sd = posterior, sd[self.involved]
-        before, after = part(prior, self.involved), part(posterior, self.involved)
+        before, after = prior.take(self.involved), posterior.take(self.involved)
         units = np.outer(self.sd, self.sd)
         self.centre, self.prior_mean = after.mean, (before.mean - after.mean) / self.sd
         self.cholesky = np.linalg.cholesky(before.covariance / units)

@@ -8,11 +8,9 @@ import numpy as np
 
 from bayesmodels.comparisons.studies.fits import Fitted, own_name
 from bayesmodels.samplers.base import Array, ModelError, as_list, listed
-from bayesmodels.samplers.results import Evidence, Gaussian
+from bayesmodels.samplers.results import NOTHING, Evidence, Gaussian
 
 type Patterns = str | Iterable[str]
-
-NOTHING = Gaussian(mean=np.empty(0), covariance=np.empty((0, 0)), labels=())
 
 
 @dataclass(frozen=True)
@@ -25,16 +23,6 @@ class GaussianFit:
     skewed: tuple[str, ...]
     """The parameters whose draws are plainly not Gaussian."""
     warnings: tuple[str, ...]
-
-
-def part(gaussian: Gaussian, where: Sequence[int] | Array) -> Gaussian:
-    """The marginal of some coordinates."""
-    labels = tuple(gaussian.labels[k] for k in where)
-    return Gaussian(mean=gaussian.mean[where], covariance=gaussian.covariance[np.ix_(where, where)], labels=labels)
-
-
-def named_part(gaussian: Gaussian, labels: Iterable[str]) -> Gaussian:
-    return part(gaussian, [gaussian.labels.index(label) for label in labels])
 
 
 def log_normal(points: Array, gaussian: Gaussian) -> Array:
@@ -91,7 +79,7 @@ def gaussian_fit(fit: Fitted, prior: Gaussian) -> GaussianFit:
         raise ModelError("This fit does not hold a Gaussian prior. If it has one, give its pm.Model as model=.")
     if not prior.labels:
         raise ModelError("No variable of this model has a Gaussian prior. Give those of interest a Normal one.")
-    return GaussianFit(prior, named_part(fit.posterior, prior.labels), fit.evidence, fit.skewed, fit.warnings)
+    return GaussianFit(prior, fit.posterior.marginal(prior.labels), fit.evidence, fit.skewed, fit.warnings)
 
 
 def shape_doubts(skewed: Iterable[str], used: Sequence[str]) -> tuple[str, ...]:

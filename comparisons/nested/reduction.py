@@ -12,7 +12,6 @@ import pandas as pd
 from scipy.special import softmax
 
 from bayesmodels.comparisons.figures.effects import plot_effects, plot_model_space
-from bayesmodels.comparisons.intervals import gaussian_table
 from bayesmodels.comparisons.nested.algebra import Reducer, sample_patterns
 from bayesmodels.comparisons.nested.gaussians import GaussianFit, Patterns, choose, shape_doubts
 from bayesmodels.comparisons.tables.families import Families, membership
@@ -153,7 +152,7 @@ class Reduction(Plotted):
 
 def unreduced(prior: Gaussian, count: int) -> tuple[Array, Array]:
     """The prior means and SDs of ``count`` models, a row each, that are all still the full one."""
-    return np.tile(prior.mean, (count, 1)), np.tile(np.sqrt(prior.covariance.diagonal()), (count, 1))
+    return np.tile(prior.mean, (count, 1)), np.tile(prior.sd, (count, 1))
 
 
 def template_priors(prior: Gaussian, templates: Templates) -> tuple[pd.Index, Array, Array]:
@@ -181,7 +180,7 @@ def template_priors(prior: Gaussian, templates: Templates) -> tuple[pd.Index, Ar
 def score(fit: GaussianFit, names: pd.Index, means: Array, sds: Array, weights: Array | None = None) -> Reduction:
     """Score models, and average them by their probabilities or by ``weights``."""
     prior, posterior = fit.prior, fit.posterior
-    touched = np.flatnonzero(((means != prior.mean) | (sds != np.sqrt(np.diag(prior.covariance)))).any(axis=0))
+    touched = np.flatnonzero(((means != prior.mean) | (sds != prior.sd)).any(axis=0))
     if not len(touched):
         raise ValueError("Every model is the full one. Switch something off.")
     on, reducer = sds > 0, Reducer(prior, posterior, touched)
@@ -196,9 +195,7 @@ def score(fit: GaussianFit, names: pd.Index, means: Array, sds: Array, weights: 
     columns = [prior.labels[k] for k in touched]
     return Reduction(
         table=table,
-        parameters=gaussian_table(average).assign(
-            probability=present / (present + absent), kept=on[log_factors.argmax()]
-        ),
+        parameters=average.table.assign(probability=present / (present + absent), kept=on[log_factors.argmax()]),
         gaussian=average,
         prior_means=pd.DataFrame(means, names, columns),
         prior_sds=pd.DataFrame(sds, names, columns),

@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 
-from bayesmodels.comparisons.nested.gaussians import part
 from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.results import Gaussian
 
@@ -129,7 +128,7 @@ def hierarchy(
 def updated(prior: Gaussian, posterior: Gaussian, labels: list[str], mean: Array, variances: Array) -> Gaussian:
     """A subject's posterior when the prior of some parameters becomes the group's, which may be wider."""
     where = [prior.labels.index(label) for label in labels]
-    before, after = part(prior, where), part(posterior, where)
+    before, after = prior.take(where), posterior.take(where)
     readings, loadings, _, _ = readings_of(before, after, mean, np.ones(len(where)))
     covariance = np.linalg.inv(loadings.T @ loadings + np.diag(1 / variances))
     regression = np.linalg.solve(after.covariance, posterior.covariance[where]).T
@@ -198,7 +197,7 @@ def as_model(h: Hierarchy, design: pd.DataFrame) -> pm.Model:
     import pytensor.tensor as pt
 
     prior, covariates, units = h.first_prior, design.columns, units_of(design)
-    size, sd = len(h.components), np.sqrt(np.diag(prior.covariance))
+    size, sd = len(h.components), prior.sd
     centre = np.outer(np.arange(len(covariates)) == 0, prior.mean)
     with pm.Model(coords={"covariate": list(covariates), "parameter": list(prior.labels)}, model=None) as model:
         dims = ("covariate", "parameter")

@@ -12,9 +12,8 @@ import pandas as pd
 from scipy.special import expit
 
 from bayesmodels.comparisons.figures.effects import plot_effects
-from bayesmodels.comparisons.intervals import gaussian_table
 from bayesmodels.comparisons.nested import gaussians, reduction
-from bayesmodels.comparisons.nested.gaussians import GaussianFit, Patterns, choose, named_part, part
+from bayesmodels.comparisons.nested.gaussians import GaussianFit, Patterns, choose
 from bayesmodels.comparisons.nested.reduction import Reduction, Templates
 from bayesmodels.comparisons.peb import algebra
 from bayesmodels.comparisons.peb.algebra import Estimate, Hierarchy, Variances
@@ -125,7 +124,7 @@ class PEB(Plotted):
         means, sds = reduction.unreduced(self.prior, choices.shape[1])
         for column, chosen in zip(columns, choices, strict=True):
             block = self._effects_of(column)
-            prior = replace(part(self.prior, block), labels=tuple(self.between_sd.index))
+            prior = replace(self.prior.take(block), labels=tuple(self.between_sd.index))
             names, template_means, template_sds = reduction.template_priors(prior, templates)
             means[:, block], sds[:, block] = template_means[chosen], template_sds[chosen]
         levels = [names.rename(self.design.columns[column]) for column in columns]
@@ -180,7 +179,7 @@ class PEB(Plotted):
         if column == 0 or len(self.design) < self.design.shape[1] + 2:
             raise ValueError("Leave-one-out needs a covariate other than the mean, and two more subjects than effects.")
         where = choose(labels, labels if parameters is None else parameters, transformed=True)
-        chosen = [(part(prior, where), part(posterior, where)) for prior, posterior in self.first_level]
+        chosen = [(prior.take(where), posterior.take(where)) for prior, posterior in self.first_level]
         h = algebra.hierarchy(chosen, self.design, self.variances, self.like)
         return warned(replace(leave_one_out(h, self.design[covariate], column, prior_width), warnings=self.warnings))
 
@@ -274,13 +273,13 @@ def peb(
     matrix = design_matrix(covariates_of(design, group))
     labels = _chosen(group, matrix, parameters)
     individual, further, unsettled = _first_level(group, labels, matrix, variances)
-    first_level = [(named_part(g.prior, labels), named_part(g.posterior, labels)) for g in individual]
+    first_level = [(g.prior.marginal(labels), g.posterior.marginal(labels)) for g in individual]
 
     h = algebra.hierarchy(first_level, matrix, variances, like)
     log_precisions = algebra.best_log_precisions(h)
     estimate = algebra.given(h, log_precisions)
     prior, posterior = _in_own_units(h, estimate, matrix)
-    sd = np.sqrt(h.first_prior.covariance.diagonal())
+    sd = h.first_prior.sd
     between_sd = np.sqrt(estimate.variances) * sd
     expected = h.first_prior.mean + sd * (h.design @ estimate.mean.reshape(matrix.shape[1], -1))
     pairs = zip(individual, expected, strict=True)
@@ -313,7 +312,7 @@ def _in_own_units(h: Hierarchy, estimate: Estimate, matrix: pd.DataFrame) -> tup
     labels = tuple(f"{covariate} on {parameter}" for covariate in matrix for parameter in h.first_prior.labels)
     identity = np.eye(matrix.shape[1])
     centre = np.kron(identity[0], h.first_prior.mean)
-    scale = np.kron(1 / algebra.units_of(matrix), np.sqrt(h.first_prior.covariance.diagonal()))
+    scale = np.kron(1 / algebra.units_of(matrix), h.first_prior.sd)
     units = np.outer(scale, scale)
     prior = Gaussian(mean=centre, covariance=np.kron(identity, h.correlation) * units, labels=labels)
     return prior, replace(prior, mean=centre + scale * estimate.mean, covariance=estimate.covariance * units)
@@ -321,9 +320,8 @@ def _in_own_units(h: Hierarchy, estimate: Estimate, matrix: pd.DataFrame) -> tup
 
 def _effects(prior: Gaussian, posterior: Gaussian) -> pd.DataFrame:
     """An effect's odds of being present are the Savage-Dickey ratio: the prior density at zero over the posterior."""
-    before, after = gaussian_table(prior), gaussian_table(posterior)
-    at_zero = [-((table["mean"] / table["sd"]) ** 2) / 2 - np.log(table["sd"]) for table in (before, after)]
-    return after.assign(probability=expit((at_zero[0] - at_zero[1]).to_numpy()))
+    before, after = (-((each.mean / each.sd) ** 2) / 2 - np.log(each.sd) for each in (prior, posterior))
+    return posterior.table.assign(probability=expit(before - after))
 
 
 def _first_level_evidence(individual: list[GaussianFit]) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.nested.gaussians import GaussianFit, named_part
+from bayesmodels.comparisons.nested.gaussians import GaussianFit
 from bayesmodels.comparisons.peb.algebra import Estimate, Hierarchy, Variances, best_log_precisions, given, hierarchy
 from bayesmodels.comparisons.peb.priors import FirstPrior
 from bayesmodels.comparisons.peb.tilted import draw, redraw
@@ -51,7 +51,7 @@ class Subject:
     def __init__(self, name: Hashable, fit: Fitted, prior: FirstPrior):
         self.name, self.reference = name, prior.reference
         self.log_mass = prior_mass(prior.density, np.random.default_rng(0))[0]
-        posterior = named_part(fit.posterior, prior.density.labels)
+        posterior = fit.posterior.marginal(prior.density.labels)
         self.drawn = self.draws = draw(prior, posterior, prior.reference)  # as first weighted, and as last
         self.doubts: tuple[str, ...] = ()
         own = fit.evidence
@@ -129,7 +129,7 @@ def _cavities(h: Hierarchy, estimate: Estimate) -> list[Gaussian]:
     precisions = np.linalg.inv(spreads)
     spreads = np.linalg.inv(precisions - gains @ h.loadings)
     means = np.matvec(spreads, np.matvec(precisions, means) - np.matvec(gains, h.readings))
-    sd = np.sqrt(h.first_prior.covariance.diagonal())
+    sd = h.first_prior.sd
     means = h.first_prior.mean + sd * means
     spreads = (spreads + np.diag(estimate.variances)) * np.outer(sd, sd)
     return [replace(h.first_prior, mean=mean, covariance=spread) for mean, spread in zip(means, spreads, strict=True)]

@@ -1,24 +1,19 @@
 """Predict a subject's covariate from their parameters, with a group model fitted to everyone else."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax, stdtr
 
 from bayesmodels.comparisons.figures.effects import plot_predictions
-from bayesmodels.comparisons.intervals import TAILS
 from bayesmodels.comparisons.peb.algebra import Hierarchy, best_log_precisions, given
 from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.base.result import Parts
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
-
-if TYPE_CHECKING:
-    pass
+from bayesmodels.samplers.results import TAILS
 
 GRID = np.linspace(-1, 1, 81)
 REACH, ZOOMS = 8.0, 4  # the grid spans this many SDs, and is redrawn so often around the posterior

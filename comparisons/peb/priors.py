@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bayesmodels.comparisons.nested.gaussians import log_normal, named_part
+from bayesmodels.comparisons.nested.gaussians import log_normal
 from bayesmodels.comparisons.studies.fits import Fitted
 from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
@@ -79,7 +79,7 @@ def first_priors(
 def _first_prior(density: Density, normal: Gaussian, labels: Sequence[str]) -> FirstPrior:
     where = np.array([density.labels.index(label) for label in labels])
     is_normal = np.isin(labels, normal.labels)
-    normal = named_part(normal, [label for label in labels if label in normal.labels])
+    normal = normal.marginal([label for label in labels if label in normal.labels])
     others: dict[str, Array | slice] = {}
     for name in density.names:
         chosen = np.isin(density.columns(name), where[~is_normal])

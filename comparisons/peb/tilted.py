@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy import special, stats
 
-from bayesmodels.comparisons.nested.gaussians import log_normal, part
+from bayesmodels.comparisons.nested.gaussians import log_normal
 from bayesmodels.comparisons.peb.priors import FirstPrior
 from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.results import Gaussian
@@ -48,7 +48,7 @@ class Draws:
         # The same points misjudge a Gaussian of these moments in nearly the same way, which shows their error.
         found = self.moments(self.log_weights)
         control = self.moments(log_normal(self.points, found) - self.log_proposal)
-        found, control = part(found, self.prior.where), part(control, self.prior.where)
+        found, control = found.take(self.prior.where), control.take(self.prior.where)
         covariance = found.covariance @ np.linalg.solve(control.covariance, found.covariance)
         return replace(found, mean=2 * found.mean - control.mean, covariance=covariance)
 

@@ -16,7 +16,7 @@ from bayesmodels.samplers.engine.blueprint import Names
 from bayesmodels.samplers.numerics.exponential_families import Normal
 from bayesmodels.samplers.recognition.conjugacy import Block
 from bayesmodels.samplers.recognition.transforms import default_transform
-from bayesmodels.samplers.results import Gaussian
+from bayesmodels.samplers.results import NOTHING, Gaussian
 from bayesmodels.samplers.starts import scattered_points
 
 LINES = 16
@@ -61,7 +61,7 @@ def gaussian_prior(density: Density) -> GaussianPrior:
     names, centre = gaussian_names(density, scattered), np.median(scattered, axis=0)
     where = density.columns(*names)
     if not names:
-        return GaussianPrior(names, Gaussian(mean=np.empty(0), covariance=np.empty((0, 0)), labels=()), centre)
+        return GaussianPrior(names, NOTHING, centre)
     block = Block("", where, partial(Normal.read, joint=True))
     try:
         normal = block.given(density.only(names), centre[None])

@@ -36,6 +36,7 @@ def make_results():
             "models": bm.compare_models({name: build(trials) for name, build in models.items()}, random_seed=1),
             "reduction": bm.reduce(bm.fit(line(trials), "laplace", draws=20, random_seed=1), "effect[slope]"),
             "peb": (peb := bm.peb(study, ["patient"], model="wide")),
+            "findings": peb.findings,
             "leave_one_out": peb.leave_one_out("patient"),
             "posteriors": bm.compare_posteriors(line(trials), ["grid", "laplace"], random_seed=1),
             "sensitivity": bm.prior_sensitivity(
