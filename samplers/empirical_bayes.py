@@ -11,14 +11,15 @@ are short, so they start from the peak of Laplace's approximation to the evidenc
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 from scipy import optimize
 
-from bayesmodels.samplers.base import Array, ModelError, Seed, checked, element_labels, generator, warn
-from bayesmodels.samplers.base.result import Result
+from bayesmodels.samplers.base import Array, ModelError, Seed, as_list, checked, element_labels, generator
+from bayesmodels.samplers.base.result import Parts, Result, warned
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.engine.snapshot import model_and_setting, snapshot
@@ -59,12 +60,10 @@ class EmpiricalBayes(Result):
     @property
     def table(self) -> pd.DataFrame:
         """The best value of each scalar hyperparameter."""
-        labels = [
-            x for name, value in self.values.items() for x in element_labels(name, [*map(range, np.shape(value))])
-        ]
-        return pd.DataFrame({"value": np.concatenate([*map(np.ravel, self.values.values())])}, labels)
+        names = (element_labels(name, [*map(range, np.shape(value))]) for name, value in self.values.items())
+        return pd.DataFrame({"value": np.concatenate([*map(np.ravel, self.values.values())])}, [*chain(*names)])
 
-    def _parts(self) -> list[str | pd.DataFrame]:
+    def _parts(self) -> Parts:
         return ["Empirical Bayes", self.table, *self.evidence._parts()]
 
 
@@ -111,7 +110,7 @@ def empirical_bayes(
     4
     """
     model, hyperparameters = model_and_setting(model, hyperparameters, ())
-    names = (hyperparameters,) if isinstance(hyperparameters, str) else tuple(hyperparameters)
+    names = as_list(hyperparameters)
     model = snapshot(model)
     density, rng = Density(model, potentials), generator(random_seed)
     density.require_continuous("empirical_bayes")
@@ -154,10 +153,9 @@ def empirical_bayes(
         fixed = pm.do(model, values := values_at(point))
         found = quiet_evidence(Density(fixed, potentials), rng, "auto", {})
     doubts += density.doubts + found.warnings
-    warn(doubts)
     path = pd.DataFrame(steps, columns=["log_z", *[density.labels[i] for i in columns]])
     found = replace(found, method="empirical_bayes", kind="approximation", warnings=doubts)
-    return EmpiricalBayes(values=values, evidence=found, path=path, warnings=doubts, model=fixed)
+    return warned(EmpiricalBayes(values=values, evidence=found, path=path, warnings=doubts, model=fixed))
 
 
 def _laplace_peak(density: Density, start: Array, columns: Array, others: Array) -> Array:

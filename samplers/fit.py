@@ -9,9 +9,10 @@ import numpy as np
 import pymc as pm
 from arviz_base import dict_to_dataset
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants
-from xarray import DataTree
+from xarray import Dataset, DataTree
 
-from bayesmodels.samplers.base import Array, ModelError, Seed, check_options, checked, generator, warn
+from bayesmodels.samplers.base import Array, ModelError, Seed, check_options, checked, generator
+from bayesmodels.samplers.base.result import warned
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.engine.expressions import deterministics
@@ -103,9 +104,7 @@ def fit(
     >>> round(bm.fit(model, "grid").evidence.log_z, 4)  # log(1 / 11)
     -2.3979
     """
-    result = quiet_fit(*model_and_setting(model, method, "nuts"), potentials, generator(random_seed), options)
-    warn(result.warnings)
-    return result
+    return warned(quiet_fit(*model_and_setting(model, method, "nuts"), potentials, generator(random_seed), options))
 
 
 def quiet_fit(
@@ -141,14 +140,10 @@ def solve(density: Density, rng: np.random.Generator, method: str, **options: An
 
 def checked_method(method: str, options: Mapping[str, Any]) -> Callable[..., Solution]:
     """A method's function, once its name and options are found to be valid."""
-    check_method(method)
-    check_options(METHODS[method], method, options)
-    return METHODS[method]
-
-
-def check_method(method: str) -> None:
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}. The methods are {', '.join(METHODS)}.")
+    check_options(METHODS[method], method, options)
+    return METHODS[method]
 
 
 def _label(density: Density, solution: Solution) -> DataTree:
@@ -157,7 +152,7 @@ def _label(density: Density, solution: Solution) -> DataTree:
     values = density.constrain(points) | deterministics(density, model.deterministics, points)
     coords, dims = coords_and_dims_for_inferencedata(model)
 
-    def dataset(arrays: dict[str, Array], sample_dims: list[str]) -> Any:
+    def dataset(arrays: dict[str, Array], sample_dims: list[str]) -> Dataset:
         return dict_to_dataset(arrays, coords=coords, dims=dims, sample_dims=sample_dims, check_conventions=False)
 
     groups = {

@@ -6,6 +6,7 @@ Discrete elements take each of their values, and every factor is weighted by the
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -15,7 +16,7 @@ from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.exponential_families import Categorical, Continuous
 from bayesmodels.samplers.recognition.conjugacy import Block
-from bayesmodels.samplers.recognition.factor_graph import MAX_NUMBERS, Colour, FactorGraph
+from bayesmodels.samplers.recognition.factor_graph import MAX_NUMBERS, Colour, FactorGraph, joint_states
 
 
 class Factorised:
@@ -36,10 +37,7 @@ class Factorised:
         """log q(x) = E[log p(y, x, rest)] + constant, with the expectation over the rest."""
         terms = [term for term in self._shapes if part.name in self.density.parents[term]]
         if isinstance(part, Block):
-            at = self.nodes[part].mean(0, keepdims=True)
-            found = part.read(
-                lambda probes: sum((self._gradients(term, part, probes) for term in terms), np.zeros(())), at
-            )
+            found = part.read(partial(self._gradients, terms, part), self.nodes[part].mean(0, keepdims=True))
             self.families[part], self.nodes[part] = found, found.nodes()
             return
         assert self.graph is not None
@@ -57,9 +55,8 @@ class Factorised:
         means = {term: self._weighted(term, *self._grid(term)[:2]).sum() for term in self._shapes}
         entropy = sum(label.entropy() for label in self.labels.values())
         entropy -= sum(self.families[block].log_density(self.nodes[block]).mean() for block in random)
-        return sum(means[term] for term in self.density.likelihood), -entropy - sum(
-            means[term] for term in self.density.prior
-        )
+        accuracy = sum(means[term] for term in self.density.likelihood)
+        return accuracy, -entropy - sum(means[term] for term in self.density.prior)
 
     def draw(self, count: int, random: Sequence[Block], rng: np.random.Generator) -> Array:
         points = np.empty((count, self.density.size))
@@ -72,9 +69,7 @@ class Factorised:
     def _grid(self, term: str, apart: Block | Colour | None = None) -> tuple[Array, Array, Array]:
         """Points that cover q for one term, their weights for each of its factors, and their discrete states."""
         colours, count = self._colours[term], int(np.prod(self._shapes[term]))
-        points, states = (
-            self.graph.states(self._start, colours) if self.graph else (self._start[None], np.empty((1, 0)))
-        )
+        points, states = joint_states(self._start, colours)
         weights = np.ones((len(points), count))
         for colour, state in zip(colours, states.T, strict=True):
             assert self.graph is not None
@@ -99,8 +94,12 @@ class Factorised:
         factors = self.density.factors(points, (term,))[term].reshape(weights.shape)
         return np.where(weights > 0, np.where(np.isnan(factors), -np.inf, factors), 0) * weights
 
-    def _gradients(self, term: str, block: Block, probes: Array) -> Array:
-        points, weights, _ = self._grid(term, block)
-        weights = np.tile(weights, (len(probes), 1)).reshape(-1, *self._shapes[term])
-        gradients = self.density.weighted_gradient(block.placed(points, probes), {term: weights})[:, block.columns]
-        return gradients.reshape(len(probes), len(points), -1).sum(1, keepdims=True)
+    def _gradients(self, terms: Sequence[str], block: Block, probes: Array) -> Array:
+        """Of the terms' expectation over the rest, at each probe of the block."""
+        total = np.zeros(())
+        for term in terms:
+            points, weights, _ = self._grid(term, block)
+            weights = np.tile(weights, (len(probes), 1)).reshape(-1, *self._shapes[term])
+            gradients = self.density.weighted_gradient(block.placed(points, probes), {term: weights})[:, block.columns]
+            total = total + gradients.reshape(len(probes), len(points), -1).sum(1, keepdims=True)
+        return total

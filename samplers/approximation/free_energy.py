@@ -35,11 +35,11 @@ class FreeEnergy:
 
 def free_energy(density: Density, mean: Array, scale: Array, rng: np.random.Generator) -> FreeEnergy:
     """A Gaussian's free energy, from draws that played no part in fitting it."""
-    sobol, draw, batches = Sobol(density.size, rng), gaussian_draws(mean, scale), []
+    sobol, batches = Sobol(density.size, rng), []
     affordable = np.clip(2e9 / (density.cost(mean).work + 100 * density.size), 2048, 2**17)
     with np.errstate(invalid="ignore", over="ignore"):
         while True:
-            points, log_q = draw(special.ndtri(sobol.take(min(max(sobol.used, 128), 1024))))
+            points, log_q = gaussian_draws(mean, scale, special.ndtri(sobol.take(min(max(sobol.used, 128), 1024))))
             log_prior, log_likelihood = density.terms(points)
             batches.append(np.reshape([log_likelihood, log_q - log_prior], (2, REPLICATES, -1)))
             accuracy, complexity = np.concatenate(batches, axis=2)

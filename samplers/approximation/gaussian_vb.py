@@ -19,7 +19,7 @@ from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.gaussians import gaussian_draws
 from bayesmodels.samplers.numerics.optimise import MAX_MATRIX
 from bayesmodels.samplers.numerics.sobol import REPLICATES, Sobol
-from bayesmodels.samplers.results import Evidence, Gaussian, Solution
+from bayesmodels.samplers.results import Evidence, Gaussian, Solution, doubted
 from bayesmodels.samplers.starts import near_initial_point, scattered_points
 
 CLOSE_ENOUGH = 0.02  # nats that four times the draws may still gain; about a third of this then remains
@@ -66,22 +66,16 @@ def variational(density: Density, rng: np.random.Generator, method: str, draws: 
     if not np.isfinite(found.free_energy):
         raise _no_bound(density, state, 2 * z, method)
     doubts = () if is_settled else (f"{method} did not converge: its free energy was still rising. Use 'nuts'.",)
-    points, _ = gaussian_draws(state.mean, state.scale)(rng.normal(size=(draws, size)))
+    points, _ = gaussian_draws(state.mean, state.scale, rng.normal(size=(draws, size)))
     gaussian = None
     if size <= MAX_MATRIX:
         covariance = state.scale @ state.scale.T if state.scale.ndim == 2 else np.diag(state.scale**2)
         gaussian = Gaussian(mean=state.mean, covariance=covariance, labels=density.labels)
     steps = pd.DataFrame(path, columns=["accuracy", "complexity", "draws"])
-    return Solution(
-        points=points[None],
-        gaussian=gaussian,
-        evidence=Evidence(
-            log_z=found.free_energy, mcse=found.free_energy_mcse, method=method, kind="lower bound", warnings=doubts
-        ),
-        path=steps.assign(free_energy=steps.accuracy - steps.complexity),
-        diagnostics=asdict(found),
-        warnings=doubts,
-    )
+    steps["free_energy"] = steps.accuracy - steps.complexity
+    evidence = Evidence(log_z=found.free_energy, mcse=found.free_energy_mcse, method=method, kind="lower bound")
+    fit = Solution(points=points[None], gaussian=gaussian, evidence=evidence, path=steps, diagnostics=asdict(found))
+    return doubted(fit, doubts)
 
 
 def _ascend(density: Density, state: State, z: Array, path: list[tuple[float, float, int]]) -> tuple[State, bool]:
@@ -121,7 +115,7 @@ def _ascend(density: Density, state: State, z: Array, path: list[tuple[float, fl
 
 def _evaluate(density: Density, mean: Array, scale: Array, z: Array) -> State:
     with np.errstate(all="ignore"):
-        points, log_q = gaussian_draws(mean, scale)(z)
+        points, log_q = gaussian_draws(mean, scale, z)
         log_prior, log_likelihood, gradient = density.gradient(points)
         gradients = gradient @ scale if scale.ndim == 2 else gradient * scale
         return State(mean, scale, log_likelihood.mean(), (log_q - log_prior).mean(), gradients)
@@ -144,11 +138,10 @@ def _start(density: Density, z: Array, method: str, rng: np.random.Generator) ->
     low, middle, high = np.percentile(candidates, [25, 50, 75], axis=0)
     spread = np.clip(high - low, 1e-6, 1)
     for attempt in range(6):
-        mean = (
-            middle + 0.3 * spread * rng.normal(size=len(spread))
-            if attempt < 2
-            else near_initial_point(density, 1, rng)[0]
-        )
+        if attempt < 2:
+            mean = middle + 0.3 * spread * rng.normal(size=len(spread))
+        else:
+            mean = near_initial_point(density, 1, rng)[0]
         scale = 0.3 * spread / 10.0**attempt
         state = _evaluate(density, mean, np.diag(scale) if method == "full_rank" else scale, z)
         if np.isfinite(state.free_energy):
@@ -159,7 +152,7 @@ def _start(density: Density, z: Array, method: str, rng: np.random.Generator) ->
 
 
 def _no_bound(density: Density, state: State, z: Array, method: str) -> ModelError:
-    factors = density.factors(gaussian_draws(state.mean, state.scale)(z)[0])
+    factors = density.factors(gaussian_draws(state.mean, state.scale, z)[0])
     names = ", ".join(repr(name) for name, term in factors.items() if not np.isfinite(term).all()) or "the model"
     return ModelError(
         f"{method} fits a Gaussian, which reaches where the density of {names} is zero, so its free energy is -inf. "

@@ -23,9 +23,8 @@ class TrustWarning(UserWarning):
 
 
 def cannot_evaluate(error: Exception) -> ModelError:
-    cause = (
-        str(error).partition("\nApply node")[0].partition("HINT:")[0]
-    )  # PyTensor adds the graph, and advice on debugging it
+    # PyTensor adds the graph, and advice on debugging it.
+    cause = str(error).partition("\nApply node")[0].partition("HINT:")[0]
     return ModelError(f"The model cannot be evaluated for all that its prior allows: {' '.join(cause.split())}")
 
 

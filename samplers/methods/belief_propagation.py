@@ -17,10 +17,11 @@ import pandas as pd
 
 from bayesmodels.samplers.base import Array, Count, ModelError
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.numerics.exponential_families import Categorical
 from bayesmodels.samplers.recognition.conjugacy import category_probabilities
 from bayesmodels.samplers.recognition.factor_graph import FactorGraph
 from bayesmodels.samplers.recognition.sum_product import Beliefs, propagate
-from bayesmodels.samplers.results import Evidence, Kind, Solution
+from bayesmodels.samplers.results import Evidence, Kind, Solution, doubted
 from bayesmodels.samplers.starts import nowhere_positive
 
 STILL_MOVING = 1e-6  # a change of probability in the last round. Messages that swing change by far more
@@ -62,21 +63,21 @@ def belief_propagation(density: Density, rng: np.random.Generator, *, draws: Cou
     beliefs = propagate(graph, graph.starts[0])  # any point will do, since no variable is continuous
     if beliefs.log_z == -np.inf:
         raise nowhere_positive(density)
-    doubts = (
-        () if beliefs.changes[-1] < STILL_MOVING else ("The messages did not settle round the loops. Use 'gibbs'.",)
-    )
     points = _draw(beliefs, draws, rng)
     for colour in graph.colours:
         points[:, colour.columns] += colour.values[0]
-    marginals = [beliefs.of_variables[colour.columns, : len(colour.values)] for colour in graph.colours]
+    marginals = {
+        c: Categorical(beliefs.of_variables[None, c.columns, : len(c.values)], c.values) for c in graph.colours
+    }
     kind: Kind = "exact" if beliefs.is_tree else "approximation"
-    return Solution(
+    solution = Solution(
         points=points[None],
-        closed_forms=category_probabilities(density, graph.colours, marginals),
-        evidence=Evidence(log_z=beliefs.log_z, mcse=0.0, method="belief_propagation", kind=kind, warnings=doubts),
+        closed_forms=category_probabilities(density, marginals),
+        evidence=Evidence(log_z=beliefs.log_z, mcse=0.0, method="belief_propagation", kind=kind),
         path=pd.DataFrame({"change": beliefs.changes}),
-        warnings=doubts,
     )
+    unsettled = "The messages did not settle round the loops. Use 'gibbs'."
+    return doubted(solution, () if beliefs.changes[-1] < STILL_MOVING else (unsettled,))
 
 
 def _draw(beliefs: Beliefs, count: int, rng: np.random.Generator) -> Array:
@@ -84,7 +85,8 @@ def _draw(beliefs: Beliefs, count: int, rng: np.random.Generator) -> Array:
 
     The largest of log probabilities plus Gumbel noise is a draw from them (the Gumbel-max trick).
     """
-    size, touching = len(beliefs.of_variables), defaultdict(list)
+    size, width = beliefs.of_variables.shape
+    touching = defaultdict(list)
     for scope in beliefs.of_factors:
         for i in scope:
             touching[i].append(scope)
@@ -92,15 +94,14 @@ def _draw(beliefs: Beliefs, count: int, rng: np.random.Generator) -> Array:
     for root in range(size):
         if drawn[root, 0] >= 0:
             continue
-        drawn[root] = (beliefs.of_variables[root] + rng.gumbel(size=(count, beliefs.of_variables.shape[1]))).argmax(1)
+        drawn[root] = (beliefs.of_variables[root] + rng.gumbel(size=(count, width))).argmax(1)
         pending = deque(touching[root])
         while pending:
             scope = pending.popleft()
             known = [axis for axis, i in enumerate(scope) if drawn[i, 0] >= 0]
             if new := [i for i in scope if drawn[i, 0] < 0]:
-                table = np.moveaxis(beliefs.of_factors[scope], known, range(len(known)))[
-                    tuple(drawn[scope[a]] for a in known)
-                ]
+                given = tuple(drawn[scope[axis]] for axis in known)
+                table = np.moveaxis(beliefs.of_factors[scope], known, range(len(known)))[given]
                 chosen = (table + rng.gumbel(size=table.shape)).reshape(count, -1).argmax(1)
                 drawn[new] = np.unravel_index(chosen, table.shape[1:])
                 pending.extend(other for i in new for other in touching[i])

@@ -109,11 +109,10 @@ def coordinate_ascent(
     Statistical Association 112, 859-877.
     """
     blocks = conjugate_blocks(density, "coordinate_ascent", rng)
-    solution, free_energy = ascend(density, blocks, blocks, "coordinate_ascent", draws, starts, rng)
-    evidence = Evidence(
-        log_z=free_energy, mcse=0.0, method="coordinate_ascent", kind="lower bound", warnings=solution.warnings
-    )
-    return replace(solution, evidence=evidence)
+    solution = ascend(density, blocks, blocks, "coordinate_ascent", draws, starts, rng)
+    bound = solution.diagnostics["free_energy"]
+    evidence = Evidence(log_z=bound, mcse=0.0, method="coordinate_ascent", kind="lower bound")
+    return replace(solution, evidence=replace(evidence, warnings=solution.warnings))
 
 
 def ascend(
@@ -124,8 +123,8 @@ def ascend(
     draws: int | None,
     starts: int | None,
     rng: np.random.Generator,
-) -> tuple[Solution, float]:
-    """The best of several climbs, and its free energy. Blocks that are not ``uncertain`` stay point masses."""
+) -> Solution:
+    """The best of several climbs. Blocks that are not ``uncertain`` stay point masses."""
     graph = FactorGraph(density, method) if density.discrete else None
     count = starts or (4 if graph else 1)
     initial = where_positive(density, density.initial_point[None])
@@ -147,19 +146,18 @@ def ascend(
     q = best.q
     drawn = q.draw(draws or int(np.clip(MAX_KEPT // density.size, 20, 4000)), uncertain, rng)
     confirm(density, uncertain, drawn[:2], method, rng)
-    forms = category_probabilities(density, list(q.labels), [label.log_p[0] for label in q.labels.values()])
+    forms = category_probabilities(density, q.labels)
     for block in uncertain:
         forms |= closed_form(density, block.name, q.families[block], drawn[0])
     path = pd.DataFrame({"accuracy": best.accuracies, "complexity": best.complexities})
     path["free_energy"] = path.accuracy - path.complexity
-    solution = Solution(
+    return Solution(
         points=drawn[None],
         closed_forms=forms,
         path=path,
         diagnostics={name: float(path[name].iloc[-1]) for name in ("free_energy", "accuracy", "complexity")},
         warnings=() if converged else (f"{method} did not converge in {MAX_SWEEPS} sweeps. Use 'nuts' or 'smc'.",),
     )
-    return solution, float(best.free_energy)
 
 
 def _point_scale(density: Density, block: Block, point: Array, method: str) -> str:

@@ -27,11 +27,11 @@ def criterion(density: Density, rng: np.random.Generator, method: str) -> Soluti
     likelihood = density.only((), density.likelihood)
     point = np.empty(0)
     if density.size:  # a maximum on a boundary is approached and never reached, so the highest point counts
-        point = max(
-            peaks(likelihood.gradient, scattered_points(density, 64, rng), count=8), key=lambda peak: peak.log_density
-        ).point
+        found = peaks(likelihood.gradient, scattered_points(density, 64, rng), count=8)
+        point = max(found, key=lambda peak: peak.log_density).point
     terms = likelihood.factors(point[None])
-    best, count = sum(term.sum() for term in terms.values()), sum(term.size for term in terms.values())
+    best = sum(term.sum() for term in terms.values())
+    count = sum(term.size for term in terms.values())
     if method == "bic" and not density.model.observed_RVs and count == len(terms):
         raise ModelError(
             f"BIC needs the number of observations, which the Potential {density.likelihood[0]!r} hides. "
@@ -45,11 +45,8 @@ def criterion(density: Density, rng: np.random.Generator, method: str) -> Soluti
 
 def _imputed(density: Density, method: str) -> list[str]:
     """PyMC splits a variable with missing values into ``y_observed`` and ``y_unobserved``, and joins them as ``y``."""
-    halves = [
-        name.removesuffix("_observed") + "_unobserved" for name in density.likelihood if name.endswith("_observed")
-    ]
-    joined = [variable.name for variable in density.model.deterministics]
-    imputed = [name for name in halves if name in density.names and name.removesuffix("_unobserved") in joined]
+    joined = [each.name for each in density.model.deterministics if f"{each.name}_observed" in density.likelihood]
+    imputed = [f"{name}_unobserved" for name in joined if f"{name}_unobserved" in density.names]
     for name in imputed:
         if any(name in density.parents[term] for term in density.likelihood):
             raise ModelError(f"The likelihood needs the missing {name!r}, so {method} is undefined. Use 'auto'.")

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesmodels.samplers.base import Count, ModelError
+from bayesmodels.samplers.base import Count, ModelError, as_list
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.methods.coordinate_ascent import ascend
 from bayesmodels.samplers.recognition.conjugacy import conjugate_blocks
@@ -59,7 +59,7 @@ def em(
     """
     if latent is None:
         latent = [name for name in density.names if len(density.parents[name]) > 1 and not density.discrete]
-    names = [latent] if isinstance(latent, str) else latent
+    names = as_list(latent)
     for name in names:
         if name not in density.names:
             raise ModelError(
@@ -67,5 +67,5 @@ def em(
             )
     blocks = conjugate_blocks(density, "em", rng)
     random = [block for block in blocks if block.name in names]
-    solution, log_joint = ascend(density, blocks, random, "em", draws, starts, rng)
-    return replace(solution, diagnostics={"log_joint": log_joint})  # no bound on the evidence
+    solution = ascend(density, blocks, random, "em", draws, starts, rng)
+    return replace(solution, diagnostics={"log_joint": solution.diagnostics["free_energy"]})  # no bound on the evidence

@@ -30,6 +30,7 @@ from bayesmodels.samplers.recognition.conjugacy import (
     category_probabilities,
     closed_form,
     conjugate_blocks,
+    elementwise_form,
     far_and_near,
     matches,
     normal_readers,
@@ -116,15 +117,14 @@ def exact(density: Density, rng: np.random.Generator, *, draws: Count = 4000) ->
         if sum(len(colour.columns) * np.log2(len(colour.values)) for colour in graph.colours) <= np.log2(MAX_STATES):
             return _enumerated(graph, draws, rng)
     posterior, log_z = solve_exactly(density, density, rng)
-    points, gaussian = posterior.draw(draws, rng), None
+    points = posterior.draw(draws, rng)
     forms = _normal_marginals(density, posterior, points[0])
     for block, family in posterior.families.items():
         forms |= closed_form(density, block.name, family, points[0])
-    forms |= category_probabilities(density, list(posterior.labels), [x.log_p[0] for x in posterior.labels.values()])
+    forms |= category_probabilities(density, posterior.labels)
+    normal, gaussian = posterior.normal, None
     if len(posterior.columns) == density.size <= MAX_COVARIANCE:
-        gaussian = Gaussian(
-            mean=posterior.normal.mean[0], covariance=posterior.normal.covariance(), labels=density.labels
-        )
+        gaussian = Gaussian(mean=normal.mean[0], covariance=normal.covariance(), labels=density.labels)
     evidence = Evidence(log_z=log_z, mcse=0.0, method="exact", kind="exact")
     return Solution(points=points[None], closed_forms=forms, gaussian=gaussian, evidence=evidence)
 
@@ -139,10 +139,10 @@ def _enumerated(graph: FactorGraph, draws: int, rng: np.random.Generator) -> Sol
         raise nowhere_positive(density)
     weights = np.exp(log_joint - log_z)
     with np.errstate(divide="ignore"):
-        log_ps = [np.log(np.tensordot(weights, states[:, c.columns, None] == c.values, 1)) for c in graph.colours]
+        log_p = {c: np.log(np.tensordot(weights, states[:, c.columns, None] == c.values, 1)) for c in graph.colours}
     return Solution(
         points=rng.choice(states, draws, p=weights / weights.sum())[None],
-        closed_forms=category_probabilities(density, graph.colours, log_ps),
+        closed_forms=category_probabilities(density, {c: Categorical(x[None], c.values) for c, x in log_p.items()}),
         evidence=Evidence(log_z=log_z, mcse=0.0, method="exact", kind="exact"),
     )
 
@@ -167,7 +167,8 @@ def solve_exactly(density: Density, joint: Joint, rng: np.random.Generator) -> t
 
 def _candidates(density: Density, joint: Joint, rng: np.random.Generator) -> Iterator[Posterior]:
     """The closed forms that the posterior might have, cheapest first."""
-    blocks, point = conjugate_blocks(density, "exact", rng), near_initial_point(density, 1, rng)
+    blocks = conjugate_blocks(density, "exact", rng)
+    point = near_initial_point(density, 1, rng)
     colours = FactorGraph(density, "exact").colours if density.discrete else []
     if np.max(sum(colour.touches.sum(1) for colour in colours)) > 1:
         return  # some factor sees two labels, so they are not independent
@@ -201,12 +202,10 @@ def _probes(density: Density, posterior: Posterior, is_normal: Array, rng: np.ra
 
 
 def _posterior(
-    joint: Joint, together: Block, rest: list[Block], labels: dict[Colour, Categorical], at: Array
+    joint: Joint, together: Block[Normal], rest: list[Block], labels: dict[Colour, Categorical], at: Array
 ) -> Posterior:
     def normal_at(point: Array) -> Normal:
-        found = together.given(joint, point) if len(together.columns) else Normal(np.empty((1, 0)), np.empty((1, 0)))
-        assert isinstance(found, Normal)
-        return found
+        return together.given(joint, point) if len(together.columns) else Normal(np.empty((1, 0)), np.empty((1, 0)))
 
     def integrated_gradients(block: Block, probes: Array) -> Array:
         """With the normal variables integrated out, the gradient is its average over them, which nodes give."""
@@ -258,8 +257,5 @@ def _normal_marginals(density: Density, posterior: Posterior, point: Array) -> d
         if np.isinf(freedom[own]).all():
             forms |= closed_form(density, name, Normal(mean[None, own], variance[None, own] ** -0.5), point)
         elif freedom[own].all() and scale_of(density, name, point) == "same":
-            parameters = {"df": freedom[own], "loc": mean[own], "scale": np.sqrt(variance[own])}
-            forms[name] = ClosedForm(
-                family="t", parameters={k: x.reshape(density.shapes[name]) for k, x in parameters.items()}
-            )
+            forms |= elementwise_form(density, name, "t", df=freedom[own], loc=mean[own], scale=np.sqrt(variance[own]))
     return forms

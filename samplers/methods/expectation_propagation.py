@@ -26,7 +26,7 @@ from bayesmodels.samplers.numerics.optimise import climb
 from bayesmodels.samplers.recognition.conjugacy import MAX_JOINT, Block, normal_readers
 from bayesmodels.samplers.recognition.gaussian_prior import LINES, gaussian_names, quadratic_terms
 from bayesmodels.samplers.recognition.projections import Projected, projected
-from bayesmodels.samplers.results import Evidence, Gaussian, Solution
+from bayesmodels.samplers.results import Evidence, Gaussian, Solution, doubted
 from bayesmodels.samplers.starts import near_initial_point, scattered_points
 from bayesmodels.samplers.weights import log_mean_exp
 
@@ -152,24 +152,23 @@ def expectation_propagation(density: Density, rng: np.random.Generator, *, draws
     factors = Factors(density, rng)
     q, path = _iterate(factors)
     log_z, change = path.iloc[-1]
-    unsettled = "The sites did not settle, as when the posterior has several modes. Use 'smc'."
-    doubts = () if change < SETTLED else (unsettled,)
-    mean, scale = q.normal.mean[0], np.linalg.inv(q.normal.cholesky[0]).T
-    return Solution(
+    mean = q.normal.mean[0]
+    scale = np.linalg.inv(q.normal.cholesky[0]).T
+    solution = Solution(
         points=q.normal.draw(draws, rng)[None],
         gaussian=Gaussian(mean=mean, covariance=scale @ scale.T, labels=density.labels),
-        evidence=Evidence(
-            log_z=float(log_z), mcse=0.0, method="expectation_propagation", kind="approximation", warnings=doubts
-        ),
+        evidence=Evidence(log_z=float(log_z), mcse=0.0, method="expectation_propagation", kind="approximation"),
         path=path,
         diagnostics=asdict(free_energy(density, mean, scale, rng)) if factors.design.size < MAX_CHECKED else {},
-        warnings=doubts,
     )
+    unsettled = "The sites did not settle, as when the posterior has several modes. Use 'smc'."
+    return doubted(solution, () if change < SETTLED else (unsettled,))
 
 
 def _iterate(factors: Factors) -> tuple[Approximation, pd.DataFrame]:
     """Update from flat sites until they settle, more gently whenever the changes grow."""
-    q, rate = factors.with_sites(np.zeros((2, len(factors.design)))), FIRST_RATE
+    q = factors.with_sites(np.zeros((2, len(factors.design))))
+    rate = FIRST_RATE
     log_zs, changes = list[float](), list[float]()
     while len(changes) < MAX_ROUNDS:
         tilted = tilted_moments(factors, q)
@@ -230,7 +229,8 @@ def _gaussian_part(density: Density, rng: np.random.Generator) -> tuple[Density,
     if density.size > MAX_JOINT:
         raise ModelError(f"expectation_propagation serves up to {MAX_JOINT} parameters. Use 'nuts'.")
     block = Block("", np.arange(density.size), normal_readers(density.size)[-1])
-    point, names = near_initial_point(density, 1, rng), density.names
+    names = density.names
+    point = near_initial_point(density, 1, rng)
     scattered = scattered_points(density, 2 * LINES, rng)
     if not block.holds(density.only(names), point, rng):
         gaussian = gaussian_names(density, scattered)
@@ -243,5 +243,4 @@ def _gaussian_part(density: Density, rng: np.random.Generator) -> tuple[Density,
             names = (*names, name)
     part = density.only(names)
     found = block.given(part, point)
-    assert isinstance(found, Normal)
     return part, Normal(found.mean, found.cholesky.reshape(1, density.size, density.size))

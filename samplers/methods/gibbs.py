@@ -64,7 +64,8 @@ def gibbs(
             points[:, block.columns] = block.given(density, points).draw(len(points), rng)
         return points
 
-    points, kept = near_initial_point(density, chains, rng), np.empty((chains, draws, density.size))
+    points = near_initial_point(density, chains, rng)
+    kept = np.empty((chains, draws, density.size))
     for step in range(-tune, draws):
         kept[:, max(step, 0)] = sweep(points)
     confirm(density, blocks, points, "gibbs", rng)
@@ -81,7 +82,8 @@ def _locked(
 
     If the others leave an element no choice, and it never moved, then start elsewhere and see if it comes back.
     """
-    last, is_held = kept[:1, -1], np.zeros(density.size, bool)
+    last = kept[:1, -1]
+    is_held = np.zeros(density.size, bool)
     for colour in colours:
         is_held[colour.columns] = np.isfinite(categorical_given(density, colour, last).log_p[0]).sum(-1) == 1
     held = np.flatnonzero(is_held & (np.ptp(kept, axis=(0, 1)) == 0))
@@ -91,11 +93,11 @@ def _locked(
     scouts = where_positive(density, scouts[(scouts != last)[:, held].any(1)])[:4]
     is_away = (scouts != last)[:, held]
     for _ in range(kept.shape[1]):
-        if not is_away.any():
-            return ()
-        is_away &= (sweep(scouts) != last)[:, held]
-    return tuple(
-        f"The chains cannot change {density.labels[k]}, because the other variables determine it, so they miss part "
-        "of the posterior. Make it a Deterministic, or use 'smc' or 'belief_propagation'."
-        for k in held[is_away.any(0)][:1]
+        if is_away.any():
+            is_away &= (sweep(scouts) != last)[:, held]
+    if not is_away.any():
+        return ()
+    return (
+        f"The chains cannot change {density.labels[held[is_away.any(0)][0]]}, because the other variables determine "
+        "it, so they miss part of the posterior. Make it a Deterministic, or use 'smc' or 'belief_propagation'.",
     )

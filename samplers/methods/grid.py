@@ -12,7 +12,7 @@ from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.integration.budget import Budget
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.integrate import integrate
-from bayesmodels.samplers.results import Evidence, Solution
+from bayesmodels.samplers.results import Evidence, Solution, doubted
 from bayesmodels.samplers.weights import disagreement, log_mean_exp, resample
 
 MAX_PARAMETERS = 3
@@ -61,20 +61,20 @@ def grid(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> 
     centre, cholesky = x.mean(0), np.linalg.cholesky(np.atleast_2d(np.cov(x.T)))
 
     def log_joint(u: Array) -> Array:
-        parts = np.array_split(u, -(-len(u) // 2**16))
-        log_joints = np.concatenate(
-            [integrand.terms(centre + 2 * np.sinh(part) @ cholesky.T).log_joint for part in parts]
-        )
+        parts = np.array_split(centre + 2 * np.sinh(u) @ cholesky.T, -(-len(u) // 2**16))
+        log_joints = np.concatenate([integrand.terms(part).log_joint for part in parts])
         return log_joints + np.log(2 * np.cosh(u) * cholesky.diagonal()).sum(1)
 
-    count, log_z = {1: 512, 2: 64, 3: 32}[size], np.inf
+    count = {1: 512, 2: 64, 3: 32}[size]
+    log_z = np.inf
     while True:
         step = 2 * REACH / count
         axis = step * (np.arange(count) + 0.5) - REACH
         nodes = np.stack(np.meshgrid(*[axis] * size), -1).reshape(-1, size)
         log_joints = log_joint(nodes)
         previous, log_z = log_z, float(log_mean_exp(log_joints) + size * np.log(2 * REACH))
-        error, count = abs(log_z - previous), 2 * count
+        error = abs(log_z - previous)
+        count *= 2
         if error < CONVERGED or count**size > MAX_POINTS:
             break
 
@@ -83,12 +83,6 @@ def grid(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> 
     chosen = np.where(np.isfinite(log_joint(spread))[:, None], spread, chosen)
     error = max(error, disagreement(log_z - scout.evidence.log_z, SCOUT_SLACK * scout.evidence.mcse, 0))
     doubts = scout.warnings + (("The grid is too coarse for this posterior. Use 'smc'.",) if error > COARSE else ())
-    evidence = Evidence(
-        log_z=log_z,
-        mcse=error,
-        method="grid",
-        kind="exact" if error < CONVERGED else "estimate",
-        warnings=doubts,
-    )
+    evidence = Evidence(log_z=log_z, mcse=error, method="grid", kind="exact" if error < CONVERGED else "estimate")
     points = integrand.complete(centre + 2 * np.sinh(chosen) @ cholesky.T, rng)
-    return Solution(points=points[None], evidence=evidence, diagnostics={"points": len(nodes)}, warnings=doubts)
+    return doubted(Solution(points=points[None], evidence=evidence, diagnostics={"points": len(nodes)}), doubts)

@@ -16,7 +16,7 @@ from bayesmodels.samplers.base import Array, Count
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.gaussians import gaussian_draws
 from bayesmodels.samplers.numerics.optimise import Peak
-from bayesmodels.samplers.results import Evidence, Gaussian, Solution
+from bayesmodels.samplers.results import Evidence, Gaussian, Solution, doubted
 
 RIVAL_MASS = 0.05  # relative to the best peak's, from which leaving a peak out moves the means
 GAP_NATS, GAP_PER_PARAMETER = 2, 0.05  # a slight skew in each of many parameters adds up, and does no harm
@@ -49,24 +49,29 @@ def laplace(density: Density, rng: np.random.Generator, *, draws: Count = 4000) 
     """
     best, *others = posterior_peaks(density, rng, "laplace")
     scale = _scale(best)
-    log_z, doubts = best.log_mass, []
-    for other in others:
-        distance = (other.point - best.point) @ best.precision @ (other.point - best.point)
-        if other.converged and distance > 1 and other.log_mass > log_z + np.log(RIVAL_MASS):
-            doubts = ["The posterior has several peaks, and the Laplace approximation covers one. Use 'smc'."]
+    log_z = best.log_mass
+    doubts = []
+    if any(_is_rival(other, best) for other in others):
+        doubts.append("The posterior has several peaks, and the Laplace approximation covers one. Use 'smc'.")
     bound = free_energy(density, best.point, scale, rng)
     # For a Gaussian posterior these two are equal, so a wide gap means that the peak misleads.
     if not abs(log_z - bound.free_energy) < GAP_NATS + GAP_PER_PARAMETER * density.size:
         doubts.append("The posterior is far from Gaussian, so its peak says little about it. Use 'nuts' or 'smc'.")
-    points, _ = gaussian_draws(best.point, scale)(rng.normal(size=(draws, density.size)))
-    return Solution(
+    points, _ = gaussian_draws(best.point, scale, rng.normal(size=(draws, density.size)))
+    solution = Solution(
         points=points[None],
         gaussian=Gaussian(mean=best.point, covariance=scale @ scale.T, labels=density.labels),
-        evidence=Evidence(log_z=log_z, mcse=0.0, method="laplace", kind="approximation", warnings=tuple(doubts)),
+        evidence=Evidence(log_z=log_z, mcse=0.0, method="laplace", kind="approximation"),
         path=best.path,
         diagnostics=asdict(bound),
-        warnings=tuple(doubts),
     )
+    return doubted(solution, tuple(doubts))
+
+
+def _is_rival(other: Peak, best: Peak) -> bool:
+    """Whether it is another peak than the best, and holds enough of the posterior to matter."""
+    distance = (other.point - best.point) @ best.precision @ (other.point - best.point)
+    return other.converged and distance > 1 and other.log_mass > best.log_mass + np.log(RIVAL_MASS)
 
 
 def _scale(peak: Peak) -> Array:

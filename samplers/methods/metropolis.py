@@ -64,9 +64,11 @@ def metropolis(
         raise ModelError(
             f"A random walk is too slow for over {MAX_PARAMETERS} parameters, as with {largest!r}. Use 'nuts' or 'smc'."
         )
-    thin, moving = thin or density.size, np.flatnonzero(density.is_continuous)
+    thin = thin or density.size
+    moving = np.flatnonzero(density.is_continuous)
     points = near_initial_point(density, chains, rng)
-    log_joint, bounds = density.log_joint(points), _bounds(density, rng)
+    log_joint = density.log_joint(points)
+    bounds = _bounds(density, rng)
     cholesky, scale = np.eye(len(moving)), step or 0.5
     best_rate = 0.234 + 0.2 / max(len(moving), 1)  # Gelman, Roberts and Gilks (1996)
 
@@ -106,17 +108,17 @@ def _bounds(density: Density, rng: np.random.Generator) -> list[tuple[int, float
     bounds = []
     for name in density.discrete:
         values = support(density, name, scattered_points(density, 16, rng))
-        part = density.slices[name]
-        ends = (-np.inf, np.inf) if values is None else (values[0], values[-1])
-        bounds += [(i, ends[0], ends[1]) for i in range(part.start, part.stop)]
+        low, high = (-np.inf, np.inf) if values is None else (values[0], values[-1])
+        bounds += [(column, low, high) for column in density.columns(name)]
     return bounds
 
 
 def _hop(points: Array, bounds: list[tuple[int, float, float]], rng: np.random.Generator) -> Array:
     """Change one discrete coordinate of each chain: mostly to a neighbouring value, at times to a far one."""
     column, low, high = np.array(bounds)[rng.integers(len(bounds), size=len(points))].T
-    cells, proposed = (np.arange(len(points)), column.astype(int)), points.copy()
+    cells = np.arange(len(points)), column.astype(int)
     distance = np.floor(np.minimum(high - low + 1, 64) ** rng.random(len(points)) ** 2)
     value = points[cells] + rng.choice([-1, 1], len(points)) * distance
+    proposed = points.copy()
     proposed[cells] = np.where((low <= value) & (value <= high), value, points[cells])
     return proposed

@@ -62,9 +62,8 @@ def rejection(density: Density, rng: np.random.Generator, *, draws: Count = 4000
         kept = np.vstack([kept, proposed])
         scores = np.r_[scores, log_likelihood + rng.exponential(size=batch)]
         kept, scores = kept[scores > highest], scores[scores > highest]
-        if integrand.budget.spent * draws > budget * (2 * len(kept) + 10) or (
-            integrand.budget.left < 0 and len(kept) < draws
-        ):
+        is_hopeless = integrand.budget.spent * draws > budget * (2 * len(kept) + 10)
+        if is_hopeless or (integrand.budget.left < 0 and len(kept) < draws):
             raise ModelError(
                 f"rejection kept {len(kept)} of {batch * len(log_means):,} draws: the posterior of {names} is too "
                 "small a part of the prior. Use 'nuts' or 'smc'."

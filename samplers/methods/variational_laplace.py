@@ -22,7 +22,7 @@ from scipy.linalg import solve_triangular
 from bayesmodels.samplers.base import Array, Count
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.recognition.gaussian_noise import NoisyPrediction
-from bayesmodels.samplers.results import Evidence, Gaussian, Solution
+from bayesmodels.samplers.results import Evidence, Gaussian, Solution, doubted
 from bayesmodels.samplers.starts import nowhere_positive, scattered_points
 
 NUDGE = 1e-4  # of a posterior SD: the step of a finite difference
@@ -172,8 +172,9 @@ def escape(model: NoisyPrediction, state: Estimate) -> bool:
 
 def ascend(model: NoisyPrediction, start: Array, iterations: int) -> tuple[Estimate, list[float]]:
     """Climb from one starting point. Returns the last state, and the free energy at each iteration."""
-    nudges, nothing = np.full(len(start), NUDGE / 10), np.empty(0)
+    nudges = np.full(len(start), NUDGE / 10)
     nudges[model.signal] *= np.minimum(np.linalg.norm(model.cholesky, axis=1), 1)
+    nothing = np.empty(0)
     state = Estimate(start, nudges, precision=nothing, gradient=nothing, scales=[], noise_precision=nothing)
     path: list[float] = []
     damping, previous = np.nan, np.zeros(len(model.signal))
@@ -250,7 +251,8 @@ def variational_laplace(
     approximation. NeuroImage 34, 220-234.
     """
     model = NoisyPrediction(density)
-    route, settled = getattr(density.model, "route", None), True
+    route = getattr(density.model, "route", None)
+    doubts: tuple[str, ...] = ()
     if isinstance(route, Route) and route.names == tuple(density.model.named_vars) and not converge and starts == 1:
         end, steps = route.follow()
         state, path = best_climb(model, end[None], rng, starts=1, iterations=1)
@@ -259,31 +261,21 @@ def variational_laplace(
         chosen = any(value is not None for value in density.model.rvs_to_initial_values.values())
         first = density.initial_point if chosen else model.centre
         state, path = best_climb(model, first[None], rng, starts=starts, iterations=iterations)
-        settled = state.gain < UNFINISHED
+        if state.gain >= UNFINISHED:
+            doubts = (
+                f"variational_laplace stopped after {len(path)} iterations with {state.gain:.2g} nats still to gain: "
+                "the prediction is not smooth there, or needs more iterations. Check it with 'nuts'.",
+            )
 
     scale = np.zeros((density.size, density.size))
     scale[np.ix_(model.signal, model.signal)] = model.cholesky @ inverse_root(state.precision)
     scale[np.ix_(model.noise, model.noise)] = inverse_root(state.noise_precision)
-    normals = rng.standard_normal((1, draws, density.size))
-    doubts: tuple[str, ...] = ()
-    if not settled:
-        doubts = (
-            f"variational_laplace stopped after {len(path)} iterations with {state.gain:.2g} nats still "
-            "to gain: "
-            "the prediction is not smooth there, or needs more iterations. Check it with 'nuts'.",
-        )
-    return Solution(
-        points=state.point + normals @ scale.T,
+    solution = Solution(
+        points=state.point + rng.standard_normal((1, draws, density.size)) @ scale.T,
         gaussian=Gaussian(mean=state.point, covariance=scale @ scale.T, labels=density.labels),
         prior=model.prior,
         path=pd.DataFrame({"free_energy": path}).rename_axis("iteration"),
-        evidence=Evidence(
-            log_z=float(state.free_energy),
-            mcse=0.0,
-            method="variational_laplace",
-            kind="approximation",
-            warnings=doubts,
-        ),
+        evidence=Evidence(log_z=float(state.free_energy), mcse=0.0, method="variational_laplace", kind="approximation"),
         diagnostics={"iterations": len(path), "nats_below_peak": float(state.gain)},
-        warnings=doubts,
     )
+    return doubted(solution, doubts)

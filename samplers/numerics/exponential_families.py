@@ -176,3 +176,5 @@ class Categorical:
 
 
 type Continuous = Normal | Gamma | Dirichlet
+type Reader[Family] = Callable[[Gradients, Array], Family]
+"""A family's ``read``, which finds its parameters from the gradients around some points."""

@@ -28,9 +28,8 @@ class Peak:
     @property
     def log_mass(self) -> float:
         """The log integral of the Gaussian that matches the peak."""
-        return float(
-            self.log_density + (len(self.point) * np.log(2 * np.pi) - np.linalg.slogdet(self.precision)[1]) / 2
-        )
+        log_volume = (len(self.point) * np.log(2 * np.pi) - np.linalg.slogdet(self.precision)[1]) / 2
+        return float(self.log_density + log_volume)
 
 
 def require_small(size: int, method: str) -> None:
@@ -61,11 +60,8 @@ def climb(surface: Surface, start: Array, approach: bool = True) -> Peak:
 
     def loss(point: Array) -> tuple[float, Array]:
         log_density, gradient = _at(surface, point)
-        return (
-            (-log_density, -gradient)
-            if np.isfinite(log_density) and np.isfinite(gradient).all()
-            else (1e300, np.zeros_like(point))
-        )
+        is_finite = np.isfinite(log_density) and np.isfinite(gradient).all()
+        return (-log_density, -gradient) if is_finite else (1e300, np.zeros_like(point))
 
     def record(intermediate_result: optimize.OptimizeResult) -> None:
         log_densities.append(-intermediate_result.fun)

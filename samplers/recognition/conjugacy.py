@@ -6,10 +6,11 @@ must then reproduce the log joint to rounding error, near the peak and far into 
 does not matter, and a model that is only nearly conjugate is refused.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Protocol
 
 import numpy as np
@@ -17,14 +18,7 @@ from scipy import special
 
 from bayesmodels.samplers.base import Array, ModelError, TermsAndGradient
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.numerics.exponential_families import (
-    Categorical,
-    Continuous,
-    Dirichlet,
-    Gamma,
-    Gradients,
-    Normal,
-)
+from bayesmodels.samplers.numerics.exponential_families import Categorical, Continuous, Dirichlet, Gamma, Normal, Reader
 from bayesmodels.samplers.recognition.factor_graph import Colour, flat_factors
 from bayesmodels.samplers.results import ClosedForm
 from bayesmodels.samplers.starts import near_initial_point, scattered_points, where_positive
@@ -42,12 +36,12 @@ class Joint(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Block[Family: Continuous]:
     """Coordinates that are updated together, and how to read their family's parameters."""
 
     name: str
     columns: Array
-    read: Callable[[Gradients, Array], Continuous]
+    read: Reader[Family]
 
     def placed(self, points: Array, probes: Array) -> Array:
         """Each probe in each of the points, as one batch."""
@@ -55,7 +49,7 @@ class Block:
         batch[..., self.columns] = probes
         return batch.reshape(-1, points.shape[1])
 
-    def given(self, joint: Joint, points: Array) -> Continuous:
+    def given(self, joint: Joint, points: Array) -> Family:
         """The distribution of these coordinates given the others, for each point."""
 
         def gradients(probes: Array) -> Array:
@@ -110,10 +104,9 @@ def conjugate_blocks(density: Density, method: str, rng: np.random.Generator) ->
         if name not in density.discrete:
             columns = density.columns(name)
             candidates = (Block(name, columns, read) for read in _readers(density.shapes[name]))
-            blocks.append(
-                next((block for block in candidates if block.holds(density, points, rng)), None)
-                or _refuse(density, name, method)
-            )
+            if (block := next((each for each in candidates if each.holds(density, points, rng)), None)) is None:
+                raise _not_conjugate(density, name, method)
+            blocks.append(block)
     return blocks
 
 
@@ -121,28 +114,25 @@ def confirm(density: Density, blocks: Sequence[Block], points: Array, method: st
     """Test again where the posterior turned out to be."""
     for block in blocks:
         if not block.holds(density, points, rng):
-            _refuse(density, block.name, method)
+            raise _not_conjugate(density, block.name, method)
 
 
-def normal_readers(size: int) -> list[Callable[[Gradients, Array], Continuous]]:
+def normal_readers(size: int) -> list[Reader[Normal]]:
     return [partial(Normal.read, joint=joint) for joint in (False, True) if not joint or 1 < size <= MAX_JOINT]
 
 
-def _readers(shape: tuple[int, ...]) -> list[Callable[[Gradients, Array], Continuous]]:
-    independent, *joint = normal_readers(int(np.prod(shape)))
-    readers: list[Callable[[Gradients, Array], Continuous]] = [
-        independent,
-        *[partial(Gamma.read, power=power) for power in (1, -1, -2, 2)],
-        partial(Dirichlet.read, link=LOGIT),
-    ]
+def _readers(shape: tuple[int, ...]) -> list[Reader]:
+    independent, *joint = normal_readers(prod(shape))
+    gammas = [partial(Gamma.read, power=power) for power in (1, -1, -2, 2)]
+    readers: list[Reader] = [independent, *gammas, partial(Dirichlet.read, link=LOGIT)]
     if shape and shape[-1] <= MAX_JOINT:  # PyMC's simplex has logits that sum to zero
         readers.append(partial(Dirichlet.read, link=np.hstack([np.eye(shape[-1]), -np.ones((shape[-1], 1))])))
     return readers + joint
 
 
-def _refuse(density: Density, name: str, method: str) -> Block:
+def _not_conjugate(density: Density, name: str, method: str) -> ModelError:
     others = "'smc'" if density.discrete else "'nuts', 'laplace' or 'mean_field'"
-    raise ModelError(
+    return ModelError(
         f"{method} needs conjugate variables, but given the others {name!r} is not a proper Normal, Gamma, "
         f"inverse Gamma, Beta or Dirichlet. Use {others}."
     )
@@ -153,10 +143,8 @@ def categorical_given(density: Density, colour: Colour, points: Array) -> Catego
     batch = np.tile(points, (len(colour.values), 1, 1))
     batch[..., colour.columns] = colour.values[:, None, None]
     log_p = flat_factors(density, batch.reshape(-1, density.size)) @ colour.touches
-    return Categorical(
-        special.log_softmax(log_p.reshape(len(colour.values), len(points), -1), axis=0).transpose(1, 2, 0),
-        colour.values,
-    )
+    log_p = special.log_softmax(log_p.reshape(len(colour.values), len(points), -1), axis=0)
+    return Categorical(log_p.transpose(1, 2, 0), colour.values)
 
 
 def scale_of(density: Density, name: str, point: Array) -> str:
@@ -171,19 +159,18 @@ def scale_of(density: Density, name: str, point: Array) -> str:
 
 def closed_form(density: Density, name: str, found: Continuous, point: Array) -> dict[str, ClosedForm]:
     """A variable's marginals under SciPy's names, if it has one for them on the variable's own scale."""
-    scale, parameters = scale_of(density, name, point), dict[str, Array]()
-    match found, scale:
+    form = partial(elementwise_form, density, name)
+    match found, scale_of(density, name, point):
         case Normal(mean), "same":
-            family, parameters = "norm", {"loc": mean, "scale": np.sqrt(found.variance())}
+            return form("norm", loc=mean, scale=np.sqrt(found.variance()))
         case Normal(mean), "exp":
-            family, parameters = "lognorm", {"s": np.sqrt(found.variance()), "scale": np.exp(mean)}
+            return form("lognorm", s=np.sqrt(found.variance()), scale=np.exp(mean))
+        case Gamma(shape, rate, 1 | -1 as power), "exp":
+            return form("gamma" if power == 1 else "invgamma", a=shape, scale=rate ** (-1 / power))
         case Gamma(shape, rate, power), "exp":
-            family = {1: "gamma", -1: "invgamma"}.get(power, "gengamma")
-            parameters = {"a": shape, "scale": rate ** (-1 / power)} | (
-                {"c": power + 0 * shape} if abs(power) > 1 else {}
-            )
+            return form("gengamma", a=shape, scale=rate ** (-1 / power), c=power + 0 * shape)
         case Dirichlet(counts), "expit":
-            family, parameters = "beta", {"a": counts[..., 0], "b": counts[..., 1]}
+            return form("beta", a=counts[..., 0], b=counts[..., 1])
         case Dirichlet(counts), "simplex":
             alpha = counts.reshape(*density.shapes[name][:-1], -1)
             if alpha.ndim == 1:
@@ -191,25 +178,20 @@ def closed_form(density: Density, name: str, found: Continuous, point: Array) ->
             # SciPy's Dirichlet has one row, so a table of them is given entry by entry.
             rest = alpha.sum(-1, keepdims=True) - alpha
             return {name: ClosedForm(family="beta", parameters={"a": alpha, "b": rest})}
-        case _:
-            return {}
-    return {
-        name: ClosedForm(
-            family=family, parameters={key: x.reshape(density.shapes[name]) for key, x in parameters.items()}
-        )
-    }
+    return {}
 
 
-def category_probabilities(
-    density: Density, colours: Sequence[Colour], log_ps: Sequence[Array]
-) -> dict[str, ClosedForm]:
+def elementwise_form(density: Density, name: str, family: str, **parameters: Array) -> dict[str, ClosedForm]:
+    """One of SciPy's families, from parameters that have a value for each of the variable's elements."""
+    shaped = {key: x.reshape(density.shapes[name]) for key, x in parameters.items()}
+    return {name: ClosedForm(family=family, parameters=shaped)}
+
+
+def category_probabilities(density: Density, labels: Mapping[Colour, Categorical]) -> dict[str, ClosedForm]:
     """Each discrete variable's marginals: the probabilities of its values, from the least upwards, on a last axis."""
-    tables = {
-        colour.name: np.empty((np.prod(density.shapes[colour.name], dtype=int), len(colour.values)))
-        for colour in colours
-    }
-    for colour, log_p in zip(colours, log_ps, strict=True):
-        tables[colour.name][colour.columns - density.slices[colour.name].start] = np.exp(log_p)
+    tables = {colour.name: np.empty((prod(density.shapes[colour.name]), len(colour.values))) for colour in labels}
+    for colour, label in labels.items():
+        tables[colour.name][colour.columns - density.slices[colour.name].start] = np.exp(label.log_p[0])
     return {
         name: ClosedForm(family="multinomial", parameters={"n": np.array(1), "p": p.reshape(*density.shapes[name], -1)})
         for name, p in tables.items()

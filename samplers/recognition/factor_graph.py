@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -32,6 +33,18 @@ def flat_factors(density: Density, points: Array, undefined: float = -np.inf) ->
     """Every element of every term, one row per point."""
     flat = np.hstack([term.reshape(len(points), -1) for term in density.factors(points).values()])
     return np.where(flat < np.inf, flat, undefined)
+
+
+def joint_states(point: Array, colours: Sequence[Colour]) -> tuple[Array, Array]:
+    """Copies of a point with these colours in every joint state, and each state's value indices."""
+    sizes = [len(colour.values) for colour in colours]
+    if prod(sizes) * len(point) > MAX_NUMBERS:
+        raise ModelError(f"{colours[0].name!r} shares a term with too many other discrete values. Use 'metropolis'.")
+    indices = np.array(list(np.ndindex(*sizes)), int)
+    points = np.tile(point, (len(indices), 1))
+    for colour, index in zip(colours, indices.T, strict=True):
+        points[:, colour.columns] = colour.values[index, None]
+    return points, indices
 
 
 class FactorGraph:
@@ -75,10 +88,9 @@ class FactorGraph:
         parents = self.density.parents[term]
         colours = [colour for colour in self.colours if colour.name in parents]
         is_small = prod(len(colour.values) for colour in colours) * self.density.size < MAX_NUMBERS / 16
-        starts = (
-            self.starts if self.density.is_continuous.any() and self.density.size < FEW_ELEMENTS else self.starts[:1]
-        )
-        tried = (self.states(start, some)[0] for start in starts for some in ([colours] if is_small else zip(colours)))
+        tries_all = self.density.is_continuous.any() and self.density.size < FEW_ELEMENTS
+        pairs = product(self.starts if tries_all else self.starts[:1], [colours] if is_small else zip(colours))
+        tried = (joint_states(start, some)[0] for start, some in pairs)
         return any(np.isnan(self.density.factors(points, (term,))[term]).any() for points in tried)
 
     def _check(self, method: str, rng: np.random.Generator) -> None:
@@ -87,26 +99,13 @@ class FactorGraph:
         for colour in self.colours:
             points = self.starts.copy()
             chosen = rng.random((len(points), len(colour.columns))) < 0.5
-            points[:, colour.columns] = np.where(
-                chosen, rng.choice(colour.values, chosen.shape), points[:, colour.columns]
-            )
+            others = rng.choice(colour.values, chosen.shape)
+            points[:, colour.columns] = np.where(chosen, others, points[:, colour.columns])
             same = np.isclose(flat_factors(density, points), flat_factors(density, self.starts), rtol=1e-12, atol=1e-12)
             if not (same | (colour.touches @ chosen.T).T.astype(bool)).all():
                 raise ModelError(
                     f"{method} could not work out which terms depend on {colour.name!r}. Use 'metropolis'."
                 )
-
-    def states(self, point: Array, colours: Sequence[Colour]) -> tuple[Array, Array]:
-        """Copies of a point with these colours in every joint state, and each state's value indices."""
-        if prod(len(colour.values) for colour in colours) * len(point) > MAX_NUMBERS:
-            raise ModelError(
-                f"{colours[0].name!r} shares a term with too many other discrete values. Use 'metropolis'."
-            )
-        indices = np.array(list(np.ndindex(*[len(colour.values) for colour in colours])), int)
-        points = np.tile(point, (len(indices), 1))
-        for colour, index in zip(colours, indices.T, strict=True):
-            points[:, colour.columns] = colour.values[index, None]
-        return points, indices
 
     def in_term(self, term: str) -> list[Colour]:
         return [colour for colour in self.colours if colour.touches[self.rows[term]].nnz]

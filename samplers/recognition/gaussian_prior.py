@@ -67,7 +67,6 @@ def gaussian_prior(density: Density) -> GaussianPrior:
         normal = block.given(density.only(names), centre[None])
     except np.linalg.LinAlgError:
         raise ModelError(f"The prior of {', '.join(names)} is flat in some direction. Make it proper.") from None
-    assert isinstance(normal, Normal)
     centre[where] = normal.mean[0]
     labels = tuple(density.labels[k] for k in where)
     return GaussianPrior(names, Gaussian(mean=centre[where], covariance=normal.covariance(), labels=labels), centre)

@@ -46,9 +46,8 @@ def _through(
         if not is_straight or not np.ptp(triples, axis=1).any():
             return None
     stand_in, shape = gate.type(), values.shape[1:]
-    after = blueprint.make([stand_in, *blueprint.arguments], [graph_replace(output, {gate: stand_in})]).bind(
-        *density.numbers
-    )
+    from_gate = graph_replace(output, {gate: stand_in})
+    after = blueprint.make([stand_in, *blueprint.arguments], [from_gate]).bind(*density.numbers)
 
     def elements(gates: Array) -> Array:
         return after(gates.reshape(-1, *shape), *density.split(start.repeat(len(gates), 0)))[0]

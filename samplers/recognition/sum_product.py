@@ -8,7 +8,7 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.recognition.factor_graph import FactorGraph
+from bayesmodels.samplers.recognition.factor_graph import FactorGraph, joint_states
 
 IMPOSSIBLE = -1e5  # stands for log 0, so that a message can be subtracted again
 SETTLED = 1e-10
@@ -129,15 +129,14 @@ def _tables(graph: FactorGraph, point: Array) -> tuple[Tables, float]:
     found, offset = defaultdict[tuple[int, ...], Array](lambda: np.zeros(())), 0.0
     for term, rows in graph.rows.items():
         colours = sorted(graph.in_term(term), key=lambda colour: colour.columns[0])
-        values = graph.density.factors(graph.states(point, colours)[0], (term,))[term]
+        values = graph.density.factors(joint_states(point, colours)[0], (term,))[term]
         values = np.fmax(values, IMPOSSIBLE).reshape(*[len(colour.values) for colour in colours], -1)
         members = np.array([colour.touches[rows] @ (colour.columns + 1) - 1 for colour in colours], int)
         for k, scope in enumerate(members.reshape(len(colours), values.shape[-1]).T):
             table, scope = values[(*[slice(None) if i >= 0 else 0 for i in scope], k)], scope[scope >= 0]
             if len(scope):
-                found[tuple(sorted(scope.tolist()))] = found[tuple(sorted(scope.tolist()))] + table.transpose(
-                    scope.argsort()
-                )
+                ordered = tuple(sorted(scope.tolist()))
+                found[ordered] = found[ordered] + table.transpose(scope.argsort())
             else:
                 offset += float(table) if table > IMPOSSIBLE else -np.inf
 
