@@ -1,3 +1,4 @@
+from .building import specify as specify
 from .generative import model as model
 from .generative import predict as predict
 from .generative import simulate as simulate
@@ -7,4 +8,3 @@ from .matlab import read_session as read_session
 from .plots import plot_bold as plot_bold
 from .plots import plot_network as plot_network
 from .specification import Specification as Specification
-from .specification import specify as specify

@@ -16,6 +16,7 @@ two states, and last the constant 1.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,21 +35,44 @@ INPUT_GAIN = 1 / 16
 LOG_UNEXTRACTED = math.log(1 - EXTRACTION)
 DELIVERY_SLOPE = 1 + (1 - EXTRACTION) * LOG_UNEXTRACTED / EXTRACTION
 
-type Parameters = tuple[Array, Array, Array, Array, Array, Array, Array]
+
+class Parameters(NamedTuple):
+    """Views of the parameter vector. ``gains`` has the entries of D that exist."""
+
+    a: Array
+    b: Array
+    c: Array
+    gains: Array
+    transit: Array
+    decay: Array
+    epsilon: Array
+
+
+class Vessels(NamedTuple):
+    stages: Array
+    """Volume, deoxyhaemoglobin and the rate of emptying at each Runge-Kutta stage. Step ``t`` starts at row ``4 t``."""
+    flow: Array
+    """At each half step, like ``left``, the share of oxygen that is left in the blood."""
+    left: Array
 
 
 @kernel
 def unpack(theta: Array, n: int, m: int) -> Parameters:
-    """Views of A, B, C, the gates' gains, transit, decay and epsilon in the parameter vector."""
+    """For ``n`` regions and ``m`` inputs."""
     b, c, d, end = n * n, n * n * (m + 1), n * n * (m + 1) + n * m, len(theta)
     matrices = theta[:b].reshape((n, n)), theta[b:c].reshape((n, n, m)), theta[c:d].reshape((n, m))
     gains, transit = theta[d : end - n - 2], theta[end - n - 2 : end - 2]
-    return (*matrices, gains, transit, theta[end - 2 : end - 1], theta[end - 1 :])
+    return Parameters(*matrices, gains, transit, theta[end - 2 : end - 1], theta[end - 1 :])
 
 
 @kernel
-def connection(a: float, modulation: float, own: bool, bilinear: bool, two_state: bool) -> tuple[float, float, float]:
-    """One connection in Hz, and its derivatives with respect to ``a`` and the modulation."""
+def connection(
+    parameters: Parameters, inputs: Array, z: int, j: int, bilinear: bool, two_state: bool
+) -> tuple[float, float, float]:
+    """The connection to region ``z`` from ``j`` in Hz, and its derivatives with respect to A and the modulation."""
+    a, own, modulation = parameters.a[z, j], z == j, 0.0
+    for k in range(len(inputs)):
+        modulation += inputs[k] * parameters.b[z, j, k]
     if not (own or two_state):
         return a + modulation, 1.0, 1.0
     resting = (-1.0 if own else 1.0) * math.exp(a) / (8 if two_state else 2)
@@ -59,7 +83,7 @@ def connection(a: float, modulation: float, own: bool, bilinear: bool, two_state
 @kernel
 def system(parameters: Parameters, patterns: Array, bilinear: bool, two_state: bool) -> Array:
     """The matrix of the linear part, for each pattern of inputs."""
-    a, b, c, _, transit, decay, _ = parameters
+    c, transit, decay = parameters.c, parameters.transit, parameters.decay
     n, m = c.shape
     inhibitory = n * (5 if bilinear else 3)
     size = inhibitory + n * two_state + 1
@@ -69,11 +93,8 @@ def system(parameters: Parameters, patterns: Array, bilinear: bool, two_state: b
         for z in range(n):
             s, f, v, q, w = n + z, 2 * n + z, 3 * n + z, 4 * n + z, inhibitory + z
             for j in range(n):
-                modulation = 0.0
-                for k in range(m):
-                    modulation += patterns[p, k] * b[z, j, k]
                 source = w if two_state and j == z else j
-                rates[z, source] = connection(a[z, j], modulation, j == z, bilinear, two_state)[0]
+                rates[z, source] = connection(parameters, patterns[p], z, j, bilinear, two_state)[0]
             for k in range(m):
                 rates[z, -1] += INPUT_GAIN * c[z, k] * patterns[p, k]
             if two_state:
@@ -93,18 +114,14 @@ def system_pullback(
     parameters: Parameters, patterns: Array, bilinear: bool, two_state: bool,
     matrices: Array, d_matrices: Array, d_parameters: Parameters,
 ) -> None:  # fmt: skip
-    a, b, c = parameters[:3]
     d_a, d_b, d_c, _, d_transit, d_decay, _ = d_parameters
-    n, m = c.shape
+    n, m = d_c.shape
     for p in range(len(patterns)):
         rates, d_rates = matrices[p], d_matrices[p]
         for z in range(n):
             for j in range(n):
-                modulation = 0.0
-                for k in range(m):
-                    modulation += patterns[p, k] * b[z, j, k]
                 d_rate = d_rates[z, len(rates) - 1 - n + z if two_state and j == z else j]
-                _, by_a, by_modulation = connection(a[z, j], modulation, j == z, bilinear, two_state)
+                _, by_a, by_modulation = connection(parameters, patterns[p], z, j, bilinear, two_state)
                 d_a[z, j] += d_rate * by_a
                 for k in range(m):
                     d_b[z, j, k] += d_rate * by_modulation * patterns[p, k]
@@ -128,12 +145,8 @@ FLOW_AT, WEIGHT, REACH = (0, 1, 1, 2), (1 / 6, 1 / 3, 1 / 3, 1 / 6), (0.5, 0.5, 
 
 
 @kernel
-def balloon(states: Array, steps: Array, tick: float, transit: Array) -> tuple[Array, Array, Array]:
-    """Volume and deoxyhaemoglobin, driven by the flow in ``states``.
-
-    Returns them, with the rate of emptying, at each Runge-Kutta stage (step ``t`` starts at row ``4 t``);
-    and the flow and the share of oxygen left in the blood at each half step.
-    """
+def balloon(states: Array, steps: Array, tick: float, transit: Array) -> Vessels:
+    """Volume and deoxyhaemoglobin, driven by the flow in ``states``."""
     n = len(transit)
     flow, left = np.empty((2 * len(steps) + 1, n)), np.empty((2 * len(steps) + 1, n))
     for t in range(len(steps) + 1):
@@ -162,14 +175,13 @@ def balloon(states: Array, steps: Array, tick: float, transit: Array) -> tuple[A
                 v_end, q_end = v_end + WEIGHT[k] * v_change, q_end + WEIGHT[k] * q_change
                 v, q = v_start + REACH[k] * v_change, q_start + REACH[k] * q_change
             stages[4 * t + 4, r, 0], stages[4 * t + 4, r, 1] = v_end, q_end
-    return stages, flow, left
+    return Vessels(stages, flow, left)
 
 
 @kernel
 def balloon_pullback(
-    steps: Array, tick: float, transit: Array, solution: tuple[Array, Array, Array],
-    d_ends: Array, d_states: Array, d_transit: Array,
-) -> None:  # fmt: skip
+    steps: Array, tick: float, transit: Array, solution: Vessels, d_ends: Array, d_states: Array, d_transit: Array
+) -> None:
     """``d_ends[t, r]`` is the gradient with respect to V and q after ``t`` steps."""
     stages, flow, left = solution
     n, d_flow, speed = len(transit), np.zeros(flow.shape), np.empty(len(transit))

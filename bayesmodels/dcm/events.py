@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.tables.columns import find_column
+from bayesmodels.samplers.base import as_list
 
 NEEDED = ("onset", "duration", "trial_type")
 
@@ -31,13 +32,12 @@ def sample_events(
     """
     columns = {}
     for name, types in inputs.items():
-        types = [types] if isinstance(types, str) else list(types)
-        if unknown := [kind for kind in types if kind not in set(events["trial_type"])]:
+        if unknown := [kind for kind in as_list(types) if kind not in set(events["trial_type"])]:
             raise ValueError(
                 f"{unknown[0]!r} is neither a region nor a trial_type. "
                 f"The events have: {', '.join(events['trial_type'].unique())}."
             )
-        chosen = events[events["trial_type"].isin(types)]
+        chosen = events[events["trial_type"].isin(as_list(types))]
         onsets, durations = numbers(chosen, "onset"), numbers(chosen, "duration")
         heights = numbers(chosen, "modulation") if "modulation" in chosen else np.ones(len(chosen))
         if (durations < 0).any():

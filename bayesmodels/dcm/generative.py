@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesmodels.dcm.integrator import Experiment, prediction, reflect, schedule
+from bayesmodels.dcm.integrator import Experiment, experiment, prediction, reflect, schedule
 from bayesmodels.dcm.matlab import SPM_ECHO_TIME
 from bayesmodels.dcm.specification import FIELDS, Specification
-from bayesmodels.dcm.spm_route import spm_route
+from bayesmodels.dcm.spm_route import Priors, spm_route
 from bayesmodels.samplers.base import Array, ModelError, Seed, checked, generator, warn
 from bayesmodels.samplers.posterior import Fit
 from bayesmodels.samplers.results import Findings
@@ -51,8 +51,7 @@ def arrange(spec: Specification, values: Mapping[str, Array], spm: bool, mirrors
     patterns, steps, samples, tick = schedule(spec.inputs.to_numpy(float), spec.dt, read_at, longest)
     settings = np.array([tick, SPM_ECHO_TIME if spm else spec.echo_time, spm, spec.two_state], float)
     gates = np.column_stack([gates, own | spec.two_state])
-    arrays = theta, np.array(free, int), gates, patterns, steps, samples, mirrors, settings
-    return Experiment(*(np.array(array, order="C") for array in arrays))
+    return experiment([theta, np.array(free, int), gates, patterns, steps, samples, mirrors, settings])
 
 
 def confound_mirrors(confounds: Array) -> tuple[Array, Array]:
@@ -135,8 +134,10 @@ def model(spec: Specification, like: Like = None) -> pm.Model:
             "modelled. Use the default model, or match SPM's options.maxnodes with "
             f"dataclasses.replace(spec, spm_max_regions={len(spec.regions)})."
         )
-    series, (mirrors, confound_variance) = prepared(spec, spm), confound_mirrors(spec.confounds)
-    bold, experiment = series.copy(), arrange(spec, spec.prior_mean, spm, mirrors)
+    series = prepared(spec, spm)
+    mirrors, confound_variance = confound_mirrors(spec.confounds)
+    arrays = arrange(spec, spec.prior_mean, spm, mirrors)
+    bold = series.copy()
     reflect(bold, mirrors, 1)
     if (spread := bold[:, len(mirrors) :].std(axis=1)).max() > MAX_SD:
         raise ModelError(
@@ -160,13 +161,12 @@ def model(spec: Specification, like: Like = None) -> pm.Model:
                 mean, sd = spec.prior_mean[field][index], np.sqrt(spec.prior_variance[field][index])
                 values.append(pt.atleast_1d(pm.Normal(field, mean, sd, dims=dims)))
         log_precision = pm.Normal("log_precision", noise_mean, np.sqrt(noise_variance), dims="region")
-        predicted = Bold()(pt.concatenate(values), *experiment)
+        predicted = Bold()(pt.concatenate(values), *arrays)
         sigma = pt.sqrt(pt.exp(-log_precision)[:, None] + confound_variance)
         pm.Normal("bold", predicted, sigma, observed=bold, dims=("region", "component"))
     if spm:
-        variances = spec.parameters["prior_sd"].to_numpy() ** 2, CONFOUND_VARIANCE
-        unreflected, noise = experiment._replace(mirrors=mirrors[:0]), (noise_mean, noise_variance)
-        route = partial(spm_route, unreflected, series, spec.confounds, variances, noise)
+        priors = Priors(spec.parameters["prior_sd"].to_numpy() ** 2, CONFOUND_VARIANCE, noise_mean, noise_variance)
+        route = partial(spm_route, arrays._replace(mirrors=mirrors[:0]), series, spec.confounds, priors)
         dcm.route = Route(tuple(dcm.named_vars), route)
     return dcm
 
@@ -224,8 +224,8 @@ def simulate(
             if np.squeeze(value).shape != np.squeeze(values[field]).shape:
                 raise ValueError(f"{field} needs the shape {values[field].shape}, not {np.shape(value)}.")
             values[field] = np.reshape(value, values[field].shape).astype(float)
-    experiment = arrange(spec, values, like == "spm", np.empty((0, len(spec.bold))))
-    bold = prediction(experiment.theta[experiment.free], experiment).T
+    arrays = arrange(spec, values, like == "spm", np.empty((0, len(spec.bold))))
+    bold = prediction(arrays.theta[arrays.free], arrays).T
     if not np.isfinite(bold).all():
         raise ModelError(
             "The equations have no solution at these parameters: activity explodes, or blood flow falls to zero. "
@@ -260,7 +260,7 @@ def predict(fit: Fit, model: pm.Model | None = None) -> tuple[pd.DataFrame, pd.D
     predicted, observed : DataFrame
         Each is scans by regions.
     """
-    from bayesmodels.dcm.op import Bold, experiment
+    from bayesmodels.dcm.op import Bold
 
     if model is None and isinstance(fit, Fit):
         model = fit.model

@@ -18,7 +18,7 @@ from bayesmodels.comparisons.nested.reduction import Reduction
 from bayesmodels.comparisons.peb.analysis import PEB, peb
 from bayesmodels.comparisons.peb.design import design_matrix
 from bayesmodels.comparisons.reports.folder import Section, write_report
-from bayesmodels.comparisons.tables.columns import SUBJECT_NAMES, find_column, require_column
+from bayesmodels.comparisons.tables.columns import SUBJECT_NAMES, counting_order, find_column, require_column
 from bayesmodels.comparisons.tables.reading import read_table
 from bayesmodels.comparisons.tables.subjects import in_order
 from bayesmodels.comparisons.tables.values import refuse_mixed
@@ -54,8 +54,7 @@ def read_design(path: Path | None, covariates: Sequence[str], count: int) -> pd.
 def require_sorted(subjects: pd.Index) -> None:
     """A GCM does not name its subjects, so a table that was sorted by some column would pair them wrongly."""
     names = [str(name) for name in subjects]
-    padded = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in names]
-    if names != sorted(names) and padded != sorted(padded):
+    if names not in (sorted(names), sorted(names, key=counting_order)):
         raise ValueError(
             f"The design's rows ({listed(names)}) are not sorted by subject, and are paired with the GCM's "
             "in order. Sort them as the GCM is, or pass --in-order if they already are."

@@ -1,9 +1,11 @@
 """From parameters to BOLD and back: the experiment as arrays, the prediction, and its exact gradient."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayesmodels.dcm import equations, switched
 from bayesmodels.dcm.switched import kernel
@@ -31,6 +33,16 @@ class Experiment(NamedTuple):
     """Unit vectors. The time series are reflected in each, which sets the confounds apart."""
     settings: Array
     """The tick and echo time in seconds; whether the model is bilinear; whether it has two states."""
+
+
+def experiment(arrays: Iterable[ArrayLike]) -> Experiment:
+    """Of writable C arrays, so that Numba compiles each kernel for one signature."""
+    return Experiment(*(np.array(array, order="C") for array in arrays))
+
+
+@kernel
+def settings_of(e: Experiment) -> tuple[float, float, bool, bool]:
+    return e.settings[0], e.settings[1], e.settings[2] > 0, e.settings[3] > 0
 
 
 def schedule(inputs: Array, dt: float, read_at: Array, longest: float) -> tuple[Array, Array, Array, float]:
@@ -70,19 +82,16 @@ def reflect(series: Array, mirrors: Array, direction: int) -> None:
 @kernel
 def forward(values: Array, e: Experiment) -> tuple:
     """BOLD (regions by scans), whether it stayed finite, and the workings that the gradient needs."""
-    tick = e.settings[0]
-    echo_time = e.settings[1]
-    bilinear = e.settings[2] > 0
-    two_state = e.settings[3] > 0
+    tick, echo_time, bilinear, two_state = settings_of(e)
     n, scans = e.samples.shape
     theta = e.theta.copy()
     for k in range(len(e.free)):
         theta[e.free[k]] = values[k]
     parameters = equations.unpack(theta, n, e.patterns.shape[1])
     matrices = equations.system(parameters, e.patterns, bilinear, two_state)
-    linear = switched.solve(matrices, e.gates, parameters[3], e.steps, tick)
-    vessels = equations.balloon(linear[0], e.steps[: 0 if bilinear else len(e.steps)], tick, parameters[4])
-    states, stages, ratio = linear[0], vessels[0], math.exp(theta[-1])
+    linear = switched.solve(matrices, e.gates, parameters.gains, e.steps, tick)
+    vessels = equations.balloon(linear.states, e.steps[: 0 if bilinear else len(e.steps)], tick, parameters.transit)
+    states, stages, ratio = linear.states, vessels.stages, math.exp(theta[-1])
     bold, slopes, finite = np.empty((n, scans)), np.empty((n, scans, 3)), True
     for r in range(n):
         for scan in range(scans):
@@ -114,7 +123,7 @@ def prediction(values: Array, e: Experiment) -> Array:
 @kernel
 def gradient(values: Array, d_reflected: Array, e: Experiment) -> Array:
     """The gradient of ``sum(d_reflected * prediction)`` by the values, or zero where it diverges."""
-    tick, bilinear, two_state = e.settings[0], e.settings[2] > 0, e.settings[3] > 0
+    tick, _, bilinear, two_state = settings_of(e)
     n, scans = e.samples.shape
     _, finite, (parameters, matrices, linear, vessels, slopes) = forward(values, e)
     d_values, d_theta, d_bold = np.zeros(len(values)), np.zeros(len(e.theta)), d_reflected.copy()
@@ -122,7 +131,7 @@ def gradient(values: Array, d_reflected: Array, e: Experiment) -> Array:
         return d_values
     reflect(d_bold, e.mirrors, -1)
     d_parameters = equations.unpack(d_theta, n, e.patterns.shape[1])
-    d_states, d_ends = np.zeros(linear[0].shape), np.zeros((0 if bilinear else len(e.steps) + 1, n, 2))
+    d_states, d_ends = np.zeros(linear.states.shape), np.zeros((0 if bilinear else len(e.steps) + 1, n, 2))
     for r in range(n):
         for scan in range(scans):
             t = e.samples[r, scan]
@@ -133,9 +142,9 @@ def gradient(values: Array, d_reflected: Array, e: Experiment) -> Array:
                 else:
                     d_ends[t, r, k] += d_bold[r, scan] * slopes[r, scan, k]
     if not bilinear:
-        equations.balloon_pullback(e.steps, tick, parameters[4], vessels, d_ends, d_states, d_parameters[4])
+        equations.balloon_pullback(e.steps, tick, parameters.transit, vessels, d_ends, d_states, d_parameters.transit)
     d_matrices = switched.solve_pullback(
-        matrices, e.gates, parameters[3], e.steps, tick, linear, d_states, d_parameters[3]
+        matrices, e.gates, parameters.gains, e.steps, tick, linear, d_states, d_parameters.gains
     )
     equations.system_pullback(parameters, e.patterns, bilinear, two_state, matrices, d_matrices, d_parameters)
     for k in range(len(e.free)):

@@ -10,7 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesmodels.dcm.specification import FIELDS, Specification, default_priors, specify
+from bayesmodels.comparisons.tables.grids import mat_reader
+from bayesmodels.comparisons.tables.reading import File
+from bayesmodels.dcm.building import specify
+from bayesmodels.dcm.specification import FIELDS, Specification, default_priors
 from bayesmodels.samplers.base import Array, Positive, checked
 from bayesmodels.samplers.results import Evidence, Findings, Gaussian
 
@@ -18,20 +21,16 @@ SPM_ECHO_TIME = 0.04
 SPM_DELAY = 1.0  # seconds, for a file that gives none
 LEAD_IN = 32  # bins that SPM's regressors have before the first scan
 
-type File = str | PathLike[str]
 type Struct = dict[str, Any]
 
 
 def load(path: File, *names: str) -> Struct:
     """The named variables of a .mat file of any version, or all of them."""
-    try:
-        from pymatreader import read_mat
-    except ImportError as error:
-        raise ImportError("Reading .mat files needs: pip install 'bayesmodels[matlab]'") from error
+    reader = mat_reader()
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     try:
-        return read_mat(Path(path), variable_names=names or None)
+        return reader.read_mat(Path(path), variable_names=names or None)
     except Exception as error:  # a damaged file fails in many ways, from zlib's to h5py's
         raise ValueError(f"{path} cannot be read as a MATLAB file: {error}") from error
 
@@ -53,6 +52,10 @@ def option(struct: Any, name: str, default: Any) -> Any:
     value = struct.get(name) if isinstance(struct, dict) else None
     empty = value is None or (isinstance(value, np.ndarray | list) and not len(np.atleast_1d(value)))
     return default if empty else value
+
+
+def is_on(options: Struct, name: str) -> bool:
+    return bool(dense(option(options, name, 0)).any())
 
 
 def cell_list(value: Any) -> list[Any]:
@@ -96,33 +99,30 @@ def specification(dcm: Struct) -> Specification:
     spectral = str(option(options, "analysis", "")).upper() == "CSD" or "csd" in str(option(fitted, "IS", ""))
     if "xU" in dcm and "a" not in dcm:
         raise ValueError("it is a DCM for EEG or MEG, and only DCM for fMRI is modelled")
-    if spectral or dense(option(options, "induced", 0)).any():
+    if spectral or is_on(options, "induced"):
         raise ValueError("it is a spectral (cross-spectral density) DCM, which is not modelled")
-    if dense(option(options, "stochastic", 0)).any():
+    if is_on(options, "stochastic"):
         raise ValueError("it is a stochastic DCM, which is not modelled")
-    if dense(option(options, "hidden", 0)).any():
+    if is_on(options, "hidden"):
         raise ValueError("it has hidden regions, which are not modelled")
     n = round(dense(dcm["a"]).size ** 0.5)
     bold, inputs = dense(dcm["Y"]["y"]), dense(dcm["U"]["u"])
     bold, inputs = shaped(bold, len(bold), n), inputs.reshape(len(inputs), -1)
-    m, two_state = inputs.shape[1], bool(dense(option(options, "two_state", 0)).any())
+    m, two_state = inputs.shape[1], is_on(options, "two_state")
+    input_names = names(option(dcm["U"], "name", []), m, "U")
     shapes = {"A": (n, n), "B": (n, n, m), "C": (n, m), "D": (n, n, n)}
     mean, variance = default_priors({f: shaped(dcm.get(f.lower(), []), *shapes[f]) for f in shapes}, two_state)
     if (given := option(fitted, "pE", option(options, "pE", None))) is not None:
         mean = fields(vector(given), mean)
     if (given := option(fitted, "pC", option(options, "pC", None))) is not None:
         variance = fields(variances(given), variance)
-    repetition_time = dense(dcm["Y"]["dt"]).item()
     regions = option(dcm["Y"], "name", option(dcm.get("xY"), "name", []))
     return Specification(
         # An estimated DCM holds its data scaled.
         bold=pd.DataFrame(bold / dense(option(dcm["Y"], "scale", 1)).item(), columns=names(regions, n, "R")),
-        inputs=pd.DataFrame(
-            inputs - inputs.mean(axis=0) * dense(option(options, "centre", 0)).any(),
-            columns=names(option(dcm["U"], "name", []), m, "U"),
-        ),
+        inputs=pd.DataFrame(inputs - inputs.mean(axis=0) * is_on(options, "centre"), columns=input_names),
         dt=dense(dcm["U"]["dt"]).item(),
-        repetition_time=repetition_time,
+        repetition_time=dense(dcm["Y"]["dt"]).item(),
         echo_time=dense(option(dcm, "TE", SPM_ECHO_TIME)).item(),
         delays=shaped(option(fitted, "delays", option(dcm, "delays", np.full(n, SPM_DELAY))), n),
         confounds=dense(option(dcm["Y"], "X0", np.ones(len(bold)))).reshape(len(bold), -1),
@@ -137,8 +137,8 @@ def specification(dcm: Struct) -> Specification:
 def estimate(dcm: Struct) -> Findings:
     if "Ep" not in dcm:
         raise ValueError("it has not been estimated")
-    spec = specification(dcm)
-    table, free = spec.parameters, np.flatnonzero(variances(dcm["M"]["pC"]))
+    table = specification(dcm).parameters
+    free = np.flatnonzero(variances(dcm["M"]["pC"]))
     labels, covariance = tuple(table.index), dense(dcm["Cp"])[np.ix_(free, free)]
     return Findings(
         gaussian=Gaussian(mean=vector(dcm["Ep"])[free], covariance=covariance, labels=labels),
@@ -187,10 +187,9 @@ def gather[T](file: File, make: Callable[[Struct], T]) -> T | list[list[T]]:
         if "DCM" not in content:
             raise ValueError(f"{path} holds no variable DCM or GCM. For an SPM.mat, use bm.dcm.read_session.")
         return convert(content["DCM"], str(path), make)
-    from pymatreader import whosmat
 
     # The reader drops the cell array's shape, and flattens it by columns in version 7.3 alone.
-    subjects, models = next(shape for name, shape, _ in whosmat(path) if name == "GCM")[:2]
+    subjects, models = next(shape for name, shape, _ in mat_reader().whosmat(path) if name == "GCM")[:2]
     cells = cell_list(content["GCM"])
     if cells and isinstance(cells[0], list):
         cells = [row[k] for k in range(models) for row in cells]

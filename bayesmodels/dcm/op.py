@@ -12,14 +12,9 @@ from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from bayesmodels.dcm import equations, integrator, switched
-from bayesmodels.dcm.integrator import Experiment, gradient, prediction
+from bayesmodels.dcm.integrator import Experiment, experiment, gradient, prediction
 from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.batching import Kernel, batch_size, rule, same_for_all
-
-
-def experiment(arrays: Sequence[Array]) -> Experiment:
-    """Writable C arrays, so that Numba compiles each kernel for one signature."""
-    return Experiment(*(np.array(array, order="C") for array in arrays))
 
 
 def cost(e: Experiment) -> float:

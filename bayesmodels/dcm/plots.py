@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +22,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
 RADIUS, BEND = 0.2, 0.13
-ARROW = re.compile(r"([ABCD])\[(?:(.*): )?(.*) -> (.*)\]")
+ARROW = r"^(?P<field>[ABCD])\[(?:(?P<modulator>.*): )?(?P<source>.*) -> (?P<target>.*)\]$"
 
 
 def plot_bold(fit: Fit, model: pm.Model | None = None, *, ax: Place = None) -> Figure:
@@ -106,16 +104,14 @@ def plot_network(result: OneFit | PEB | Reduction, covariate: str = "mean", *, a
     Figure
         The whole figure that was drawn on.
     """
-    panels: dict[str, list[tuple[str, str, str, pd.Series]]] = defaultdict(list)
-    regions: dict[str, None] = {}
     table, doubts = strengths(result, covariate)
-    for label, row in table.iterrows():
-        if found := ARROW.fullmatch(str(label)):
-            field, modulator, source, target = found.groups()
-            panels[f"change with {modulator}" if modulator else "connections"].append((field, source, target, row))
-            regions |= dict.fromkeys([target] if field == "C" else [source, target])
-    if not panels:
+    links = table.index.to_series().astype(str).str.extract(ARROW).join(table).dropna(subset="field")
+    if links.empty:
         raise ValueError("This result has no connections of a DCM.")
+    panels = links.groupby(("change with " + links["modulator"]).fillna("connections"), sort=False)
+    regions = (
+        links[["source", "target"]].assign(source=links["source"].mask(links["field"] == "C")).stack().dropna().unique()
+    )
     turn = np.exp(1j * np.pi * (0.75 - 2 * np.arange(len(regions)) / len(regions)))
     place, ring = dict(zip(regions, turn, strict=True)), max(1.0, len(regions) / 5)
 
@@ -129,14 +125,15 @@ def plot_network(result: OneFit | PEB | Reduction, covariate: str = "mean", *, a
     for ax in axes.flat:
         ax.set(xlim=(-ring - 0.9, ring + 0.9), ylim=(-ring - 0.9, ring + 0.9), aspect=1)
         ax.set_axis_off()
-    for ax, (title, arrows) in zip(axes.flat, panels.items(), strict=False):
+    for ax, (title, arrows) in zip(axes.flat, panels, strict=False):
         ax.set_title(literal(title))
         for region, z in place.items():
             ax.add_patch(Circle(tuple(xy(ring * z)), RADIUS, facecolor="#f2f5f8", edgecolor="#55616e"))
             ax.text(*xy(ring * z), literal(region), ha="center", va="center", fontsize=9)
-        largest = max(abs(row["mean"]) for *_, row in arrows) or 1.0
+        largest = arrows["mean"].abs().max() or 1.0
         drives = dict.fromkeys(regions, 0)
-        for field, source, target, row in arrows:
+        for _, row in arrows.iterrows():
+            field, source, target = row[["field", "source", "target"]]
             out, text = place[target], f"{row['mean']:.2g}"
             if field == "C":  # from outside the ring, fanning away from the loop
                 drives[target] += 1

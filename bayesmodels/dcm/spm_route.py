@@ -6,7 +6,7 @@ reproduced only by taking its steps, with the confounds' coefficients moving alo
 This file finds that point. The posterior and free energy there come from ``variational_laplace``.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,15 @@ NUDGE = np.exp(-8)
 ITERATIONS, NOISE_UPDATES = 128, 8
 
 
-@dataclass(frozen=True)
-class Visit:
+class Priors(NamedTuple):
+    variances: Array
+    confound_variance: float
+    """Of each confound's coefficient."""
+    noise_mean: Array
+    noise_variance: Array
+
+
+class Visit(NamedTuple):
     """The free energy at a point, and the gradient and curvature of the log joint there."""
 
     free_energy: float
@@ -36,22 +43,13 @@ def flow(curvature: Array, gradient: Array, log_time: float) -> Array:
     return axes @ (-np.expm1(-time * rates) / rates * (gradient @ axes))
 
 
-def spm_route(
-    experiment: Experiment,
-    bold: Array,
-    confounds: Array,
-    variances: tuple[Array, float],
-    noise_prior: tuple[Array, Array],
-) -> tuple[Array, list[float]]:
-    """The parameters and log precisions at the end, and the free energy after each iteration.
-
-    ``variances`` holds the prior's, of the parameters and of each confound's coefficient.
-    """
+def spm_route(experiment: Experiment, bold: Array, confounds: Array, priors: Priors) -> tuple[Array, list[float]]:
+    """The parameters and log precisions at the end, and the free energy after each iteration."""
     n, scans = bold.shape
     start = experiment.theta[experiment.free]
-    noise_mean, noise_variance = noise_prior
+    noise_mean, noise_variance = priors.noise_mean, priors.noise_variance
     size, width = len(start), confounds.shape[1]
-    prior = 1 / np.append(variances[0], np.full(n * width, variances[1]))
+    prior = 1 / np.append(priors.variances, np.full(n * width, priors.confound_variance))
     # A region's data depend on the parameters and on its own confounds' coefficients.
     own = np.array([np.r_[:size, size + r * width : size + (r + 1) * width] for r in range(n)])
     blocks = (own[:, :, None] * len(prior) + own[:, None]).ravel()

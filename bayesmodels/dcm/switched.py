@@ -13,13 +13,21 @@ Each ``*_pullback`` runs its function backwards: from the gradient of a scalar w
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
 from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.engine.compiling import forgiving_cache
+
+
+class Trajectory(NamedTuple):
+    """The state at rest and after each step, with the ``ladders`` that led there."""
+
+    states: Array
+    rungs: Array
+    first: Array
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -184,8 +192,8 @@ def lawson(
 
 
 @kernel
-def solve(matrices: Array, gates: Array, gains: Array, steps: Array, tick: float) -> tuple[Array, Array, Array]:
-    """The state at rest and after each of ``steps`` (rows of matrix and level), with the ladders used."""
+def solve(matrices: Array, gates: Array, gains: Array, steps: Array, tick: float) -> Trajectory:
+    """Start at rest and take the ``steps``, which are rows of matrix and level."""
     rungs, first = ladders(matrices, steps, tick / 2 if len(gates) else tick)
     states = np.zeros((len(steps) + 1, matrices.shape[1]))
     x = np.empty((END + 1, matrices.shape[1]))
@@ -198,13 +206,13 @@ def solve(matrices: Array, gates: Array, gains: Array, steps: Array, tick: float
             p, level = steps[t, 0], steps[t, 1]
             lawson(matrices[p], gates, gains, rungs, first[p] + level, tick * (1 << level), states[t], x)
             add(states[t + 1], 1.0, x[END])
-    return states, rungs, first
+    return Trajectory(states, rungs, first)
 
 
 @kernel
 def solve_pullback(
     matrices: Array, gates: Array, gains: Array, steps: Array, tick: float,
-    solution: tuple[Array, Array, Array], d_states: Array, d_gains: Array,
+    solution: Trajectory, d_states: Array, d_gains: Array,
 ) -> Array:  # fmt: skip
     states, rungs, first = solution
     d_matrices, d_rungs = np.zeros(matrices.shape), np.zeros(rungs.shape)

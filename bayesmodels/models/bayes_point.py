@@ -15,7 +15,7 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from bayesmodels.comparisons.figures.effects import plot_effects
-from bayesmodels.models.inputs import codes, require_length, require_positive, spread, table
+from bayesmodels.models.inputs import Tensor, codes, require_length, require_positive, spread, table
 from bayesmodels.samplers.base import Array, checked, generator
 from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.figures.plotted import Plotted
@@ -119,8 +119,7 @@ class Classifier(Plotted):
         outcome = pd.Index(self.classes).get_indexer(pd.Index(np.atleast_1d(y)).astype(object))
         if (outcome < 0).any():
             raise ValueError(f"y must hold only the classes {self.classes}.")
-        trained = _train(self, self.basis(x, len(outcome)), outcome)
-        return warned(trained)
+        return warned(_train(self, self.basis(x, len(outcome)), outcome))
 
     @property
     def table(self) -> pd.DataFrame:
@@ -169,7 +168,7 @@ def bayes_point_machine(
     ----------
     Herbrich, Graepel and Campbell (2001). Bayes point machines. Journal of Machine Learning Research 1, 245-279.
     """
-    basis, outcome, _ = _prepare(x, y, kernel, prior, length_scale)
+    basis, outcome, _ = _prepare(x, y, kernel, length_scale)
     with pm.Model(coords={"feature": basis.labels}, model=None) as model:
         precisions = 1.0
         if prior == "heavy_tailed":
@@ -216,13 +215,12 @@ def train_classifier(
     >>> classifier.predict([[0.0]]).round(2).tolist()
     [0.5]
     """
-    basis, outcome, classes = _prepare(x, y, kernel, prior, length_scale)
-    ones = np.ones(len(basis.labels))
-    blank = Classifier(
-        classes=classes, basis=basis, prior=prior, mean=0 * ones, covariance=np.diag(ones), precisions=ones
+    basis, outcome, classes = _prepare(x, y, kernel, length_scale)
+    unit = np.ones(len(basis.labels))
+    new = Classifier(
+        classes=classes, basis=basis, prior=prior, mean=0 * unit, covariance=np.diag(unit), precisions=unit
     )
-    trained = _train(blank, basis(x), outcome)
-    return warned(trained)
+    return warned(_train(new, basis(x), outcome))
 
 
 def _train(before: Classifier, design: Array, outcome: Array) -> Classifier:
@@ -263,12 +261,12 @@ def _under(classifier: Classifier, precisions: Array) -> Classifier:
     return replace(classifier, mean=mean, covariance=(covariance + covariance.T) / 2, precisions=precisions)
 
 
-def _probit(score: Any, outcome: Array) -> None:
+def _probit(score: Tensor, outcome: Array) -> None:
     """A Bernoulli with p = Φ(score), on the log scale, where a confident mistake does not round to impossible."""
     pm.CustomDist("y", score, logp=_probit_logp, random=_probit_draw, dtype="int64", observed=outcome)
 
 
-def _probit_logp(outcome: Any, score: Any) -> Any:
+def _probit_logp(outcome: Tensor, score: Tensor) -> Tensor:
     return pm.logcdf(pm.Normal.dist(), (2 * outcome - 1) * score)
 
 
@@ -276,9 +274,7 @@ def _probit_draw(score: Array, rng: np.random.Generator, size: Any = None) -> Ar
     return rng.normal(score, size=size) > 0
 
 
-def _prepare(
-    x: ArrayLike, y: ArrayLike, kernel: KernelName, prior: WeightPrior, length_scale: Any
-) -> tuple[Basis, Array, list[Any]]:
+def _prepare(x: ArrayLike, y: ArrayLike, kernel: KernelName, length_scale: Any) -> tuple[Basis, Array, list[Any]]:
     if length_scale is not None and kernel != "rbf":
         raise ValueError("length_scale belongs to kernel='rbf'. Choose that kernel, or leave it out.")
     outcome, classes = codes(y, "y")

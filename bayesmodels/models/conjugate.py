@@ -1,7 +1,5 @@
 """The conjugate pairs. ``bm.fit(model, "exact")`` gives each one's posterior and evidence in closed form."""
 
-from typing import Any
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -101,7 +99,7 @@ def dirichlet_multinomial(counts: ArrayLike, *, concentration: ArrayLike = 1) ->
     return model
 
 
-def normal_normal(y: ArrayLike, sigma: Any = 1, *, prior_mean: float = 0, prior_sigma: float = 1) -> pm.Model:
+def normal_normal(y: ArrayLike, sigma: ArrayLike = 1, *, prior_mean: float = 0, prior_sigma: float = 1) -> pm.Model:
     """A ``mean`` with a normal prior, seen through noise of known SD. Precisions add.
 
     Parameters
@@ -132,7 +130,7 @@ def normal_normal(y: ArrayLike, sigma: Any = 1, *, prior_mean: float = 0, prior_
 @checked
 def normal_gamma(
     y: ArrayLike,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     *,
     prior_mean: float = 0,
     kappa: NonNegative = 1,
@@ -163,8 +161,8 @@ def normal_gamma(
     y = numbers(y, "y")
     require_finite(prior_mean=prior_mean)
     group, labels = (..., None) if groups is None else codes(groups, "groups")
-    if groups is not None and len(groups) != len(y):
-        raise ValueError(f"There are {len(groups)} group labels for {len(y)} observations.")
+    if groups is not None and np.size(groups) != len(y):
+        raise ValueError(f"There are {np.size(groups)} group labels for {len(y)} observations.")
     dims = None if labels is None else "group"
     with pm.Model(coords={"group": labels} if dims else None, model=None) as model:
         # In the limit a density loses its constant, and keeps its dependence on the precision.

@@ -4,14 +4,17 @@ from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from pytensor.tensor import TensorVariable
 
 from bayesmodels.comparisons.tables.values import refuse_mixed
 from bayesmodels.samplers.base import Array, Rule
 
+type Tensor = TensorVariable
 type Fraction = Annotated[float, Rule("from 0 to 1", lambda x: _is_finite(x) and np.ndim(x) == 0 and 0 <= x <= 1)]
 
 
-def numbers(values: Any, name: str, ndim: int = 1) -> Array:
+def numbers(values: ArrayLike, name: str, ndim: int = 1) -> Array:
     """Finite floats with ``ndim`` axes. A vector serves as a table of one column."""
     try:
         array = np.atleast_1d(np.asarray(values, float))
@@ -26,14 +29,14 @@ def numbers(values: Any, name: str, ndim: int = 1) -> Array:
     return array
 
 
-def whole_numbers(values: Any, name: str) -> Array:
+def whole_numbers(values: ArrayLike, name: str) -> Array:
     array = numbers(values, name)
     if (wrong := (array < 0) | (array % 1 != 0)).any():
         raise ValueError(f"{name} must hold whole numbers from 0, not {array[wrong][0]:g}.")
     return array.astype(int)
 
 
-def table(values: Any, name: str, rows: int | None = None) -> tuple[Array, list[Any]]:
+def table(values: ArrayLike, name: str, rows: int | None = None) -> tuple[Array, list[Any]]:
     """A matrix and the names of its columns, which are their numbers unless it is a DataFrame."""
     array = numbers(values, name, 2)
     if rows not in (None, len(array)):
@@ -44,7 +47,7 @@ def table(values: Any, name: str, rows: int | None = None) -> tuple[Array, list[
     return array, columns
 
 
-def codes(values: Any, name: str) -> tuple[Array, list[Any]]:
+def codes(values: ArrayLike, name: str) -> tuple[Array, list[Any]]:
     """Each value's place among the sorted labels, or among a categorical column's own, and those labels."""
     if isinstance(values, pd.Series):
         refuse_mixed(values)  # a slip among numbers would be a label of its own

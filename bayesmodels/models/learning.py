@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from scipy import special
 
 from bayesmodels.models.bandit import Arms, read_bandit, rescaled
-from bayesmodels.models.inputs import Fraction
+from bayesmodels.models.inputs import Fraction, Tensor
 from bayesmodels.samplers.base import Count, Finite, Seed, checked, generator
 
 
@@ -65,13 +65,7 @@ def rescorla_wagner(
         inverse_temperature = pm.Gamma("inverse_temperature", 2, 0.4)
         decay = pm.Beta("forgetting_rate", 1, 1) if forgetting else pt.zeros(())
 
-        def learn(
-            chosen: pt.TensorVariable,
-            reward: pt.TensorVariable,
-            values: pt.TensorVariable,
-            decay: pt.TensorVariable,
-            *rates: pt.TensorVariable,
-        ) -> pt.TensorVariable:
+        def learn(chosen: Tensor, reward: Tensor, values: Tensor, decay: Tensor, *rates: Tensor) -> Tensor:
             errors = reward - values
             rate = pt.switch(errors > 0, *rates) if dual_rates else rates[0]
             learnt = values + chosen * rate * errors

@@ -13,9 +13,9 @@ import pandas as pd
 import pymc as pm
 from scipy import special
 
-from bayesmodels.comparisons.files.writing import drafting, require_free
+from bayesmodels.comparisons.files.writing import replacing, require_free
 from bayesmodels.models.inputs import numbers, table
-from bayesmodels.models.regression import autoregressive_glm, require_order
+from bayesmodels.models.regression import autoregressive_glm, require_nonzero, require_order
 from bayesmodels.models.voxels import MAX_SWEEPS, Priors, fit_voxels, gather
 from bayesmodels.samplers.base import Array, Finite, Share, Whole, checked, require_among, warn
 from bayesmodels.samplers.base.result import Parts, Result
@@ -114,9 +114,8 @@ class ProbabilityMap(Result):
         # A fourth axis holds regressors or lags here, and not time.
         image.header["pixdim"][4:] = 1
         image.header.set_xyzt_units(image.header.get_xyzt_units()[0], None)
-        with drafting(path.parent, path) as scratch:
-            image.to_filename(scratch / path.name)
-            (scratch / path.name).replace(path)
+        with replacing(path) as draft:
+            image.to_filename(draft)
 
     @checked
     def plot(self, level: Share = 0.95, *, section: Whole | None = None, ax: Place = None) -> Figure:
@@ -246,9 +245,8 @@ def _image(source: Any) -> tuple[Array, Array | None, dict[str, Array]]:
         import nibabel
 
         source = nibabel.load(source)
-    header = getattr(source, "header", None)
-    is_nifti = hasattr(header, "get_sform")
-    space = {name: np.array(header[name]) for name in SPACE} if header is not None and is_nifti else {}
+    header = getattr(source, "header", {})
+    space = {name: np.array(header[name]) for name in SPACE} if hasattr(header, "get_sform") else {}
     return np.asarray(getattr(source, "dataobj", source)), getattr(source, "affine", None), space
 
 
@@ -262,8 +260,7 @@ def _design(design: Any, contrast: Any, scans: int) -> tuple[pd.DataFrame, Array
     contrast = numbers(contrast, "contrast")
     if len(contrast) != len(names) or not contrast.any():
         raise ValueError(f"The contrast needs a number for each of the {len(names)} regressors, not all zero.")
-    if not x.any(0).all():
-        raise ValueError(f"The regressor {names[x.any(0).argmin()]!r} is zero throughout.")
+    require_nonzero(x, names)
     unit = x / np.linalg.norm(x, axis=0)
     if (rank := np.linalg.matrix_rank(unit)) < len(names) or len(names) + 2 >= scans:
         raise ValueError(f"The design has {len(names)} regressors, rank {rank} and {scans} scans. Drop the redundant.")

@@ -10,9 +10,9 @@ import pytensor
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from bayesmodels.models.inputs import numbers, require_length, require_positive, table
+from bayesmodels.models.inputs import Tensor, numbers, require_length, require_positive, table
 from bayesmodels.models.mixture import Classes, class_means, class_precisions
-from bayesmodels.samplers.base import Array, checked, require_among
+from bayesmodels.samplers.base import Array, as_list, checked, require_among
 
 
 @checked
@@ -20,10 +20,10 @@ def hidden_markov(
     y: ArrayLike,
     states: Classes = 2,
     *,
-    transition: Any = None,
-    means: Any = None,
-    sigma: Any = None,
-    initial: Any = None,
+    transition: ArrayLike | None = None,
+    means: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    initial: ArrayLike | None = None,
     summed: bool = False,
 ) -> pm.Model:
     """A Markov chain of ``states``, each seen through normal noise about its own mean.
@@ -55,16 +55,16 @@ def hidden_markov(
     y = numbers(y, "y")
     initial = _probabilities(np.full(states, 1 / states) if initial is None else initial, "initial", (states,))
     with pm.Model(model=None) as model:
-        transition = _transition("transition", transition, (states, states))
-        means, precisions = _emissions(y, states, means, sigma)
+        moves = _transition("transition", transition, (states, states))
+        levels, precisions = _emissions(y, states, means, sigma)
         if summed:
-            log_likelihoods = pt.log(precisions) / 2 - precisions * (y[:, None] - means) ** 2 / 2
-            predicted, filtered = _forward(log_likelihoods, initial, transition)
+            log_likelihoods = pt.log(precisions) / 2 - precisions * (y[:, None] - levels) ** 2 / 2
+            predicted, filtered = _forward(log_likelihoods, initial, moves)
             pm.Deterministic("filtered", filtered)
-            pm.NormalMixture("y", predicted, means, tau=precisions, observed=y)
+            pm.NormalMixture("y", predicted, levels, tau=precisions, observed=y)
         else:
-            path = _chain("states", initial, pt.broadcast_to(transition, (len(y) - 1, states, states)))
-            pm.Normal("y", means[path], tau=precisions[path], observed=y)
+            path = _chain("states", initial, pt.broadcast_to(moves, (len(y) - 1, states, states)))
+            pm.Normal("y", levels[path], tau=precisions[path], observed=y)
     return model
 
 
@@ -74,9 +74,9 @@ def dynamic_network(
     parents: Mapping[Any, Sequence[Any]],
     states: Classes = 2,
     *,
-    transitions: Mapping[Any, Any] | None = None,
-    means: Any = None,
-    sigma: Any = None,
+    transitions: Mapping[Any, ArrayLike] | None = None,
+    means: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
 ) -> pm.Model:
     """A dynamic Bayesian network: a hidden chain behind each series, driven by its parents' previous states.
 
@@ -108,14 +108,14 @@ def dynamic_network(
     for what, value in (("parents", parents), ("transitions", transitions)):
         if not isinstance(value, Mapping):
             raise ValueError(f"{what} must be a dict by the name of a column, not {value!r}.")
-    drivers = {name: [some] if isinstance(some, str) else list(some) for name, some in parents.items()}
+    drivers = {name: as_list(some) for name, some in parents.items()}
     for name in {*drivers, *transitions}.union(*drivers.values()):
         require_among(name, names, "chain")
     try:
         order = list(TopologicalSorter({name: drivers.get(name, []) for name in names}).static_order())
     except CycleError as error:
         raise ValueError(f"The parents form the cycle {error.args[1]}. Join those chains into one.") from None
-    paths: dict[Any, Any] = {}
+    paths: dict[Any, Tensor] = {}
     with pm.Model(model=None) as model:
         for name in order:
             own = y[:, names.index(name)]
@@ -128,13 +128,13 @@ def dynamic_network(
     return model
 
 
-def _chain(name: str, initial: Array, steps: pt.TensorVariable) -> pt.TensorVariable:
+def _chain(name: str, initial: Array, steps: Tensor) -> Tensor:
     """All of a chain's states as one vector. Element t of its log density is log p(state t | state t - 1)."""
     tables = pt.concatenate([np.tile(initial, (1, len(initial), 1)), steps])
     return pm.CustomDist(name, tables, logp=_chain_logp, random=_chain_draw, signature="(k,k)->()", dtype="int64")
 
 
-def _chain_logp(path: pt.TensorVariable, tables: pt.TensorVariable) -> pt.TensorVariable:
+def _chain_logp(path: Tensor, tables: Tensor) -> Tensor:
     state = pt.clip(path, 0, tables.shape[-1] - 1)
     previous = pt.concatenate([state[:1], state[:-1]])
     return pt.switch(pt.eq(path, state), pt.log(tables[pt.arange(path.shape[0]), previous, state]), -np.inf)
@@ -146,10 +146,10 @@ def _chain_draw(tables: Array, rng: np.random.Generator, size: Any = None) -> Ar
     return np.array([state := successor[state] for successor in successors])
 
 
-def _forward(log_likelihoods: pt.TensorVariable, initial: Array, transition: Any) -> tuple[Any, Any]:
+def _forward(log_likelihoods: Tensor, initial: Array, transition: Tensor) -> tuple[Tensor, Tensor]:
     """The probabilities of each state before and after its observation."""
 
-    def step(likelihood: pt.TensorVariable, predicted: pt.TensorVariable, transition: Any) -> tuple[Any, Any]:
+    def step(likelihood: Tensor, predicted: Tensor, transition: Tensor) -> tuple[Tensor, Tensor]:
         joint = (predicted + 1e-150) * likelihood  # never all zero, even if the likeliest state is ruled out
         filtered = joint / joint.sum()
         return (filtered[:, None] * transition).sum(0), filtered
@@ -159,11 +159,11 @@ def _forward(log_likelihoods: pt.TensorVariable, initial: Array, transition: Any
     return pt.concatenate([start[None], ahead[:-1]]), filtered
 
 
-def _transition(name: str, given: Any, shape: tuple[int, ...]) -> pt.TensorVariable:
+def _transition(name: str, given: ArrayLike | None, shape: tuple[int, ...]) -> Tensor:
     return pm.Dirichlet(name, np.ones(shape)) if given is None else pt.as_tensor(_probabilities(given, name, shape))
 
 
-def _emissions(y: Array, states: int, means: Any, sigma: Any, prefix: str = "") -> tuple[Any, Any]:
+def _emissions(y: Array, states: int, means: Any, sigma: Any, prefix: str = "") -> tuple[Tensor, Tensor]:
     if means is not None and np.shape(means) != (states,):
         raise ValueError(f"means must have one value for each of the {states} states.")
     means = class_means(y, states, f"{prefix}means") if means is None else pt.as_tensor(numbers(means, "means"))
@@ -174,7 +174,7 @@ def _emissions(y: Array, states: int, means: Any, sigma: Any, prefix: str = "") 
     return means, pt.as_tensor(np.ones(states) / np.square(sigma))
 
 
-def _probabilities(values: pt.TensorVariable, name: str, shape: tuple[int, ...]) -> Array:
+def _probabilities(values: ArrayLike, name: str, shape: tuple[int, ...]) -> Array:
     array = np.asarray(values, float)
     if array.shape != shape or (array < 0).any() or not np.allclose(array.sum(-1), 1):
         raise ValueError(f"{name} must be probabilities of shape {shape}, which sum to 1 along the last axis.")

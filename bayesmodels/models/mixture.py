@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,9 @@ import pymc as pm
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bayesmodels.models.inputs import numbers, scale
-from bayesmodels.samplers.base import Array, Rule, Seed, checked, generator, warn
-from bayesmodels.samplers.base.result import Parts
+from bayesmodels.models.inputs import Tensor, numbers, scale
+from bayesmodels.samplers.base import Array, Rule, Seed, checked, generator
+from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.figures.plotted import Plotted
@@ -56,13 +56,13 @@ def gaussian_mixture(y: ArrayLike, classes: Classes) -> pm.Model:
     return model
 
 
-def class_means(y: Array, classes: int, name: str = "means") -> Any:
+def class_means(y: Array, classes: int, name: str = "means") -> Tensor:
     """Wide priors, centred in rising order across the data so that the classes start apart."""
     low, high = np.quantile(y, [0.005, 0.995])
     return pm.Normal(name, np.linspace(low, high, 2 * classes + 1)[1::2], 2 * scale(y, "y"))
 
 
-def class_precisions(y: Array, classes: int, name: str = "precisions") -> Any:
+def class_precisions(y: Array, classes: int, name: str = "precisions") -> Tensor:
     return pm.Gamma(name, 1, (scale(y, "y") / classes) ** 2, shape=classes)
 
 
@@ -103,7 +103,9 @@ class Segmentation(Plotted):
 
 
 @checked
-def segment(image: ArrayLike, classes: Classes, *, mask: Any = None, random_seed: Seed = None) -> Segmentation:
+def segment(
+    image: ArrayLike, classes: Classes, *, mask: ArrayLike | None = None, random_seed: Seed = None
+) -> Segmentation:
     """Classify the pixels of a grey image or volume by :func:`gaussian_mixture` and ``coordinate_ascent``.
 
     The classes are learnt from 2,000 evenly spaced quantiles of the intensities, which have the histogram of
@@ -147,10 +149,6 @@ def segment(image: ArrayLike, classes: Classes, *, mask: Any = None, random_seed
     order, probabilities = means.mean().argsort(), np.full((*image.shape, classes), np.nan)
     probabilities[inside] = special.softmax(log_p[:, order], axis=1)
     found = {"share": counts / counts.sum(), "mean": means.mean(), "sd": precisions.mean() ** -0.5}
-    warn(fit.warnings)
-    return Segmentation(
-        labels=np.where(inside, probabilities.argmax(-1), -1),
-        probabilities=probabilities,
-        classes=pd.DataFrame(found).take(order).reset_index(drop=True),
-        warnings=fit.warnings,
-    )
+    table = pd.DataFrame(found).take(order).reset_index(drop=True)
+    labels = np.where(inside, probabilities.argmax(-1), -1)
+    return warned(Segmentation(labels=labels, probabilities=probabilities, classes=table, warnings=fit.warnings))

@@ -6,7 +6,7 @@ fast the cause drifts from the first level's own errors: the volatile Kalman fil
 A repeated stimulus is soon predicted and its error fades, so a deviant stands out.
 """
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ import pytensor
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from bayesmodels.models.inputs import Fraction, numbers, scale
+from bayesmodels.models.inputs import Fraction, Tensor, numbers, scale
 from bayesmodels.samplers.base import Array, Count, Finite, Positive, Seed, checked, generator
 from bayesmodels.samplers.engine.function import Function
 
@@ -127,22 +127,14 @@ def oddball(trials: Count, deviant_share: Finite = 0.15, *, random_seed: Seed = 
     return np.isin(np.arange(trials), places + 2 * np.arange(1, deviants + 1)).astype(int)
 
 
-def _filter(
-    stimuli: Array, volatility: pt.TensorVariable, rate: pt.TensorVariable, sensory_sigma: float
-) -> dict[str, Any]:
+def _filter(stimuli: Array, volatility: Tensor, rate: Tensor, sensory_sigma: float) -> dict[str, Tensor]:
     """Variances are in units of the sensory variance. The first prediction is the first stimulus."""
 
-    def perceive(
-        stimulus: pt.TensorVariable,
-        mean: pt.TensorVariable,
-        variance: pt.TensorVariable,
-        volatility: pt.TensorVariable,
-        rate: pt.TensorVariable,
-    ) -> tuple[Any, Any, Any]:
+    def perceive(stimulus: Tensor, mean: Tensor, variance: Tensor, volatility: Tensor, rate: Tensor) -> list[Tensor]:
         weight = (variance + volatility) / (variance + volatility + 1)  # which is also the new variance
         step = weight * (stimulus - mean)
         squared_drift = (step / sensory_sigma) ** 2 + variance + weight - 2 * (1 - weight) * variance
-        return mean + step, weight, volatility + rate * (squared_drift - volatility)
+        return [mean + step, weight, volatility + rate * (squared_drift - volatility)]
 
     *start, rate = (pt.as_tensor(x, dtype="float64") for x in (stimuli[0], 1.0, volatility, rate))
     means, weights, volatilities = pytensor.scan(perceive, [pt.as_tensor(stimuli)], start, [rate], return_updates=False)

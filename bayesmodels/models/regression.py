@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
 from bayesmodels.models.inputs import numbers, require_length, require_positive, scale, spread, table
-from bayesmodels.samplers.base import Whole, checked
+from bayesmodels.samplers.base import Array, Whole, checked
 
 
 @checked
@@ -70,8 +70,8 @@ def autoregressive_glm(
     design: ArrayLike,
     *,
     order: Whole = 1,
-    weight_sigma: Any = None,
-    autoregression_sigma: Any = 0.5,
+    weight_sigma: ArrayLike | None = None,
+    autoregression_sigma: ArrayLike = 0.5,
     noise_prior: tuple[float, float] | None = None,
 ) -> pm.Model:
     """``y = design @ weights + noise``, where the noise follows its own last ``order`` values.
@@ -103,8 +103,7 @@ def autoregressive_glm(
     y = numbers(y, "y")
     design, regressors = table(design, "design", len(y))
     require_order(order, len(y))
-    if not design.any(0).all():
-        raise ValueError(f"The regressor {regressors[design.any(0).argmin()]!r} is zero throughout.")
+    require_nonzero(design, regressors)
     if weight_sigma is None:
         weight_sigma = 10 * np.linalg.norm(y) / np.linalg.norm(design, axis=0)
     if noise_prior is not None and np.shape(noise_prior) != (2,):
@@ -124,6 +123,11 @@ def autoregressive_glm(
     return model
 
 
+def require_nonzero(design: Array, regressors: list[Any]) -> None:
+    if not design.any(0).all():
+        raise ValueError(f"The regressor {regressors[design.any(0).argmin()]!r} is zero throughout.")
+
+
 def require_order(order: int, scans: int) -> None:
-    if not isinstance(order, int | np.integer) or not 0 <= order <= min(scans // 4, 16):
+    if order > min(scans // 4, 16):
         raise ValueError(f"order must be a whole number from 0 to {min(scans // 4, 16)}, not {order!r}.")

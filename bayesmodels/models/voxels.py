@@ -102,9 +102,8 @@ def _width(groups: list[Voxels], name: str, sigma: Array) -> Array:
 
     The variance stays above its own standard error, below which the voxels cannot tell it from zero.
     """
-    determined = np.maximum(
-        1 - gather(groups, f"{name}_variances") / sigma**2, 1e-12
-    )  # the data's share in each estimate
+    variances = gather(groups, f"{name}_variances")
+    determined = np.maximum(1 - variances / sigma**2, 1e-12)  # the data's share in each estimate
     information = (determined**2).sum(0)
     step = (gather(groups, name) ** 2 / sigma**2 - determined).sum(0) / information
     return sigma * np.sqrt(np.maximum(1 + step, np.sqrt(2 / information)).clip(0.1, 10))

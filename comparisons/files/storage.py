@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.files.outline import decode, encode
-from bayesmodels.comparisons.files.writing import require_free, write_whole
+from bayesmodels.comparisons.files.writing import replacing, require_free
 from bayesmodels.samplers.base import checked
 
 FORMAT_VERSION = 2
@@ -71,9 +71,8 @@ def save(result: Any, path: str | os.PathLike[str], *, overwrite: bool = False) 
                 attributes[place] = encode(dict(node.attrs), keep, "attributes")
                 contents = node.to_dataset(inherit=False).drop_attrs(deep=False)
                 odd = {name: index for name, index in contents.indexes.items() if not _netcdf_holds(index)}
-                labels[place] = encode(
-                    {name: index for name, index in odd.items() if name in contents.dims}, keep, "labels"
-                )
+                of_dimensions = {name: index for name, index in odd.items() if name in contents.dims}
+                labels[place] = encode(of_dimensions, keep, "labels")
                 groups[group if place == "." else f"{group}/{place}"] = contents.drop_vars(odd)
             return {"group": group, "attributes": attributes, "labels": labels}
         # The arrays of one field share a variable: thousands of small ones would be slow to write.
@@ -92,7 +91,8 @@ def save(result: Any, path: str | os.PathLike[str], *, overwrite: bool = False) 
     # HDF5 crashes the process if the disk fills under it, so it writes to memory alone.
     contents = io.BytesIO()
     xr.DataTree.from_dict({"/": root, **groups}).to_netcdf(contents, engine="h5netcdf")
-    write_whole(path, contents.getvalue())
+    with replacing(path) as draft:
+        draft.write_bytes(contents.getvalue())
     return path
 
 
@@ -140,10 +140,10 @@ def load(path: str | os.PathLike[str]) -> Any:
             for place, node in tree[reference["group"]].subtree_with_keys:
                 contents = node.to_dataset(inherit=False).assign_attrs(decode(reference["attributes"][place], fetch))
                 for name, labels in decode(reference.get("labels", {}).get(place, {"dict": []}), fetch).items():
-                    is_nested = isinstance(labels, pd.MultiIndex)
-                    contents = contents.assign_coords(
-                        xr.Coordinates.from_pandas_multiindex(labels, name) if is_nested else {name: (name, labels)}
-                    )
+                    if isinstance(labels, pd.MultiIndex):
+                        contents = contents.assign_coords(xr.Coordinates.from_pandas_multiindex(labels, name))
+                    else:
+                        contents = contents.assign_coords({name: (name, labels)})
                 nodes[place] = contents
             return xr.DataTree.from_dict(nodes)
         start, shape = reference["start"], reference["shape"]

@@ -33,14 +33,14 @@ def drafting(folder: Path, target: Path) -> Iterator[Path]:
         raise OSError(*([error.errno] if error.errno else []), message) from None
 
 
-def write_whole(path: Path, contents: bytes) -> None:
-    """The file appears only once it is complete."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which takes the file's place only once it is complete."""
     with drafting(path.parent, path) as scratch:
-        with (scratch / "draft").open("wb") as file:
-            file.write(contents)
-            file.flush()
+        yield (draft := scratch / path.name)
+        with draft.open("ab") as file:
             os.fsync(file.fileno())  # a network disk may report that it is full only now
-        (scratch / "draft").replace(path)
+        draft.replace(path)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bayesmodels.comparisons.tables.columns import find_column, plain
+from bayesmodels.comparisons.tables.columns import counting_order, find_column, plain
 from bayesmodels.comparisons.tables.grids import SAMPLE_ROWS, excel_grid, matlab_grid, text_grid
 from bayesmodels.comparisons.tables.values import NUMBER
 
@@ -77,7 +77,7 @@ def _read_folder(folder: Path, sheet: str | None, subjects: Collection[str], kno
     """The files' tables, one below another. A file that names no subject holds the one it is named for."""
     is_hidden = re.compile(r"\.|~\$").match  # the second is Excel's lock file
     files = [file for file in folder.iterdir() if file.suffix.lower() in TABLES and not is_hidden(file.name)]
-    files.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
+    files.sort(key=lambda file: counting_order(file.name))
     if not files:
         raise ValueError(f"The folder {folder} holds no table. It needs a file for each subject, such as s01.csv.")
     parts = {file: _read_file(file, sheet, known) for file in files}

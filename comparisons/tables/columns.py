@@ -1,8 +1,8 @@
 """Find a table's columns by name, however a user spells them."""
 
 import re
-
-import pandas as pd
+from collections.abc import Collection
+from typing import Any
 
 from bayesmodels.samplers.base import listed
 
@@ -23,12 +23,17 @@ def words(name: object) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).casefold())
 
 
-def find_column(table: pd.DataFrame, *names: str) -> str | None:
-    """The first of ``names`` that is a column, whatever its letter case and spacing."""
+def counting_order(name: str) -> str:
+    """A key that sorts ``s2`` before ``s10``."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+def find_column(columns: Collection[Any], *names: str) -> str | None:
+    """The first of ``names`` among a table's columns, whatever its letter case and spacing."""
     for name in names:
-        if name in table.columns:
+        if name in columns:
             return name
-        found = [column for column in table.columns if plain(REPEATED.sub(r"\1", str(column))) == plain(name)]
+        found = [column for column in columns if plain(REPEATED.sub(r"\1", str(column))) == plain(name)]
         if len(found) > 1:
             raise ValueError(f"{found[0]!r} and {found[1]!r}: two columns are named {name!r}. Rename one.")
         if found:
@@ -36,9 +41,8 @@ def find_column(table: pd.DataFrame, *names: str) -> str | None:
     return None
 
 
-def require_column(table: pd.DataFrame, name: str, owner: str) -> str:
+def require_column(columns: Collection[Any], name: str, owner: object) -> str:
     """Like :func:`find_column`, but a missing column is an error."""
-    found = find_column(table, name)
-    if found is None:
-        raise ValueError(f"{owner} has no column {name!r}. Its columns are: {listed(table.columns, 20)}.")
+    if (found := find_column(columns, name)) is None:
+        raise ValueError(f"{owner} has no column {name!r}. Its columns are: {listed(columns, 20)}.")
     return found

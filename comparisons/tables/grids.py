@@ -4,13 +4,16 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
 from itertools import zip_longest
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import charset_normalizer
 import numpy as np
 import pandas as pd
+import scipy  # which loads scipy.io on first use
 
 from bayesmodels.comparisons.tables.values import NUMBER_LIKE, UNCALCULATED
 
@@ -143,27 +146,29 @@ def matlab_grid(path: Path, variable: str | None) -> pd.DataFrame:
     return _grid(([text(cell) for cell in row] for row in table), first=0 if header else 1)  # names are no row there
 
 
-def _matlab_contents(path: Path) -> dict[str, Any]:
-    from scipy.io.matlab import loadmat
-
+def mat_reader() -> ModuleType:
+    """pymatreader, which SPM's files and any of version 7.3 need."""
     try:
-        return loadmat(path, simplify_cells=True)
+        return import_module("pymatreader")
+    except ImportError as error:
+        raise ImportError("Reading this MATLAB file needs: pip install 'bayesmodels[matlab]'") from error
+
+
+def _matlab_contents(path: Path) -> dict[str, Any]:
+    try:
+        return scipy.io.loadmat(path, simplify_cells=True)
     except NotImplementedError:  # version 7.3
-        try:
-            from pymatreader import read_mat
-        except ImportError as error:
-            raise ValueError("a MATLAB 7.3 file needs `pip install bayesmodels[matlab]`.") from error
-        return read_mat(path)
+        return mat_reader().read_mat(path)
 
 
 def _leaves(struct: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str, np.ndarray]]:
     """The name, dotted path and contents of each array. SciPy cannot decode objects such as tables."""
-    from scipy.io.matlab import MatlabOpaque
+    opaque = scipy.io.matlab.MatlabOpaque
 
     for name, value in struct.items():
         if isinstance(value, dict):
             yield from _leaves(value, f"{prefix}{name}.")
-        elif not name.startswith("__") and isinstance(value, np.ndarray | list) and type(value) is not MatlabOpaque:
+        elif not name.startswith("__") and isinstance(value, np.ndarray | list) and type(value) is not opaque:
             yield name, prefix + name, np.array(value, dtype=object)
 
 
@@ -185,16 +190,16 @@ def _labelled(matrix: np.ndarray, vectors: dict[str, np.ndarray]) -> tuple[list[
     subjects = [list(array) for name, array in vectors.items() if name.lower().startswith(("sub", "partic"))]
     texts = {name: list(array) for name, array in vectors.items() if all(type(item) is str for item in array)}
     models = [texts[name] for name in texts if re.search("model|name", name.lower()) and texts[name] not in subjects]
-    lengths = [len(names) for names in models]
-    if (lengths and matrix.shape[1] not in lengths) or (subjects and len(subjects[0]) != len(matrix)):
-        matrix = matrix.T
-    fitting = [names for names in models if len(names) == matrix.shape[1]]
-    if (models and not fitting) or (subjects and len(subjects[0]) != len(matrix)):
-        raise ValueError(f"its lists of subjects or models do not fit its matrix of shape {matrix.T.shape}.")
+    for turned in (matrix, matrix.T):
+        header = next((names for names in models if len(names) == turned.shape[1]), [])
+        if (header or not models) and (not subjects or len(subjects[0]) == len(turned)):
+            break
+    else:
+        raise ValueError(f"its lists of subjects or models do not fit its matrix of shape {matrix.shape}.")
     if not subjects:
-        return (fitting[0] if fitting else []), matrix.tolist()
-    names = fitting[0] if fitting else [f"m{k + 1}" for k in range(matrix.shape[1])]
-    return ["subject", *names], [[label, *row] for label, row in zip(subjects[0], matrix, strict=True)]
+        return header, turned.tolist()
+    names = header or [f"m{k + 1}" for k in range(turned.shape[1])]
+    return ["subject", *names], [[label, *row] for label, row in zip(subjects[0], turned, strict=True)]
 
 
 def _as_columns(vectors: dict[str, np.ndarray]) -> tuple[list[Any], list[Any]]:
