@@ -109,9 +109,8 @@ def plot_network(result: OneFit | PEB | Reduction, covariate: str = "mean", *, a
     if links.empty:
         raise ValueError("This result has no connections of a DCM.")
     panels = links.groupby(("change with " + links["modulator"]).fillna("connections"), sort=False)
-    regions = (
-        links[["source", "target"]].assign(source=links["source"].mask(links["field"] == "C")).stack().dropna().unique()
-    )
+    from_regions = links.assign(source=links["source"].mask(links["field"] == "C"))  # a drive's source is an input
+    regions = from_regions[["source", "target"]].stack().dropna().unique()
     turn = np.exp(1j * np.pi * (0.75 - 2 * np.arange(len(regions)) / len(regions)))
     place, ring = dict(zip(regions, turn, strict=True)), max(1.0, len(regions) / 5)
 

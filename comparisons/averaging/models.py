@@ -13,7 +13,6 @@ from bayesmodels.comparisons.intervals import draws_table
 from bayesmodels.comparisons.selection.evidences import as_evidences
 from bayesmodels.comparisons.selection.fixed_effects import FixedEffects
 from bayesmodels.comparisons.selection.random_effects import GroupSelection
-from bayesmodels.comparisons.studies.fits import study_fits
 from bayesmodels.comparisons.studies.study import Study
 from bayesmodels.comparisons.studies.subject_fit import KEPT_DRAWS, SubjectFit
 from bayesmodels.comparisons.tables.families import family_sizes
@@ -23,6 +22,8 @@ from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
 from bayesmodels.samplers.results import TAILS
+
+type Group = GroupSelection | FixedEffects | None
 
 DRAWS = 2000
 SAME_EVIDENCE = 0.05  # nats; two runs of one study agree to well within this
@@ -54,10 +55,8 @@ class ModelAverage(Plotted):
     NUMBER_FORMAT = "{:.3f}"
 
     def _parts(self) -> Parts:
-        return [
-            f"Average over {len(self.weights)} subjects and the models {listed(self.weights.columns, 10)}",
-            self.table,
-        ]
+        models = listed(self.weights.columns, 10)
+        return [f"Average over {len(self.weights)} subjects and the models {models}", self.table]
 
     def _draw(self, ax: Place) -> Drawn:
         return plot_effects(ax, self.table)
@@ -115,8 +114,8 @@ def average_models(
         if not window >= 1:
             raise ValueError(f"The window is odds of at least 1, such as 20, not {window}.")
         log_weights = log_weights.where(log_weights.ge(log_weights.max(axis=1) - np.log(window), axis=0), -np.inf)
-    fits = [study_fits(study, model) for model in log_weights]
-    names = (fit.parameters for own in fits for fit in own.values())
+    fits = [study.fits[model] for model in log_weights]
+    names = (own[subject].parameters for own in fits for subject in log_weights.index)
     parameters = pd.Index(dict.fromkeys(name for each in dict.fromkeys(names) for name in each), name="parameter")
     fill = _absent_values(absent, parameters)
 
@@ -172,7 +171,7 @@ def _mix(
     return np.column_stack([mean, sd, *np.quantile(draws, TAILS, axis=0), present]), draws
 
 
-def _log_weights(log_z: pd.DataFrame, group: GroupSelection | FixedEffects | None) -> pd.DataFrame:
+def _log_weights(log_z: pd.DataFrame, group: Group) -> pd.DataFrame:
     if group is None:
         return log_z
     if not set(group.table.index) <= set(log_z.columns):
@@ -192,12 +191,7 @@ def _log_weights(log_z: pd.DataFrame, group: GroupSelection | FixedEffects | Non
     return np.log(attributions.where(is_member[:, None] & (attributions > 0))).fillna(predicted)
 
 
-def _chosen(
-    names: pd.Index,
-    group: GroupSelection | FixedEffects | None,
-    models: Iterable[Hashable] | None,
-    family: Hashable | None,
-) -> list[Hashable]:
+def _chosen(names: pd.Index, group: Group, models: Iterable[Hashable] | None, family: Hashable) -> list[Hashable]:
     is_one = isinstance(models, str) or not isinstance(models, Iterable)
     chosen = list(names if models is None else dict.fromkeys([models] if is_one else models))
     for model in chosen:

@@ -58,10 +58,8 @@ class ParameterAverage(Plotted):
     NUMBER_FORMAT = "{:.3f}"
 
     def _parts(self) -> Parts:
-        return [
-            f"Parameters shared by {self.subjects} subjects, with the prior counted once ({self.method})",
-            self.table,
-        ]
+        heading = f"Parameters shared by {self.subjects} subjects, with the prior counted once ({self.method})"
+        return [heading, self.table]
 
     def _draw(self, ax: Place) -> Drawn:
         return plot_effects(ax, self.table)

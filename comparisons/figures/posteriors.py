@@ -1,7 +1,7 @@
 """Pictures of posteriors. Each draws on the given axes, or on new ones, and returns the figure."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -25,6 +25,15 @@ type Fits = Fit | Sequence[Fit] | Mapping[str, Fit]
 
 MAX_DOTS = 4000
 OUTSIDE = (0.1, 0.5)  # the shares of a posterior that lie outside its contours
+
+
+class Curves(NamedTuple):
+    """Bayes' rule at some values ``x`` of one scalar."""
+
+    x: Array
+    prior: Array
+    likelihood: Array
+    posterior: Array
 
 
 def marginals(fits: Fits, var_names: Sequence[str] | None = None, *, axes: Sequence[Axes] | None = None) -> Figure:
@@ -85,14 +94,14 @@ def pair(fits: Fits, x: str, y: str, *, ax: Place = None) -> Figure:
         if (own[0] == own[0][0]).all():
             ax.plot(own[0][0], own[1][0], "X", color=style["color"], markersize=9)
         else:
-            ax.contour(*_contours(fit, (x, y), np.array(own)), colors=style["color"], linestyles=style["linestyle"])
+            _contours(ax, fit, (x, y), np.array(own), style)
     ax.legend(handles, map(literal, named), frameon=False, markerscale=3)
     tidy(ax, xlabel=literal(x), ylabel=literal(y), xlim=span(across)[[0, -1]], ylim=span(up)[[0, -1]])
     return _figure(ax, *named.values())
 
 
-def _contours(fit: Fit, labels: tuple[str, str], draws: Array) -> tuple[Array, Array, Array, Array]:
-    """The x, y, density and levels. The grid is whitened, so that a narrow ridge is as wide in it as it is long."""
+def _contours(ax: Axes, fit: Fit, labels: tuple[str, str], draws: Array, style: Mapping[str, str]) -> None:
+    """The grid is whitened, so that a narrow ridge is as wide in it as it is long."""
     edges = np.linspace(-5, 5, 101)
     grid = np.array(np.meshgrid(*[(edges[1:] + edges[:-1]) / 2] * 2, indexing="ij"))
     if fit.gaussian is not None and len(set(labels) & set(fit.gaussian.labels)) == 2:
@@ -107,7 +116,7 @@ def _contours(fit: Fit, labels: tuple[str, str], draws: Array) -> tuple[Array, A
         density = ndimage.gaussian_filter(np.histogram2d(u, v, edges)[0], 3)
         levels = np.quantile(ndimage.map_coordinates(density, [10 * u + 49.5, 10 * v + 49.5], order=1), OUTSIDE)
     x, y = np.tensordot(cholesky, grid, 1) + mean[:, None, None]
-    return x, y, density, levels
+    ax.contour(x, y, density, levels, colors=style["color"], linestyles=style["linestyle"])
 
 
 def bayes_rule(fit: Fit, name: str | None = None, *, ax: Place = None) -> Figure:
@@ -215,9 +224,8 @@ def predictive(
     density = _density(source) if isinstance(source, Fit) else Density(given_or_open(source))
     name = name or next(iter(density.observations), "")
     if name not in density.observations:
-        raise ValueError(
-            f"{name!r} is not observed. The model observes: {', '.join(density.observations) or 'nothing'}."
-        )
+        known = ", ".join(density.observations) or "nothing"
+        raise ValueError(f"{name!r} is not observed. The model observes: {known}.")
     observed = density.observations[name].ravel()
     count = 60 if observed.size > 1 else 2000
     fit = source if isinstance(source, Fit) and not prior else None
@@ -271,8 +279,8 @@ def _draws(fit: Fit, label: str) -> Array:
     return draws_of(fit, name).T[index[::-1]]
 
 
-def _bayes_rule_curves(fit: Fit, density: Density, label: str) -> tuple[Array, Array, Array, Array]:
-    """Values of a scalar, and its prior, likelihood and posterior there. Other parameters are integrated out."""
+def _bayes_rule_curves(fit: Fit, density: Density, label: str) -> Curves:
+    """The other parameters are integrated out."""
     name, index = locate(fit, label)
     if name not in density.names:
         raise ValueError(f"{name!r} is not a free variable. They are {', '.join(density.names)}.")
@@ -285,7 +293,7 @@ def _bayes_rule_curves(fit: Fit, density: Density, label: str) -> tuple[Array, A
     if from_prior.size < scattered.size or name in density.discrete or len(density.blueprint.parents[name]) > 1:
         prior, posterior = smoothed(from_prior, x), marginal.at(x)
         is_known = prior * np.gradient(x) * len(from_prior) > 2
-        return x, prior, np.where(is_known, posterior / np.where(is_known, prior, 1), np.nan), posterior
+        return Curves(x, prior, posterior / np.where(is_known, prior, np.nan), posterior)
     values = {other: draws_of(fit, other)[:1].repeat(len(x), 0) for other in density.names}
     points = density.unconstrain(values | {name: x.reshape(-1, *density.shapes[name])})
     own = density.only((name,)) if density.size > 1 else density
@@ -293,6 +301,6 @@ def _bayes_rule_curves(fit: Fit, density: Density, label: str) -> tuple[Array, A
     prior = np.exp(log_prior)
     if density.size > 1:  # the likelihood is then known only as posterior over prior
         posterior = marginal.at(x)
-        return x, prior, posterior / np.where(prior > 0, prior, np.nan), posterior
+        return Curves(x, prior, posterior / np.where(prior > 0, prior, np.nan), posterior)
     likelihood = np.exp(log_likelihood - log_likelihood.max())
-    return x, prior, likelihood, prior * likelihood / (prior @ likelihood * (x[1] - x[0]))
+    return Curves(x, prior, likelihood, prior * likelihood / (prior @ likelihood * (x[1] - x[0])))

@@ -183,7 +183,8 @@ def score(fit: GaussianFit, names: pd.Index, means: Array, sds: Array, weights: 
     touched = np.flatnonzero(((means != prior.mean) | (sds != prior.sd)).any(axis=0))
     if not len(touched):
         raise ValueError("Every model is the full one. Switch something off.")
-    on, reducer = sds > 0, Reducer(prior, posterior, touched)
+    on = sds > 0
+    reducer = Reducer(prior, posterior, touched)
     means, sds = means[:, touched], sds[:, touched]
     table = pd.DataFrame({"log_bayes_factor": (log_factors := reducer.log_bayes_factors(means, sds))}, names)
     if fit.evidence is not None:
@@ -207,36 +208,36 @@ def score(fit: GaussianFit, names: pd.Index, means: Array, sds: Array, weights: 
 
 def search_among(fit: GaussianFit, where: list[int], rng: np.random.Generator) -> Reduction:
     """Weigh every on/off pattern of some parameters: one by one if they are few, or else by sampling."""
-    prior, weights = fit.prior, None
     if len(where) > MAX_SEARCHED:
         raise ValueError(f"A search takes up to {MAX_SEARCHED} parameters, not {len(where)}.")
     if len(where) <= MAX_ENUMERATED:
-        patterns = np.array(list(product([True, False], repeat=len(where))))
-    else:
-        reducer = Reducer(prior, fit.posterior, np.array(where))
-        if not np.allclose(reducer.cholesky, np.eye(len(reducer.cholesky))):
-            raise ModelError(f"A search of over {MAX_ENUMERATED} parameters needs independent priors. Use templates.")
-        sampled, peaks, probability, error = sample_patterns(reducer, rng)
-        patterns, which = np.unique(np.vstack([sampled, peaks, np.ones(len(where), bool)]), axis=0, return_inverse=True)
-        weights = np.bincount(which[: len(sampled)], minlength=len(patterns)) / len(sampled)
-    means, sds = unreduced(prior, len(patterns))
-    means[:, where] *= patterns
-    sds[:, where] *= patterns
-    if weights is not None and len(patterns) == 1:  # every parameter is needed; list a rival to show it
-        means, sds, weights = np.tile(means, (2, 1)), np.tile(sds, (2, 1)), np.array([1.0, 0.0])
-        means[1, where[probability.argmin()]] = sds[1, where[probability.argmin()]] = 0
-    result = score(fit, pd.RangeIndex(len(means), name="model"), means, sds, weights)
-    if weights is None:
-        return result
-    rows = [prior.labels[k] for k in where]
-    parameters = result.parameters.copy()
+        return _score_patterns(fit, where, np.array(list(product([True, False], repeat=len(where)))))
+    reducer = Reducer(fit.prior, fit.posterior, np.array(where))
+    if not np.allclose(reducer.cholesky, np.eye(len(reducer.cholesky))):
+        raise ModelError(f"A search of over {MAX_ENUMERATED} parameters needs independent priors. Use templates.")
+    sampled, peaks, probability, error = sample_patterns(reducer, rng)
+    patterns, which = np.unique(np.vstack([sampled, peaks, np.ones(len(where), bool)]), axis=0, return_inverse=True)
+    if len(patterns) == 1:  # every parameter is needed; list a rival to show it
+        patterns = np.vstack([patterns, np.arange(len(where)) != probability.argmin()])
+    weights = np.bincount(which[: len(sampled)], minlength=len(patterns)) / len(sampled)
+    result = _score_patterns(fit, where, patterns, weights)
+
+    searched = fit.prior.take(where)
+    labels = list(searched.labels)
+    result.parameters.loc[labels, "probability"] = probability
     doubts = result.warnings
-    parameters.loc[rows, "probability"] = probability
     if error.max() > NOISY:
         doubts += (
-            f"The search's chains disagree about {rows[error.argmax()]}, whose probability is uncertain by "
+            f"The search's chains disagree about {labels[error.argmax()]}, whose probability is uncertain by "
             f"{error.max():.2f}. Search fewer parameters, or compare templates.",
         )
-    columns = {"prior_means": means, "prior_sds": sds}
-    tables = {name: pd.DataFrame(x[:, where], result.table.index, rows) for name, x in columns.items()}
-    return replace(result, parameters=parameters, warnings=doubts, **tables)
+    means, sds = (pd.DataFrame(patterns * x, result.table.index, labels) for x in (searched.mean, searched.sd))
+    return replace(result, prior_means=means, prior_sds=sds, warnings=doubts)
+
+
+def _score_patterns(fit: GaussianFit, where: list[int], patterns: Array, weights: Array | None = None) -> Reduction:
+    """Each row of ``patterns`` says which of the parameters at ``where`` stay on."""
+    means, sds = unreduced(fit.prior, len(patterns))
+    means[:, where] *= patterns
+    sds[:, where] *= patterns
+    return score(fit, pd.RangeIndex(len(patterns), name="model"), means, sds, weights)

@@ -53,12 +53,9 @@ class ModelComparison(Plotted):
     NUMBER_FORMAT = "{:.4f}"
 
     def _parts(self) -> Parts:
-        return [
-            "Model comparison, with the evidence against each model graded",
-            self.table.drop(columns=["log_bayes_factor_mcse", "probability_mcse"]),
-            "laplace, bic and aic are approximations on the scale of log_z: -BIC / 2 and -AIC / 2."
-            * ("bic" in self.table),
-        ]
+        shown = self.table.drop(columns=["log_bayes_factor_mcse", "probability_mcse"])
+        note = "laplace, bic and aic are approximations on the scale of log_z: -BIC / 2 and -AIC / 2."
+        return ["Model comparison, with the evidence against each model graded", shown, note if "bic" in shown else ""]
 
     def _draw(self, ax: Place) -> Drawn:
         return by_model(ax, self.table, self.table["log_bayes_factor"], self.table["log_bayes_factor_mcse"])

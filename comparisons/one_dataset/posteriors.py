@@ -78,11 +78,8 @@ class PosteriorComparison(Result):
 
     def _parts(self) -> Parts:
         shown = self.table.drop(columns=["accuracy", "complexity"]).dropna(axis=1, how="all")
-        return [
-            f"Posteriors against {self.reference}",
-            shown,
-            *(self.evidence._parts() if self.evidence else ["No evidence"]),
-        ]
+        evidence = self.evidence._parts() if self.evidence else ["No evidence"]
+        return [f"Posteriors against {self.reference}", shown, *evidence]
 
 
 @checked
@@ -166,7 +163,8 @@ def _options_by_method(methods: Methods) -> Mapping[str, Mapping[str, object]]:
 
 def _row(fit: Fit, own: pd.DataFrame, truth: pd.DataFrame, evidence: Evidence | None) -> dict[str, float]:
     spread = truth["sd"].where(truth["sd"] > 0)
-    ratios, found = own["sd"] / spread, fit.diagnostics
+    ratios = own["sd"] / spread
+    found = fit.diagnostics
     bound = fit.evidence if fit.evidence and fit.evidence.kind == "lower bound" else None
     free_energy = found.get("free_energy", bound.log_z if bound else np.nan)
     error = found.get("free_energy_mcse", bound.mcse if bound else np.nan)

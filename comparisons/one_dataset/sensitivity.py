@@ -14,8 +14,8 @@ import pymc as pm
 
 from bayesmodels.comparisons.figures.bayes_factors import by_width
 from bayesmodels.comparisons.one_dataset.models import comparable_sources, doubts_by_model, evidence_of, grade
-from bayesmodels.samplers.base import Seed, checked, generator, warn
-from bayesmodels.samplers.base.result import Parts
+from bayesmodels.samplers.base import Seed, checked, generator
+from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.engine.snapshot import outside_any_block
 from bayesmodels.samplers.evidence import check_estimate
 from bayesmodels.samplers.figures.plotted import Plotted
@@ -104,6 +104,5 @@ def prior_sensitivity(
         factor = second.log_z - first.log_z
         rows.append((factor, np.hypot(first.mcse, second.mcse), list(models)[int(factor > 0)], grade(factor)))
         doubts += [f"At width {width:g}, {doubt}" for doubt in doubts_by_model(evidences)]
-    warn(doubts)
     table = pd.DataFrame(rows, pd.Index(widths, name="width"), ["log_bayes_factor", "mcse", "favours", "grade"])
-    return Sensitivity(table=table, names=tuple(models), warnings=tuple(doubts))
+    return warned(Sensitivity(table=table, names=tuple(models), warnings=tuple(doubts)))

@@ -21,17 +21,7 @@ from bayesmodels.comparisons.peb.design import covariates_of, design_matrix
 from bayesmodels.comparisons.peb.prediction import LeaveOneOut, leave_one_out
 from bayesmodels.comparisons.studies.fits import ManyFits, ModelFits, fits_of
 from bayesmodels.comparisons.tables.subjects import Facts
-from bayesmodels.samplers.base import (
-    ModelError,
-    Positive,
-    Seed,
-    as_list,
-    checked,
-    generator,
-    listed,
-    require_among,
-    warn,
-)
+from bayesmodels.samplers.base import ModelError, Positive, Seed, as_list, checked, generator, listed, require_among
 from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
@@ -175,9 +165,10 @@ class PEB(Plotted):
         """
         if not isinstance(covariate, str):
             raise TypeError(f"covariate is the name of one of: {listed(self.design, 20)}. It is not {covariate!r}.")
-        (column,), labels = self._columns(covariate), list(self.between_sd.index)
+        (column,) = self._columns(covariate)
         if column == 0 or len(self.design) < self.design.shape[1] + 2:
             raise ValueError("Leave-one-out needs a covariate other than the mean, and two more subjects than effects.")
+        labels = list(self.between_sd.index)
         where = choose(labels, labels if parameters is None else parameters, transformed=True)
         chosen = [(prior.take(where), posterior.take(where)) for prior, posterior in self.first_level]
         h = algebra.hierarchy(chosen, self.design, self.variances, self.like)
@@ -279,9 +270,8 @@ def peb(
     log_precisions = algebra.best_log_precisions(h)
     estimate = algebra.given(h, log_precisions)
     prior, posterior = _in_own_units(h, estimate, matrix)
-    sd = h.first_prior.sd
-    between_sd = np.sqrt(estimate.variances) * sd
-    expected = h.first_prior.mean + sd * (h.design @ estimate.mean.reshape(matrix.shape[1], -1))
+    between_sd = np.sqrt(estimate.variances) * h.first_prior.sd
+    expected = h.first_prior.mean + h.first_prior.sd * (h.design @ estimate.mean.reshape(matrix.shape[1], -1))
     pairs = zip(individual, expected, strict=True)
     subjects = [algebra.updated(g.prior, g.posterior, labels, mean, between_sd**2) for g, mean in pairs]
 
@@ -290,8 +280,7 @@ def peb(
     doubts = group.warnings(further, matrix.index) + unsettled
     base, mcse = _first_level_evidence(individual)
     log_z = base + algebra.free_energy(h, log_precisions)
-    warn(doubts)
-    return PEB(
+    result = PEB(
         effects=_effects(prior, posterior).set_axis(pd.MultiIndex.from_product([matrix.columns, labels], names=LEVELS)),
         between_sd=pd.Series(between_sd, pd.Index(labels, name="parameter"), name="between_sd"),
         subjects=dict(zip(matrix.index, subjects, strict=True)),
@@ -305,6 +294,7 @@ def peb(
         like=like,
         warnings=doubts,
     )
+    return warned(result)
 
 
 def _in_own_units(h: Hierarchy, estimate: Estimate, matrix: pd.DataFrame) -> tuple[Gaussian, Gaussian]:

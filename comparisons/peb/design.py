@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.studies.fits import ModelFits
-from bayesmodels.comparisons.tables.subjects import Facts, for_subjects, in_order, require_complete
+from bayesmodels.comparisons.tables.subjects import Facts, design_columns, for_subjects, in_order, require_complete
 from bayesmodels.samplers.base import listed
 
 MEAN = "mean"
@@ -27,24 +27,20 @@ def design_matrix(covariates: pd.DataFrame) -> pd.DataFrame:
     """A column of ones named ``mean``, then the covariates. Text has an indicator for each further level."""
     covariates = covariates.rename(columns=str)
     require_complete(covariates)
-    columns = {MEAN: pd.Series(1.0, covariates.index)}
+    design = pd.DataFrame({MEAN: 1.0}, covariates.index)
     for name, values in covariates.items():
-        if values.nunique() == 1:
-            if values.iloc[0] == 1:  # the user's own column of ones
-                continue
-            raise ValueError(f"The covariate {name!r} is the same for every subject. Remove it.")
-        if name in columns:
+        if values.nunique() == 1 and values.iloc[0] == 1:  # the user's own column of ones
+            continue
+        is_text = not pd.api.types.is_numeric_dtype(values)
+        coded = values.astype("category").cat.remove_unused_categories() if is_text else values.astype(float)
+        columns = design_columns(coded, "=")
+        if name in design:
             raise ValueError(f"The design has two columns named {name!r} (the group's is {MEAN!r}). Rename one.")
-        if pd.api.types.is_numeric_dtype(values):
-            columns[name] = values
-        else:
-            levels = values.astype("category").cat.remove_unused_categories().cat.categories
-            if len(levels) == len(values):
-                raise ValueError(
-                    f"The column {name!r} is text that differs for every subject. Name it 'subject', or remove it."
-                )
-            columns |= {f"{name}={level}": values == level for level in levels[1:]}
-    design = pd.DataFrame(columns).astype(float)
+        if is_text and values.is_unique:
+            raise ValueError(
+                f"The column {name!r} is text that differs for every subject. Name it 'subject', or remove it."
+            )
+        design[columns.columns] = columns.to_numpy()
     if len(design) <= design.shape[1]:
         raise ValueError(f"The subjects ({len(design)}) are too few for the effects: {listed(design)}.")
     standard = (design - design.mean()).iloc[:, 1:] / design.std().iloc[1:]

@@ -5,6 +5,7 @@ Both tests follow Rigoux et al. (2014), on the true posterior rather than a vari
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -18,12 +19,7 @@ from bayesmodels.comparisons.selection.evidences import MAX_LEVELS, MAX_MODELS, 
 from bayesmodels.comparisons.selection.random_effects import GroupSelection, Method, Prior, select
 from bayesmodels.comparisons.tables.columns import find_column
 from bayesmodels.comparisons.tables.families import Families, membership
-from bayesmodels.comparisons.tables.subjects import (
-    Facts,
-    for_subjects,
-    paired_rows,
-    require_complete,
-)
+from bayesmodels.comparisons.tables.subjects import Facts, for_subjects, paired_rows, require_complete
 from bayesmodels.samplers.base import Array, Positive, Seed, Whole, checked, generator, listed
 from bayesmodels.samplers.base.result import Parts, warned, without_tiny_errors
 from bayesmodels.samplers.figures.plotted import Plotted
@@ -131,11 +127,9 @@ def between_groups(
     if not 2 <= len(names) <= MAX_LEVELS:
         raise ValueError(f"There must be 2 to {MAX_LEVELS} groups, not {len(names)}. See also model_regression.")
 
-    rng = generator(random_seed)
-    pooled = select(data, method, prior, families, None, rng)
-    each = {
-        name: select(data.rows(codes == k), method, prior, families, None, rng) for k, name in enumerate(names.tolist())
-    }
+    select_in = partial(select, method=method, prior=prior, families=families, rng=generator(random_seed))
+    pooled = select_in(data)
+    each = {name: select_in(data.rows(codes == k)) for k, name in enumerate(names.tolist())}
     log_factor = sum(group.evidence.log_z for group in each.values()) - pooled.evidence.log_z
     # The subjects' errors are common to both hypotheses, and cancel as far as their attributions agree.
     shifts = pd.concat([group.attributions for group in each.values()]).loc[data.log_z.index] - pooled.attributions
@@ -211,7 +205,7 @@ def between_conditions(
     log_z = pd.DataFrame(sum(part.log_z.to_numpy()[:, k] for part, k in chosen), subjects, names)
     data = _combined(parts, "condition", log_z, np.sqrt(sum(part.mcse[:, k] ** 2 for part, k in chosen)))
     split = {"same": names[same], "different": names[~same]}
-    return warned(select(data, method, prior, split, None, generator(random_seed)))
+    return warned(select(data, method, prior, split, generator(random_seed)))
 
 
 def _group_of_each(groups: Facts, data: EvidenceTable) -> pd.Series:

@@ -90,7 +90,8 @@ def fixed_effects(evidences: Source, *, families: Families | None = None, mcse: 
     [0.0, -6.0]
     """
     data = as_evidences(evidences, mcse)
-    log_z, (subjects, models) = data.log_z.to_numpy(), data.log_z.axes
+    log_z = data.log_z.to_numpy()
+    subjects, models = data.log_z.axes
     members = None if families is None else membership(families, models)
     log_prior = 0.0 if members is None else -np.log(family_sizes(members))
     totals, variances = log_z.sum(axis=0), (data.mcse**2).sum(axis=0)
@@ -98,22 +99,19 @@ def fixed_effects(evidences: Source, *, families: Families | None = None, mcse: 
         raise ValueError("Each model has zero evidence for some subject, so no one model fits them all.")
     scores = totals + log_prior
     best, second = np.argsort(-scores, kind="stable")[:2]
-    table = pd.DataFrame(
-        {
-            "log_z": totals,
-            "log_group_bayes_factor": totals - totals[best],
-            "mcse": np.sqrt(variances + variances[best]) * (np.arange(len(models)) != best),
-            "average_bayes_factor": np.exp((totals - totals[best]) / len(subjects)),
-            "probability": softmax(scores),
-            "subjects_best": np.bincount(log_z.argmax(axis=1), minlength=len(models)),
-        },
-        models,
-    )
+    columns = {
+        "log_z": totals,
+        "log_group_bayes_factor": totals - totals[best],
+        "mcse": np.sqrt(variances + variances[best]) * (np.arange(len(models)) != best),
+        "average_bayes_factor": np.exp((totals - totals[best]) / len(subjects)),
+        "probability": softmax(scores),
+        "subjects_best": np.bincount(log_z.argmax(axis=1), minlength=len(models)),
+    }
+    table = pd.DataFrame(columns, models)
 
     winners = (_totals_without_each(log_z) + log_prior).argmax(axis=1) if len(subjects) > 1 else np.array([best])
-    influence = pd.DataFrame(
-        {"log_bayes_factor": log_z[:, best] - log_z[:, second], "winner_without": models[winners]}, subjects
-    )
+    lead = log_z[:, best] - log_z[:, second]
+    influence = pd.DataFrame({"log_bayes_factor": lead, "winner_without": models[winners]}, subjects)
     doubts = data.warnings
     if (winners != best).any() and scores[best] - scores[second] > POSITIVE:
         outliers = listed(subjects[winners != best], 5, " or ")

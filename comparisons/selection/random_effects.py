@@ -239,7 +239,7 @@ def group_bms(
         raise ValueError(f"The method {method!r} takes no draws. Leave them out, or use 'nuts'.")
     if draws is not None and draws < MIN_DRAWS:
         raise ValueError(f"draws must be at least {MIN_DRAWS}, not {draws}.")
-    return warned(select(as_evidences(evidences, mcse), method, prior, families, draws, generator(random_seed)))
+    return warned(select(as_evidences(evidences, mcse), method, prior, families, generator(random_seed), draws))
 
 
 def select(
@@ -247,8 +247,8 @@ def select(
     method: Method,
     prior: Prior,
     families: Families | None,
-    draws: int | None,
     rng: np.random.Generator,
+    draws: int | None = None,
 ) -> GroupSelection:
     """:func:`group_bms` on checked evidences, raising no warning itself."""
     subjects, models = data.log_z.axes
@@ -358,4 +358,4 @@ def _table(
     }
     if method == "vb":
         columns["alpha"] = posterior.prior + posterior.counts[0]
-    return pd.DataFrame(np.column_stack(list(columns.values())), columns=list(columns))
+    return pd.DataFrame(columns)

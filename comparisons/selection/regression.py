@@ -13,7 +13,7 @@ from bayesmodels.comparisons.figures.effects import plot_effects
 from bayesmodels.comparisons.intervals import draws_table
 from bayesmodels.comparisons.selection.evidences import MAX_LEVELS, EvidenceTable, Source, as_evidences
 from bayesmodels.comparisons.selection.random_effects import Prior, prior_counts
-from bayesmodels.comparisons.tables.subjects import Facts, for_subjects, require_complete
+from bayesmodels.comparisons.tables.subjects import Facts, design_columns, for_subjects, require_complete
 from bayesmodels.samplers.base import Array, Positive, Seed, checked, generator
 from bayesmodels.samplers.base.result import Parts, warned, without_tiny_errors
 from bayesmodels.samplers.figures.plotted import Plotted
@@ -119,16 +119,14 @@ def model_regression(
 
 
 def _design(covariate: pd.Series) -> pd.DataFrame:
-    """A covariate's centred columns."""
-    name, levels = covariate.name, covariate.nunique()
-    if levels < 2:
-        raise ValueError(f"The covariate {name!r} is the same for every subject.")
-    if covariate.dtype.kind in "iuf":
-        return ((covariate - covariate.mean()) / covariate.std()).to_frame()
-    if levels > MAX_LEVELS:
-        raise ValueError(f"The covariate {name!r} is text with {levels} different values. Convert it to numbers.")
-    indicators = pd.get_dummies(covariate, prefix=str(name), prefix_sep=" = ", drop_first=True, dtype=float)
-    return indicators - indicators.mean()
+    """A covariate's centred columns. Numbers are measured in their SDs."""
+    is_numbers = covariate.dtype.kind in "iuf"
+    if not is_numbers and (count := covariate.nunique()) > MAX_LEVELS:
+        raise ValueError(
+            f"The covariate {covariate.name!r} is text with {count} different values. Convert it to numbers."
+        )
+    columns = design_columns(covariate, " = ")
+    return (columns - columns.mean()) / (columns.std() if is_numbers else 1)
 
 
 def _regression_model(data: EvidenceTable, design: pd.DataFrame, prior: Array, effect_sd: float) -> pm.Model:

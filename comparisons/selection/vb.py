@@ -28,7 +28,8 @@ def _iterate(likelihood: Array, prior: Array, log_weights: Array) -> GroupSoluti
         weights = np.exp(log_weights - log_weights.max()) + 1e-300
         totals = likelihood @ weights
         counts, previous = weights * ((1 / totals) @ likelihood), counts
-        change, iterations = (counts - previous) @ (counts - previous), iterations + 1
+        change = (counts - previous) @ (counts - previous)
+        iterations += 1
         log_weights = digamma(prior + counts)
 
     # With alpha = prior + counts, the terms in E[log frequency] cancel out of the free energy.

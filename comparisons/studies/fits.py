@@ -108,9 +108,7 @@ def own_name(label: str) -> str:
 def fits_of(source: ManyFits, model: Hashable | None = None) -> ModelFits:
     """Take a study and the name of one of its models, or a fit for each subject in a list or by name."""
     if isinstance(source, Study):
-        fits = study_fits(source, model)
-        each = [_of_subject(name, fit) for name, fit in fits.items()]
-        return ModelFits(fits=each, subjects=source.log_z.index, known=source.subjects, notes=source.notes)
+        return _of_study(source, model)
     if isinstance(source, Findings | SubjectFit | str) or not isinstance(source, Iterable):
         given = "a single fit" if isinstance(source, Findings | SubjectFit) else f"a {type(source).__name__}"
         raise TypeError(f"Give a study, or a fit for each subject in a list or by name. This is {given}.")
@@ -124,14 +122,15 @@ def fits_of(source: ManyFits, model: Hashable | None = None) -> ModelFits:
     return ModelFits(fits=[_of_subject(*pair) for pair in pairs], subjects=subjects if is_named else None)
 
 
-def study_fits(study: Study, model: Hashable | None) -> dict[Hashable, SubjectFit]:
+def _of_study(study: Study, model: Hashable | None) -> ModelFits:
     """Every subject's fit of one model, in the study's order. It is refused if any of them failed."""
     if model is None and len(study.fits) == 1:
         (model,) = study.fits
     if model not in study.fits:
         raise ValueError(f"Choose one of the study's models with model=: {listed(study.fits, 20)}.")
     require_no_failures(study.failures[[name == model for name in study.failures["model"]]])
-    return {subject: study.fits[model][subject] for subject in study.log_z.index}
+    fits = [_of_subject(subject, study.fits[model][subject]) for subject in study.log_z.index]
+    return ModelFits(fits=fits, subjects=study.log_z.index, known=study.subjects, notes=study.notes)
 
 
 def as_fitted(fit: OneFit, model: pm.Model | None = None) -> Fitted:
@@ -172,9 +171,7 @@ def _of_subject(name: Hashable, fit: OneFit) -> Fitted:
 def _elements(fit: OneFit) -> tuple[str, ...]:
     if isinstance(fit, SubjectFit):
         return fit.parameters
-    if not isinstance(fit, Fit):
-        return ()
-    return tuple(scalars(fit))
+    return tuple(scalars(fit)) if isinstance(fit, Fit) else ()
 
 
 def _density_of(fit: OneFit, model: pm.Model | None) -> Callable[[], Density] | None:

@@ -60,12 +60,8 @@ class Recovery(Plotted):
         return self.confusion
 
     def _parts(self) -> Parts:
-        return [
-            "How often each model (column) wins on data from each model (row)",
-            self.confusion,
-            "Parameters",
-            self.parameters,
-        ]
+        heading = "How often each model (column) wins on data from each model (row)"
+        return [heading, self.confusion, "Parameters", self.parameters]
 
     def _draw(self, ax: Place) -> Drawn:
         return recovery(ax, self.confusion, self.estimates)
@@ -202,14 +198,10 @@ def _simulate_subject(
         )
     # Changing the responses from the middle trial on must leave the predictions up to it alone.
     middle = len(rows) // 2
-    mixed = {
-        each: np.r_[first.observations[each].ravel()[:middle], responses[each].ravel()[middle:]] for each in columns
-    }
-    is_causal = respond is None or _same_draws(
-        simulate(play(first.observations)[1], values, stream(3)),
-        simulate(play(mixed)[1], values, stream(3)),
-        middle + 1,
-    )
+    real = first.observations
+    mixed = {each: np.r_[real[each].ravel()[:middle], responses[each].ravel()[middle:]] for each in columns}
+    replayed = (simulate(play(each)[1], values, stream(3)) for each in (real, mixed))
+    is_causal = respond is None or _same_draws(*replayed, trials=middle + 1)
     for _ in range(len(rows) + 1 if is_causal else 0):
         responses, previous = simulate(density, truth, stream(1)), responses
         if _same_draws(responses, previous):
@@ -221,11 +213,8 @@ def _simulate_subject(
 
 def _column_of(variable: str, observed: Array, rows: pd.DataFrame) -> Hashable | None:
     """The column that a variable observes: the one of its name, or else the only one with its values."""
-    matches = [
-        name
-        for name, column in rows.items()
-        if column.dtype.kind in "biuf" and np.array_equal(column.to_numpy(), observed.ravel())
-    ]
+    numbers = rows.select_dtypes(["number", "bool"], exclude="timedelta")
+    matches = [name for name, column in numbers.items() if np.array_equal(column.to_numpy(), observed.ravel())]
     return variable if variable in matches else matches[0] if len(matches) == 1 else None
 
 
@@ -235,7 +224,7 @@ def _same_prior(one: Density, other: Density, probes: Array) -> bool:
     return np.allclose(one.only(one.prior).log_joint(probes), other.only(other.prior).log_joint(probes))
 
 
-def _same_draws(one: Mapping[str, Array], other: Mapping[str, Array], trials: int | None = None) -> bool:
+def _same_draws(one: Mapping[str, Array], other: Mapping[str, Array], *, trials: int | None = None) -> bool:
     return all(np.array_equal(one[name][:, :trials], other[name][:, :trials], equal_nan=True) for name in one)
 
 

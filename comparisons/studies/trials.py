@@ -30,18 +30,16 @@ class Trials(Mapping[Hashable, pd.DataFrame]):
             raise ValueError(f"Row {table.index[codes.argmin()]} has no value in column {self.by!r}.")
         rows = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
         self._rows = dict(zip(labels.tolist(), rows, strict=False))
-        self._find_gaps()
-        self._note_choices()
+        self._survey()
 
-    def _note_choices(self) -> None:
-        """One subject's rows cannot show an arm that they never tried, so the learners check them against others."""
+    def _survey(self) -> None:
+        """Note what one subject's rows cannot show."""
+        # The learners check their arms against others', as a subject may never have tried one.
         if "choice" in self.table and pd.api.types.is_hashable(self.table["choice"].iloc[0] if self else None):
             made = self.table[[self.by, "choice"]].dropna().drop_duplicates()
             if made["choice"].nunique() <= MAX_CHOICES:
                 sets = {frozenset(labels.tolist()) for _, labels in made.groupby(self.by, sort=False)["choice"]}
                 self.table.attrs["choices_by_subject"] = [list(labels) for labels in sets]
-
-    def _find_gaps(self) -> None:
         self._gappy = [name for name, column in self.table.items() if column.isna().any()]
         # One gap turns a whole column of choices into floats, which cannot index anything.
         floats = [name for name in self._gappy if self.table[name].dtype == float]
@@ -50,8 +48,7 @@ class Trials(Mapping[Hashable, pd.DataFrame]):
     def supply(self, name: str, column: str) -> None:
         """Offer a column under a second name."""
         self.table[name] = self.table[column]
-        self._find_gaps()
-        self._note_choices()
+        self._survey()
 
     def __getitem__(self, subject: Hashable) -> pd.DataFrame:
         rows = self.table.take(self._rows[subject])
@@ -68,19 +65,15 @@ class Trials(Mapping[Hashable, pd.DataFrame]):
 
     def constants(self) -> pd.DataFrame:
         """The columns that have one value for each subject, such as a group or an age."""
-        groups = list(self._rows.values())
-        order, firsts = np.concatenate(groups), np.array([rows[0] for rows in groups])
-        leaders = np.repeat(firsts, [len(rows) for rows in groups])
+        subjects = self.table.groupby(self.table[self.by], sort=False)
 
         def is_constant(name: Hashable) -> bool:
             try:
-                codes = pd.factorize(self.table[name])[0]
+                return subjects[name].nunique(dropna=False).max() == 1
             except TypeError:  # lists or arrays in the cells
                 return False
-            return bool((codes[order] == codes[leaders]).all())
 
-        names = [name for name in self.table.columns if name != self.by and is_constant(name)]
-        known = self.table[names].take(firsts)
+        known = subjects.head(1)[[name for name in self.table.columns if name != self.by and is_constant(name)]]
         known.attrs = {}
         return known.infer_objects().assign(**{name: column for name, column in known.items() if mixed_problem(column)})
 

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, wait
 from contextlib import AbstractContextManager, suppress
 from itertools import chain, islice
@@ -16,6 +16,8 @@ from types import ModuleType
 from typing import Any
 
 import cloudpickle
+from joblib import cpu_count
+from joblib.externals.loky import ProcessPoolExecutor
 
 from bayesmodels.comparisons.studies.batches import GRACE_SECONDS, Batch, Promise, Results, Workers, fit_packed
 from bayesmodels.comparisons.studies.subject_fit import Outcome, Plan, Task, fit_subject, source_file
@@ -29,12 +31,12 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 
 type Receiver = Callable[[Task, Outcome], None]
 
-_pools: dict[Any, Any] = {}
+# Not loky's reusable executor: there is one of those to a process, and the user's joblib.Parallel fails on ours.
+_pools: dict[Hashable, ProcessPoolExecutor] = {}
 
 
 def run(plan: Plan, tasks: Iterator[Task], total: int, cores: int | None, scheduler: Any, keep: Receiver) -> None:
     """Give ``keep`` each task with its outcome as it ends. After an interrupt it may get one twice."""
-    from joblib import cpu_count
 
     cores = min(cores or cpu_count(), total)
     if scheduler is None and cores == 1:
@@ -168,7 +170,6 @@ class Processes:
             _stop_pools()
 
     def submit(self, batch: Batch) -> Promise:
-        from joblib.externals.loky import ProcessPoolExecutor
 
         if self.setting in _pools:
             with suppress(BrokenExecutor):

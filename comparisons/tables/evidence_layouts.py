@@ -41,7 +41,7 @@ def arrange(
 ) -> Arranged:
     """``source`` names the table in messages."""
     columns = {name: Column(column, source) for name, column in cells.items()}
-    subject = require_column(cells, subject, str(source)) if subject else find_column(cells, *SUBJECT_NAMES)
+    subject = require_column(cells, subject, source) if subject else find_column(cells, *SUBJECT_NAMES)
     model = find_column(cells, *MODEL_NAMES)
     key = subject or model or _unnamed_key(columns)
     first = cells.columns[0]
@@ -54,16 +54,15 @@ def arrange(
             columns = {name: Column(cells[name], source) for name in columns}
         layout = _long(cells, columns, subject, model, holds)
     elif model is not None:
-        layout = Arranged(
-            values=_wide(columns, model, None, of_subjects=False).T.rename_axis(index="subject", columns="model")
-        )
+        turned = _wide(columns, model, None, of_subjects=False).T
+        layout = Arranged(values=turned.rename_axis(index="subject", columns="model"))
     else:
         return Arranged(values=_wide(columns, key, _spelled(cells.columns, models or (), source)))
     return replace(layout, values=layout.values[_spelled(layout.values.columns, models, source)]) if models else layout
 
 
 def _spelled(names: Sequence[str], wanted: Sequence[str], source: object) -> list[str]:
-    return [require_column(pd.DataFrame(columns=names), str(name), str(source)) for name in wanted]
+    return [require_column(list(names), str(name), source) for name in wanted]
 
 
 def _is_row_numbers(column: Column) -> bool:
@@ -107,16 +106,15 @@ def _wide(
 
 def _is_text(column: Column) -> bool:
     """Whether a column may be passed over. Numbers with a star, a bracket or an error attached are not text."""
-    return column.is_note and not _is_marked(column.distinct)
-
-
-def _is_marked(cells: pd.Series) -> bool:
-    filled = [cell for cell in cells if cell]
-    return 2 * sum(bool(MARKED_NUMBER.match(cell)) for cell in filled) > len(filled)
+    if not column.is_note:
+        return False
+    filled = [cell for cell in column.distinct if cell]
+    return 2 * sum(bool(MARKED_NUMBER.match(cell)) for cell in filled) <= len(filled)
 
 
 def _long(cells: pd.DataFrame, columns: dict[str, Column], subject: str, model: str, holds: Holds | None) -> Arranged:
-    source, error, doubts = columns[subject].source, find_column(cells, "mcse"), find_column(cells, "warnings")
+    source = columns[subject].source
+    error, doubts = find_column(cells, "mcse"), find_column(cells, "warnings")
     value = find_column(cells, *(EVIDENCE_NAMES if holds in (None, "log_evidence") else [holds]), *VAGUE_NAMES)
     if value is None:
         others = [name for name in columns if name not in (subject, model, error) and columns[name].has_numbers]

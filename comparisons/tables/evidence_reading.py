@@ -38,9 +38,8 @@ def read_log_evidences(
         raise ValueError("`sheet` chooses among a file's sheets, and a table in memory has none. Leave it out.")
     else:
         layout = _arranged(as_frame(source), subject, models, holds)
-    log_z = checked_log_evidences(
-        layout.values, holds, are_models=layout.is_long or bool(models), sign_is_known=layout.named_log_evidence
-    )
+    are_models = layout.is_long or bool(models)
+    log_z = checked_log_evidences(layout.values, holds, are_models=are_models, sign_is_known=layout.named_log_evidence)
     if layout.warnings is not None:
         texts = layout.warnings.stack().items()
         log_z = declared(log_z, summarise_doubts((who, model, text) for (who, model), text in texts if text))

@@ -33,10 +33,8 @@ def membership(families: Families, models: pd.Index) -> pd.DataFrame:
             raise ValueError(f"Family {family} names {model!r}, which is not one of: {listed(models, 20)}.")
         if family_of.setdefault(model, family) != family:
             raise ValueError(f"Model {model} is in two families, {family_of[model]} and {family}.")
-    if len(family_of) < len(models):
-        raise ValueError(
-            f"Each model is in one family, but {listed(m for m in models if m not in family_of)} has none."
-        )
+    if orphans := [model for model in models if model not in family_of]:
+        raise ValueError(f"Each model is in one family, but {listed(orphans)} has none.")
     names = pd.Index(list(dict.fromkeys(family_of.values())), name="family")
     if len(names) < 2:
         raise ValueError("Comparing families needs at least two of them.")

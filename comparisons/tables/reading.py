@@ -70,9 +70,9 @@ def read_trials(path: File, by: Name = "subject", *, text: Names = (), sheet: Na
     """
     text = as_list(text)
     table = read_table(path, labels=[by], text=text, sheet=sheet)
-    table = table.rename(columns={require_column(table, by, str(path)): by})
+    table = table.rename(columns={require_column(table, by, path): by})
     for name in text:
-        require_column(table, name, str(path))
+        require_column(table, name, path)
     problems = [problem for _, column in table.items() if (problem := mixed_problem(column))]
     if problems and table.shape[1] == 2:  # the only data are sure to be used
         raise ValueError(problems[0])
@@ -127,9 +127,8 @@ def read_evidences(
     >>> read_evidences(bic, holds="bic")["full"].tolist()
     [-102.25, -95.5]
     """
-    return read_log_evidences(
-        path, holds=holds, subject=subject, models=as_list(() if models is None else models), sheet=sheet
-    )[0]
+    chosen = as_list(() if models is None else models)
+    return read_log_evidences(path, holds=holds, subject=subject, models=chosen, sheet=sheet)[0]
 
 
 def with_labels(table: pd.DataFrame) -> pd.DataFrame:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesmodels.comparisons.tables.columns import SUBJECT_NAMES, find_column, plain
 from bayesmodels.comparisons.tables.values import refuse_mixed
-from bayesmodels.samplers.base import Array, listed
+from bayesmodels.samplers.base import Array, as_list, listed
 
 type Facts = str | Sequence[Any] | Array | Mapping[Any, Any] | pd.Series | pd.DataFrame
 
@@ -32,12 +32,12 @@ def for_subjects(facts: Facts, subjects: pd.Index, known: pd.DataFrame, what: st
     is the argument's name, for messages.
     """
     if isinstance(facts, pd.DataFrame):
-        return _by_name(facts, subjects, what, names_in_columns=True)
+        return _by_name(facts, subjects, what, [column for _, column in facts.items()])
     if isinstance(facts, pd.Series | Mapping):
-        return _by_name(_one_column(facts, what), subjects, what, names_in_columns=False)
+        return _by_name(_one_column(facts, what), subjects, what, [])
     if not isinstance(facts, Iterable):
         raise TypeError(f"{what} must be a table, Series or dict by subject, or name a study's columns, not {facts!r}.")
-    items = [facts] if isinstance(facts, str) else list(facts)
+    items = as_list(facts)
     if all(isinstance(item, str) for item in items):
         unknown = [item for item in items if find_column(known, item) is None]
         if not unknown:
@@ -106,17 +106,23 @@ def require_complete(table: pd.DataFrame) -> None:
     """Refuse a missing or infinite value in a table of subjects."""
     for _, column in table.items():
         refuse_mixed(column)  # each of its numbers would be a group of its own
-    gaps = np.argwhere((table.isna() | table.isin([np.inf, -np.inf])).to_numpy())
-    if len(gaps):
-        row, column = gaps[0]
-        name = table.columns[column]
-        raise ValueError(f"Subject {table.index[row]} has no value{f' for {name!r}' if name else ''}.")
+    if len(gaps := np.argwhere(table.isna() | table.isin([np.inf, -np.inf]))):
+        subject, name = table.index[gaps[0, 0]], table.columns[gaps[0, 1]]
+        raise ValueError(f"Subject {subject} has no value{f' for {name!r}' if name else ''}.")
     for name, column in table.items():
         spellings: dict[str, str] = {}
         for label in (label for label in column if isinstance(label, str)):
-            if spellings.setdefault(label.strip().casefold(), label) != label:
-                first = spellings[label.strip().casefold()]
+            if (first := spellings.setdefault(label.strip().casefold(), label)) != label:
                 raise ValueError(f"{name!r} has both {first!r} and {label!r}. Spell them alike, or more differently.")
+
+
+def design_columns(covariate: pd.Series, separator: str) -> pd.DataFrame:
+    """Numbers as they are, or else an indicator for each level but the first, named as in ``site=b``."""
+    if covariate.nunique() < 2:
+        raise ValueError(f"The covariate {covariate.name!r} is the same for every subject. Remove it.")
+    if covariate.dtype.kind in "iuf":
+        return covariate.to_frame()
+    return pd.get_dummies(covariate, prefix=str(covariate.name), prefix_sep=separator, drop_first=True, dtype=float)
 
 
 def is_numbered(labels: Iterable[Hashable]) -> bool:
@@ -137,10 +143,10 @@ def _one_column(facts: pd.Series | Mapping[Any, Any], what: str) -> pd.DataFrame
     return pd.DataFrame(list(facts.values()), pd.Index(list(facts), name="subject", tupleize_cols=False))
 
 
-def _by_name(table: pd.DataFrame, subjects: pd.Index, what: str, *, names_in_columns: bool) -> pd.DataFrame:
+def _by_name(table: pd.DataFrame, subjects: pd.Index, what: str, columns: list[pd.Series]) -> pd.DataFrame:
+    """The table's rows for the subjects, whose names are in its index or in one of these ``columns``."""
     if table.columns.has_duplicates:
         raise ValueError(f"There are two columns named {table.columns[table.columns.duplicated()][0]!r} in {what}.")
-    columns = [column for _, column in table.items()] if names_in_columns else []
     rows = rows_of(subjects, _names_of_rows(table.index, columns, subjects, what), what)
     # A column that repeats the names is no fact about the subjects.
     repeats = [
@@ -192,7 +198,7 @@ def _names_of_rows(index: pd.Index, columns: list[pd.Series], subjects: pd.Index
 def _declares_names(column: pd.Series, subjects: pd.Index) -> bool:
     """By its heading, or by holding names that are not numbers, which no measurement does by chance."""
     headings = [*SUBJECT_NAMES, *([subjects.name] if isinstance(subjects.name, str) else [])]
-    if find_column(column.to_frame(), *headings) is not None:
+    if find_column([column.name], *headings) is not None:
         return True
     are_words = not all(WHOLE_NUMBER.fullmatch(str(subject).strip()) for subject in subjects)
     is_headed = SUBJECT_CODE.fullmatch(plain(column.name)) is not None

@@ -117,10 +117,6 @@ class Column:
         return self.cells.attrs.get("separator") == ";" and bool(self.distinct.str.fullmatch("[-+−]?[0-9]{3}").any())
 
     @property
-    def is_numeric(self) -> bool:
-        return bool(self.is_number.any() and (self.is_number | self.is_missing).all())
-
-    @property
     def has_numbers(self) -> bool:
         return bool(self.is_number.any() or self.distinct.str.fullmatch(NUMBER_LIKE).any())
 
@@ -131,12 +127,10 @@ class Column:
 
     def marks(self) -> set[str]:
         """The decimal marks that a column of numbers shows beyond doubt, as 12,5 does and 1,250 does not."""
-        found = set()
-        for mark in ".," if self.is_numeric else "":
-            marked = self.distinct[self.is_number & self.distinct.str.contains(mark, regex=False)]
-            if not marked.str.fullmatch(GROUPED).all():
-                found.add(mark)
-        return found
+        if not (self.is_number | self.is_missing).all():
+            return set()
+        plain = self.distinct[self.is_number & ~self.distinct.str.fullmatch(GROUPED)]
+        return {mark for mark in ".," if plain.str.contains(mark, regex=False).any()}
 
     def numbers(self, marks: set[str]) -> pd.Series:
         """Numbers, with NaN where one is missing. ``marks`` are the decimal marks that the table shows."""
@@ -157,9 +151,8 @@ class Column:
         if cell == UNCALCULATED:
             problem = "its formula has no stored value. Open the workbook in a spreadsheet program and save it"
         elif re.fullmatch(NUMBER_LIKE, cell) and not cell.startswith("#"):
-            problem = (
-                f"{cell!r} is not a number. Write it plainly, with no thousands separator and one kind of decimal mark"
-            )
+            cure = "Write it plainly, with no thousands separator and one kind of decimal mark"
+            problem = f"{cell!r} is not a number. {cure}"
         else:
             problem = f"{cell!r} is not a number. Correct it"
         raise ValueError(f"{self.place_of(cell)}: {problem}.")
@@ -181,8 +174,7 @@ class Column:
 
     def _refuse_pairs(self, numbers: pd.Series) -> None:
         """3,1 and 3,10 are two pairs, and would be one number."""
-        firsts = ~self.cells.duplicated() & numbers.notna()
-        merged = numbers[firsts].duplicated()
+        merged = numbers[~self.cells.duplicated()].dropna().duplicated()
         if merged.any():
             cell = self.cells[merged.idxmax()]
             raise ValueError(f"{self.place_of(cell)}: {cell!r} may be a pair or a number. Write numbers with points.")
