@@ -18,7 +18,7 @@ import pandas as pd
 from bayesmodels.samplers.base import Array, Count, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.exponential_families import Categorical
-from bayesmodels.samplers.recognition.conjugacy import category_probabilities
+from bayesmodels.samplers.recognition.closed_forms import category_probabilities
 from bayesmodels.samplers.recognition.factor_graph import FactorGraph
 from bayesmodels.samplers.recognition.sum_product import Beliefs, propagate
 from bayesmodels.samplers.results import Evidence, Kind, Solution, doubted

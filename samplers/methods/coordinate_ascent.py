@@ -20,14 +20,8 @@ import pandas as pd
 from bayesmodels.samplers.approximation.factorised import Factorised
 from bayesmodels.samplers.base import Array, Count, ModelError
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.recognition.conjugacy import (
-    Block,
-    category_probabilities,
-    closed_form,
-    confirm,
-    conjugate_blocks,
-    scale_of,
-)
+from bayesmodels.samplers.recognition.closed_forms import category_probabilities, closed_form, scale_of
+from bayesmodels.samplers.recognition.conjugacy import Block, confirm, conjugate_blocks
 from bayesmodels.samplers.recognition.factor_graph import FactorGraph
 from bayesmodels.samplers.results import Evidence, Solution
 from bayesmodels.samplers.starts import scattered_points, where_positive
@@ -110,9 +104,9 @@ def coordinate_ascent(
     """
     blocks = conjugate_blocks(density, "coordinate_ascent", rng)
     solution = ascend(density, blocks, blocks, "coordinate_ascent", draws, starts, rng)
-    bound = solution.diagnostics["free_energy"]
-    evidence = Evidence(log_z=bound, mcse=0.0, method="coordinate_ascent", kind="lower bound")
-    return replace(solution, evidence=replace(evidence, warnings=solution.warnings))
+    bound, doubts = solution.diagnostics["free_energy"], solution.warnings
+    evidence = Evidence(log_z=bound, mcse=0.0, method="coordinate_ascent", kind="lower bound", warnings=doubts)
+    return replace(solution, evidence=evidence)
 
 
 def ascend(

@@ -23,18 +23,14 @@ from scipy import special
 from bayesmodels.samplers.base import Array, Count, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.exponential_families import Categorical, Continuous, Gamma, Normal
+from bayesmodels.samplers.recognition.closed_forms import category_probabilities, closed_form, student_form
 from bayesmodels.samplers.recognition.conjugacy import (
     Block,
     Joint,
-    categorical_given,
-    category_probabilities,
-    closed_form,
     conjugate_blocks,
-    elementwise_form,
     far_and_near,
     matches,
     normal_readers,
-    scale_of,
 )
 from bayesmodels.samplers.recognition.factor_graph import Colour, FactorGraph
 from bayesmodels.samplers.results import ClosedForm, Evidence, Gaussian, Solution
@@ -61,15 +57,17 @@ class Posterior:
     """tau = exp(power * u): 1 if u is a log precision, -2 if a log SD, and 0 where nothing scales the column."""
     at: Array
 
+    @property
+    def _independent(self) -> list[tuple[Block | Colour, Continuous | Categorical]]:
+        return [*self.families.items(), *self.labels.items()]
+
     def _log_stretch(self, points: Array) -> Array:
         return -self.power * (points - self.at)[:, self.governor] / 2
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         points = np.zeros((count, len(self.at)))
-        for block, family in self.families.items():
-            points[:, block.columns] = family.draw(count, rng)
-        for colour, categorical in self.labels.items():
-            points[:, colour.columns] = categorical.draw(count, rng)
+        for part, family in self._independent:
+            points[:, part.columns] = family.draw(count, rng)
         offsets = self.normal.draw(count, rng) - self.normal.mean
         points[:, self.columns] = self.normal.mean + offsets * np.exp(self._log_stretch(points))
         return points
@@ -77,11 +75,8 @@ class Posterior:
     def log_density(self, points: Array) -> Array:
         stretch, mean = self._log_stretch(points), self.normal.mean
         total = self.normal.log_density(mean + (points[:, self.columns] - mean) * np.exp(-stretch)) - stretch.sum(1)
-        for block, family in self.families.items():
-            total += family.log_density(points[:, block.columns])
-        for colour, categorical in self.labels.items():
-            chosen = (points[:, colour.columns] - colour.values[0]).astype(int)
-            total += categorical.log_p[0, np.arange(len(colour.columns)), chosen].sum(1)
+        for part, family in self._independent:
+            total += family.log_density(points[:, part.columns])
         return total
 
 
@@ -179,7 +174,7 @@ def _candidates(density: Density, joint: Joint, rng: np.random.Generator) -> Ite
         together = Block("", columns, read)
         try:
             with np.errstate(all="ignore"):
-                labels = {colour: categorical_given(density, colour, point) for colour in colours}
+                labels = {colour: colour.given(density, point) for colour in colours}
                 rough = _posterior(joint, together, rest, labels, point.copy())
                 if not np.isfinite(rough.log_density(rough.at[None])).all():
                     continue
@@ -256,6 +251,6 @@ def _normal_marginals(density: Density, posterior: Posterior, point: Array) -> d
     for name, own in density.slices.items():
         if np.isinf(freedom[own]).all():
             forms |= closed_form(density, name, Normal(mean[None, own], variance[None, own] ** -0.5), point)
-        elif freedom[own].all() and scale_of(density, name, point) == "same":
-            forms |= elementwise_form(density, name, "t", df=freedom[own], loc=mean[own], scale=np.sqrt(variance[own]))
+        elif freedom[own].all():
+            forms |= student_form(density, name, point, df=freedom[own], loc=mean[own], scale=np.sqrt(variance[own]))
     return forms

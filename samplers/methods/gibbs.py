@@ -1,7 +1,8 @@
 """The Gibbs sampler (Geman and Geman, 1984): draw each variable in turn, given all the others.
 
 Every draw is accepted and there is nothing to tune, but each move is along one variable alone, so
-the chain crawls when variables are strongly correlated. The conditionals come from ``conjugacy.py``.
+the chain crawls when variables are strongly correlated. The conditionals come from ``conjugacy.py`` and,
+for discrete variables, ``factor_graph.py``.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 from bayesmodels.samplers.base import Array, Count, ModelError, Whole
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.convergence import diagnose
-from bayesmodels.samplers.recognition.conjugacy import categorical_given, confirm, conjugate_blocks
+from bayesmodels.samplers.recognition.conjugacy import Block, confirm, conjugate_blocks
 from bayesmodels.samplers.recognition.factor_graph import MAX_NUMBERS, Colour, FactorGraph
 from bayesmodels.samplers.results import Solution
 from bayesmodels.samplers.starts import near_initial_point, scattered_points, where_positive
@@ -56,12 +57,11 @@ def gibbs(
         )
     blocks = conjugate_blocks(density, "gibbs", rng)
     colours = FactorGraph(density, "gibbs").colours if density.discrete else []
+    parts: list[Colour | Block] = [*colours, *blocks]
 
     def sweep(points: Array) -> Array:
-        for colour in colours:
-            points[:, colour.columns] = categorical_given(density, colour, points).draw(len(points), rng)
-        for block in blocks:
-            points[:, block.columns] = block.given(density, points).draw(len(points), rng)
+        for part in parts:
+            points[:, part.columns] = part.given(density, points).draw(len(points), rng)
         return points
 
     points = near_initial_point(density, chains, rng)
@@ -85,7 +85,7 @@ def _locked(
     last = kept[:1, -1]
     is_held = np.zeros(density.size, bool)
     for colour in colours:
-        is_held[colour.columns] = np.isfinite(categorical_given(density, colour, last).log_p[0]).sum(-1) == 1
+        is_held[colour.columns] = np.isfinite(colour.given(density, last).log_p[0]).sum(-1) == 1
     held = np.flatnonzero(is_held & (np.ptp(kept, axis=(0, 1)) == 0))
     if not held.size:
         return ()

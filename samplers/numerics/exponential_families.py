@@ -168,6 +168,9 @@ class Categorical:
     """By case, element and value."""
     values: Array
 
+    def log_density(self, u: Array) -> Array:
+        return self.log_p[0, np.arange(u.shape[1]), (u - self.values[0]).astype(int)].sum(1)
+
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return self.values[(self.log_p + rng.gumbel(size=(count, *self.log_p.shape[1:]))).argmax(-1)]
 

@@ -6,10 +6,11 @@ from itertools import product
 from math import prod
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.numerics.exponential_families import Categorical
 from bayesmodels.samplers.recognition.dependence import scopes
 from bayesmodels.samplers.recognition.supports import support
 from bayesmodels.samplers.starts import scattered_points
@@ -27,6 +28,14 @@ class Colour:
     values: Array
     touches: sparse.csr_array
     """Factors by elements."""
+
+    def given(self, density: Density, points: Array) -> Categorical:
+        """The distribution of these elements given everything else, for each point."""
+        batch = np.tile(points, (len(self.values), 1, 1))
+        batch[..., self.columns] = self.values[:, None, None]
+        log_p = flat_factors(density, batch.reshape(-1, density.size)) @ self.touches
+        log_p = special.log_softmax(log_p.reshape(len(self.values), len(points), -1), axis=0)
+        return Categorical(log_p.transpose(1, 2, 0), self.values)
 
 
 def flat_factors(density: Density, points: Array, undefined: float = -np.inf) -> Array:
