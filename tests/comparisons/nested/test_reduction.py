@@ -40,6 +40,13 @@ MEAN, SD = np.array([0.2, 0, 0, -0.1]), np.array([1, 2, 0.5, 1])
 FULL = solve(X, Y, MEAN, np.diag(SD**2))
 
 
+def test_a_sampled_search_that_needs_every_parameter_lists_a_rival():
+    size = reduction.MAX_ENUMERATED + 1
+    result = bm.reduce(solve(np.eye(size), np.full(size, 30.0), np.zeros(size), np.eye(size)), search="b")
+    assert (result.prior_sds > 0).sum(axis=1).tolist() == [size, size - 1]
+    np.testing.assert_allclose(result.parameters[["mean", "probability"]], [[15, 1]] * size)
+
+
 @pytest.mark.parametrize("correlation", [0, 0.6])
 def test_reduced_evidence_and_posterior_equal_a_refit(correlation):
     shape = correlation + (1 - correlation) * np.eye(4)

@@ -79,6 +79,11 @@ def test_matlab(tmp_path):
     )
     savemat(path, {"lme": EXPECTED.to_numpy(), **names})
     assert_expected(bm.read_evidences(path))
+    savemat(path, {"lme": [[-1.5, -3.5, -2.5], [-2.25, -4.5, -7.5]], "models": names["models"]})
+    assert bm.read_evidences(path)["a"].tolist() == [-1.5, -3.5, -2.5]  # models by subjects
+    savemat(path, {"lme": -np.ones((3, 3)), **names})
+    with pytest.raises(ValueError, match=r"do not fit its matrix of shape \(3, 3\)"):
+        bm.read_evidences(path)
     savemat(path, {"F": [[-1.0, -2], [-3, np.nan]], "other": np.eye(3)})
     with pytest.raises(ValueError, match="more than one matrix"):
         bm.read_evidences(path)
