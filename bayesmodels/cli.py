@@ -11,12 +11,15 @@ import warnings
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import bayesmodels as bm
 from bayesmodels.dcm.command import FILE, dcm
+
+if TYPE_CHECKING:
+    from bayesmodels.comparisons.selection.evidences import EvidenceTable
 
 TABLE = click.Path(exists=True, path_type=Path)  # or a folder of them
 FOLDER = click.Path(file_okay=False, writable=True, path_type=Path)
@@ -57,7 +60,7 @@ def _is_interruption(error: BaseException | None) -> bool:
     return error is not None and (isinstance(error, KeyboardInterrupt) or _is_interruption(error.__context__))
 
 
-def _interrupt_again(unraisable: Any) -> None:
+def _interrupt_again(unraisable: sys.UnraisableHookArgs) -> None:
     """Python drops a Ctrl-C that lands in a destructor or a callback from C, of which a compiler has many."""
     if isinstance(unraisable.exc_value, KeyboardInterrupt):
         threading.Timer(RETRY_SECONDS, _thread.interrupt_main).start()
@@ -187,10 +190,9 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
     anyone_left = len(result.log_z.dropna()) > 0
     blocked = len(result.failures) and not (options["drop_failed"] and anyone_left)
     if not blocked and len(functions) > 1:
-        return _compare(result, result, out, options)
+        return _compare(result, out, options)
     sections = [Section(title="Log evidences", tables={"log_z": result.log_z}), *study_sections(result)]
-    page = write_report(out, "Study", sections, warnings=result.warnings, results={"study": result})
-    _announce(page)
+    _announce(write_report(out, "Study", sections, warnings=result.warnings, results={"study": result}))
     if blocked:
         way_out = "leave those subjects out with --drop-failed" if anyone_left else "choose other models with --model"
         raise click.ClickException(
@@ -223,7 +225,7 @@ def bms(table: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) 
     if table.suffix.lower() != ".nc":
         if options["drop_failed"]:
             raise click.UsageError("--drop-failed needs a saved study (.nc). From a table, delete those subjects.")
-        return _compare(as_evidences(table, models=chosen, **reading), None, out, options)
+        return _compare(as_evidences(table, models=chosen, **reading), out, options)
     if given := [name for name, value in reading.items() if value is not None]:
         raise click.UsageError(f"--{given[0]} describes a table, and cannot be used with a saved study.")
     saved = bm.load(table)
@@ -231,7 +233,7 @@ def bms(table: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) 
         raise ValueError(f"{table} holds a {type(saved).__name__}, not a study.")
     if chosen:
         raise click.UsageError("--model cannot be used with a saved study. Use it with the study's evidences.csv.")
-    _compare(saved, saved, out, options)
+    _compare(saved, out, options)
 
 
 @main.command()
@@ -244,29 +246,23 @@ def demo(out: Path) -> None:
     run(out)
 
 
-def _compare(evidences: Any, fitted: bm.Study | None, out: Path, options: dict[str, Any]) -> None:
+def _compare(evidences: bm.Study | EvidenceTable, out: Path, options: dict[str, Any]) -> None:
     """Select among the models, print the result and write the report."""
     from bayesmodels.comparisons.reports.folder import write_report
     from bayesmodels.comparisons.reports.sections import closing_sections, group_sections, study_sections
 
+    fitted = evidences if isinstance(evidences, bm.Study) else None
     if fitted is not None and options["drop_failed"]:
         evidences = fitted.without_failures()
-    families = options["families"]
-    group = bm.group_bms(
-        evidences, options["method"], prior=options["prior"], families=families, random_seed=options["seed"]
-    )
+    method, prior, families = options["method"], options["prior"], options["families"]
+    group = bm.group_bms(evidences, method, prior=prior, families=families, random_seed=options["seed"])
     click.echo(group)
     one_fits_all = group.log_z.sum().max() > -float("inf")
     fixed = bm.fixed_effects(evidences, families=families) if one_fits_all else None
     sections = group_sections(group, fixed) + (study_sections(fitted) if fitted else [])
-    page = write_report(
-        out,
-        "Bayesian model selection",
-        sections + closing_sections(group, fitted),
-        warnings=group.warnings,
-        results={"group": group} | ({"study": fitted} if fitted else {}),
-    )
-    _announce(page)
+    sections += closing_sections(group, fitted)
+    results = {"group": group} | ({"study": fitted} if fitted else {})
+    _announce(write_report(out, "Bayesian model selection", sections, warnings=group.warnings, results=results))
 
 
 def _announce(page: Path) -> None:

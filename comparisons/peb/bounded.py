@@ -26,13 +26,12 @@ from bayesmodels.samplers.base import Array, ModelError, listed
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.integration.prior_mass import prior_mass
 from bayesmodels.samplers.results import Evidence, Gaussian
-from bayesmodels.samplers.weights import log_mean_exp
+from bayesmodels.samplers.weights import STANDARD_ERRORS, log_mean_exp
 
 DRAWS_PER_PARAMETER = 5  # effective ones; with fewer, a covariance is mostly noise and may be singular
 MIN_INFORMATION = 1e-3  # of the reference prior's precision. A likelihood that curves upwards gets this
 DAMPING = 0.7  # the share of each update that is taken, which stops the sites from swinging
 MAX_ROUNDS = 50  # each fits the group again; sites that still swing by then are reported
-STANDARD_ERRORS = 4  # that an honest estimate misses by less than once in 10,000 fits
 EFFECT_TOLERANCE = 0.01  # the largest move, in posterior SDs, of an effect that has converged
 DISAGREEMENT = 0.5  # nats between the fit's evidence and the draws', beyond the fit's own error
 

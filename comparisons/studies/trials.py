@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesmodels.comparisons.studies.subject_fit import Builder, build, describe_error
 from bayesmodels.comparisons.tables.columns import find_column, require_column
-from bayesmodels.comparisons.tables.reading import read_trials
+from bayesmodels.comparisons.tables.reading import File, read_trials
 from bayesmodels.comparisons.tables.values import mixed_problem
 from bayesmodels.samplers.base import listed
 
@@ -93,7 +93,7 @@ class Trials(Mapping[Hashable, pd.DataFrame]):
         return found
 
 
-def by_subject(trials: Any, by: str) -> Mapping[Hashable, Any]:
+def by_subject(trials: pd.DataFrame | File | Mapping[Any, Any], by: str) -> Mapping[Hashable, Any]:
     """Take a table, the path of one, or a mapping from each subject to data of any kind."""
     if not isinstance(by, Hashable):
         raise TypeError(f"by must name one column, not {by!r}. To split by several, join them into a new column.")
@@ -110,7 +110,7 @@ def by_subject(trials: Any, by: str) -> Mapping[Hashable, Any]:
     return data
 
 
-def named(models: Any) -> dict[Hashable, Builder]:
+def named(models: Mapping[Any, Builder] | Iterable[Builder] | Builder) -> dict[Hashable, Builder]:
     """Model functions by name, from a mapping or from a list of named functions."""
     if not isinstance(models, Mapping):
         functions = [models] if callable(models) else list(models)

@@ -3,11 +3,12 @@
 import os
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesmodels.comparisons.tables.cells import as_text, read_cells
 from bayesmodels.comparisons.tables.columns import find_column, plain, require_column
@@ -84,7 +85,7 @@ def read_trials(path: File, by: Name = "subject", *, text: Names = (), sheet: Na
 
 @checked
 def read_evidences(
-    path: Any,
+    path: File | pd.DataFrame | Mapping[Any, ArrayLike] | ArrayLike,
     *,
     holds: Holds | None = None,
     subject: Name | None = None,
@@ -142,7 +143,7 @@ def with_labels(table: pd.DataFrame) -> pd.DataFrame:
 def write_csv(table: pd.DataFrame, path: File) -> None:
     """Write a table in which no text can run as a spreadsheet formula."""
 
-    def inert(cell: Any) -> Any:
+    def inert(cell: object) -> object:
         is_formula = isinstance(cell, str) and FORMULA.match(cell) and not re.fullmatch(NUMBER, cell)
         return f"'{cell}" if is_formula else cell
 

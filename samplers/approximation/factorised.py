@@ -68,7 +68,8 @@ class Factorised:
 
     def _grid(self, term: str, apart: Block | Colour | None = None) -> tuple[Array, Array, Array]:
         """Points that cover q for one term, their weights for each of its factors, and their discrete states."""
-        colours, count = self._colours[term], int(np.prod(self._shapes[term]))
+        colours = self._colours[term]
+        count = int(np.prod(self._shapes[term]))
         points, states = joint_states(self._start, colours)
         weights = np.ones((len(points), count))
         for colour, state in zip(colours, states.T, strict=True):

@@ -35,7 +35,8 @@ class FreeEnergy:
 
 def free_energy(density: Density, mean: Array, scale: Array, rng: np.random.Generator) -> FreeEnergy:
     """A Gaussian's free energy, from draws that played no part in fitting it."""
-    sobol, batches = Sobol(density.size, rng), []
+    sobol = Sobol(density.size, rng)
+    batches = []
     affordable = np.clip(2e9 / (density.cost(mean).work + 100 * density.size), 2048, 2**17)
     with np.errstate(invalid="ignore", over="ignore"):
         while True:

@@ -84,7 +84,8 @@ def _ascend(density: Density, state: State, z: Array, path: list[tuple[float, fl
     for _ in range(MAX_STEPS):
         path.append((state.accuracy, state.complexity, len(z)))
         # Stein's lemma turns gradients into the average curvature. At the optimum it is the identity.
-        mean_gradient, diagonal = state.gradients.mean(0), -(state.gradients * z).mean(0)
+        mean_gradient = state.gradients.mean(0)
+        diagonal = -(state.gradients * z).mean(0)
         if len(z) > 2 * z.shape[1] and (state.scale.ndim == 2 or z.shape[1] <= MAX_CURVATURE):
             curvature = -state.gradients.T @ z / len(z)
             values, vectors = np.linalg.eigh(curvature + curvature.T)
@@ -102,10 +103,12 @@ def _ascend(density: Density, state: State, z: Array, path: list[tuple[float, fl
                 mean = state.mean + rate * state.scale @ shift
                 scale = state.scale @ (vectors * np.exp(rate * stretch)) @ vectors.T
             else:
-                mean, scale = state.mean + rate * state.scale * shift, state.scale * np.exp(rate * stretch)
+                mean = state.mean + rate * state.scale * shift
+                scale = state.scale * np.exp(rate * stretch)
             tried = _evaluate(density, mean, scale, z)
             if tried.free_energy > state.free_energy + 0.1 * rate * min(gain, 1):
-                state, rate = tried, min(1.0, 2 * rate)
+                state = tried
+                rate = min(1.0, 2 * rate)
                 break
             rate /= 2
             if rate < 1e-12:  # a kink, or the limit of the arithmetic

@@ -73,7 +73,8 @@ class Posterior:
         return points
 
     def log_density(self, points: Array) -> Array:
-        stretch, mean = self._log_stretch(points), self.normal.mean
+        stretch = self._log_stretch(points)
+        mean = self.normal.mean
         total = self.normal.log_density(mean + (points[:, self.columns] - mean) * np.exp(-stretch)) - stretch.sum(1)
         for part, family in self._independent:
             total += family.log_density(points[:, part.columns])
@@ -117,7 +118,8 @@ def exact(density: Density, rng: np.random.Generator, *, draws: Count = 4000) ->
     for block, family in posterior.families.items():
         forms |= closed_form(density, block.name, family, points[0])
     forms |= category_probabilities(density, posterior.labels)
-    normal, gaussian = posterior.normal, None
+    normal = posterior.normal
+    gaussian = None
     if len(posterior.columns) == density.size <= MAX_COVARIANCE:
         gaussian = Gaussian(mean=normal.mean[0], covariance=normal.covariance(), labels=density.labels)
     evidence = Evidence(log_z=log_z, mcse=0.0, method="exact", kind="exact")

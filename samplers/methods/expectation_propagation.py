@@ -177,7 +177,8 @@ def _iterate(factors: Factors) -> tuple[Approximation, pd.DataFrame]:
         if changes[-1] < SETTLED:
             break
         if len(changes) == PATIENCE and changes[-1] > SWINGING and (sites := _sites_at_peak(factors)) is not None:
-            q, rate = factors.with_sites(sites), FIRST_RATE
+            q = factors.with_sites(sites)
+            rate = FIRST_RATE
             continue
         has_grown = len(changes) > 3 and changes[-1] > changes[-2]
         rate = max(0.7 * rate, MIN_RATE) if has_grown else min(1.05 * rate, MAX_RATE)

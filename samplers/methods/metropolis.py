@@ -69,7 +69,8 @@ def metropolis(
     points = near_initial_point(density, chains, rng)
     log_joint = density.log_joint(points)
     bounds = _bounds(density, rng)
-    cholesky, scale = np.eye(len(moving)), step or 0.5
+    cholesky = np.eye(len(moving))
+    scale = step or 0.5
     best_rate = 0.234 + 0.2 / max(len(moving), 1)  # Gelman, Roberts and Gilks (1996)
 
     def try_to_move(proposed: Array) -> Array:

@@ -177,7 +177,8 @@ def ascend(model: NoisyPrediction, start: Array, iterations: int) -> tuple[Estim
     nothing = np.empty(0)
     state = Estimate(start, nudges, precision=nothing, gradient=nothing, scales=[], noise_precision=nothing)
     path: list[float] = []
-    damping, previous = np.nan, np.zeros(len(model.signal))
+    damping = np.nan
+    previous = np.zeros(len(model.signal))
     while True:
         gain_before = state.gain
         update(model, state)
