@@ -32,8 +32,7 @@ def design_matrix(covariates: pd.DataFrame) -> pd.DataFrame:
         if values.nunique() == 1 and values.iloc[0] == 1:  # the user's own column of ones
             continue
         is_text = not pd.api.types.is_numeric_dtype(values)
-        coded = values.astype("category").cat.remove_unused_categories() if is_text else values.astype(float)
-        columns = design_columns(coded, "=")
+        columns = design_columns(values if is_text else values.astype(float), "=")
         if name in design:
             raise ValueError(f"The design has two columns named {name!r} (the group's is {MEAN!r}). Rename one.")
         if is_text and values.is_unique:

@@ -122,7 +122,8 @@ def design_columns(covariate: pd.Series, separator: str) -> pd.DataFrame:
         raise ValueError(f"The covariate {covariate.name!r} is the same for every subject. Remove it.")
     if covariate.dtype.kind in "iuf":
         return covariate.to_frame()
-    return pd.get_dummies(covariate, prefix=str(covariate.name), prefix_sep=separator, drop_first=True, dtype=float)
+    levels = covariate.astype("category").cat.remove_unused_categories()  # such as those of subjects left out
+    return pd.get_dummies(levels, prefix=str(covariate.name), prefix_sep=separator, drop_first=True, dtype=float)
 
 
 def is_numbered(labels: Iterable[Hashable]) -> bool:

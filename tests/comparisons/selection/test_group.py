@@ -260,8 +260,9 @@ def test_regression_agrees_with_quadrature_in_any_units():
     assert 2 * result.effects.loc[("age", 0), "mean"] == pytest.approx(weights @ slope / weights.sum(), abs=0.06)
 
 
-def test_a_regression_on_text_has_an_effect_for_each_further_level():
-    sites = pd.Series(list("abc") * 4, name="site")
+@pytest.mark.parametrize("dtype", [None, pd.CategoricalDtype(["closed", "a", "b", "unused", "c"])])
+def test_a_regression_on_text_has_an_effect_for_each_further_level_in_use(dtype):
+    sites = pd.Series(list("abc") * 4, name="site", dtype=dtype)
     result = bm.model_regression(-60.0 * np.column_stack([sites == "b", sites != "b"]), sites, random_seed=1)
     second = result.effects["mean"].xs(1, level="model")
     assert second.index.tolist() == ["site = b", "site = c"]
