@@ -136,6 +136,13 @@ def group_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.argument("data", type=TABLE)
 @click.option("--by", default="subject", show_default=True, help="The column that names the subject.")
 @click.option("--evidence", "route", default="auto", metavar="METHOD", help="How to estimate each evidence.")
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, min_open=True),
+    metavar="NATS",
+    help="The Monte Carlo error to aim for in each log evidence. By default a fit aims for 0.0025 nats where that is "
+    "cheap, and stops at 0.015 where it is not.",
+)
 @click.option("--cores", type=click.IntRange(1), help="Processes to use.  [default: all cores]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler.")
 @click.option("--text", multiple=True, metavar="COLUMN", help="Keep this column as text.")
@@ -163,8 +170,14 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
     from bayesmodels.comparisons.reports.folder import Section, write_report
     from bayesmodels.comparisons.reports.sections import study_sections
     from bayesmodels.comparisons.studies.failures import describe_failures
+    from bayesmodels.comparisons.studies.study import check_study
     from bayesmodels.comparisons.tables.families import membership
 
+    fitting = {name: options[name] for name in ("potentials", "tolerance") if options[name] is not None}
+    try:
+        check_study({"method": options["route"], **fitting})
+    except TypeError as error:  # an option that this method does not take
+        raise click.UsageError(str(error)) from error
     warnings.simplefilter("ignore", bm.TrustWarning)  # results print their own
     out = out or Path(f"{data.absolute().stem}-study")
     functions = _load_models(models, chosen)
@@ -184,7 +197,7 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
         same_data=not options["allow_different_data"],
         allow_missing=options["allow_missing"],
         random_seed=options["seed"],
-        **({"potentials": options["potentials"]} if options["potentials"] else {}),
+        **fitting,
     )
     click.echo(f"{result}\n")
     anyone_left = len(result.log_z.dropna()) > 0

@@ -41,6 +41,16 @@ def run(tmp_path, monkeypatch):
     return lambda line: CliRunner().invoke(main, line.split(), catch_exceptions=False)
 
 
+def test_a_tolerance_reaches_the_fits_and_their_checkpoint(run):
+    command = "study models.py trials.csv --model loose --out out --cores 1"
+    assert run(command).exit_code == 0
+    assert "reused" not in run(f"{command} --tolerance 1e-5").output
+    assert (bm.load("out/study.nc").mcse <= 1e-5).all(axis=None)
+    assert "2 fits reused" in run(f"{command} --tolerance 1e-5").output
+    assert run(f"{command} --tolerance 0").exit_code == 2
+    assert "no option 'tolerance'" in run(f"{command} --evidence laplace --tolerance 0.1").stderr
+
+
 def test_a_study_goes_from_files_to_a_report_and_grows(run):
     command = "study models.py trials.csv --by subject --out out --cores 1"
     assert run(command).exit_code == 0

@@ -251,7 +251,8 @@ def study(
     random_seed
         A fit's numbers depend on this and on the names of its subject and model, and on nothing else.
     **options
-        As for :func:`evidence`, or any method of :func:`fit` that gives an evidence.
+        As for :func:`evidence`, or any method of :func:`fit` that gives an evidence. Without a ``tolerance``, a fit
+        aims for an error of 0.0025 nats where that is cheap, and stops at 0.015 where it is not.
 
     Returns
     -------
