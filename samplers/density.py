@@ -60,7 +60,7 @@ class Density(Layout):
 
     def _agrees_with_pymc(self) -> bool:
         model = self.model
-        terms = dict(zip(self.blueprint.names, map(positional, model.logp(sum=False)), strict=True))
+        terms = own_blueprint(model).with_constants(model.logp(sum=False))
         return agrees_with_pytensor(
             lambda points: [*self.terms(points), *self.constrain(points).values()],
             self._trial_points(),

@@ -5,25 +5,30 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from cachetools import LRUCache
+from pymc.distributions.multivariate import CARRV, ICARRV
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.transforms import Transform
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import replace_vars_in_graphs, resolve_shapes
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.sparse import SparseTensorType, dense_from_sparse
+from pytensor.tensor.type_other import NoneTypeT
 
 from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.engine.description import Indescribable, describe, digest
-from bayesmodels.samplers.engine.distributions import aligned_parameters, is_random, positional
+from bayesmodels.samplers.engine.distributions import aligned_parameters, family, is_random, parameters, positional
 from bayesmodels.samplers.engine.function import Function
 from bayesmodels.samplers.engine.structure import structure_of
 
 type Names = tuple[str, ...]
 
 _BLUEPRINTS: LRUCache[str, "Blueprint"] = LRUCache(128)
+ZERO_EIGENVALUE = 1e-10  # above rounding, and below any other of a graph's Laplacian, which is at least 4 / nodes**2
 
 
 def per_structure[*Arguments, T](
@@ -91,7 +96,22 @@ class Blueprint:
                     f"The log density of {name!r} is random, as with a Minibatch, a Simulator or a .dist() inside a "
                     "Potential. Give it all the data and an explicit likelihood."
                 )
-        return dict(zip(self.names, map(positional, terms), strict=True))
+        return self.with_constants(terms)
+
+    def with_constants(self, terms: Sequence[Variable]) -> dict[str, Variable]:
+        """PyMC's terms by name, each with the constant that PyMC leaves out of it."""
+        named = dict(zip(self.names, map(positional, terms), strict=True))
+        return named | {name: named[name] + constant for name, constant in self.constants.items()}
+
+    @cached_property
+    def constants(self) -> dict[str, Variable]:
+        """What PyMC leaves out of each CAR and ICAR.
+
+        A part that changes with a free variable stays out, since the posterior would no longer be PyMC's.
+        """
+        fields = (rv for rv in self.free + self.observed if isinstance(family(rv), CARRV | ICARRV))
+        parts = {self.names[(self.free + self.observed).index(rv)]: self.at_values([_left_out(rv)])[0] for rv in fields}
+        return {name: part for name, part in parts.items() if set(self.values).isdisjoint(ancestors([part]))}
 
     @cached_property
     def parents(self) -> dict[str, set[str]]:
@@ -171,7 +191,7 @@ class Blueprint:
 
     @per_structure
     def prior_draws(self) -> Function:
-        return self.make([], self._forward({}), random=True)
+        return self.make([], _with_true_draws(self._forward({})), random=True)
 
     @per_structure
     def shapes(self) -> Function:
@@ -193,6 +213,54 @@ class Blueprint:
         ]
         data = {rv: rv.type.filter_variable(x) for rv, x in zip(self.observed, self.observations, strict=True)}
         return replace_vars_in_graphs(graphs, given | data)
+
+
+def _left_out(field: Variable) -> Variable:
+    """The part of a Gaussian field's log normaliser, ``log det(precision / 2 pi) / 2``, that PyMC drops.
+
+    With adjacency ``W`` and degrees ``D``, a CAR's precision is ``tau D (I - alpha W / D)``, and PyMC drops ``D``.
+    An ICAR's is ``(D - W) / sigma**2``, all dropped, in each direction but the sum's, which has a whole Normal density.
+    """
+    is_intrinsic = isinstance(family(field), ICARRV)
+    adjacency, sigma = parameters(field)[:2] if is_intrinsic else (parameters(field)[1], None)
+    adjacency = _as_matrix(adjacency)
+    degrees = adjacency.sum(0)
+    if sigma is None:
+        return pt.log(degrees / (2 * np.pi)).sum() / 2
+    eigenvalues = pt.linalg.eigh(pt.diag(degrees) - adjacency)[0]
+    variance = sigma.astype("float64").mean() ** 2
+    log_precisions = pt.switch(eigenvalues > ZERO_EIGENVALUE, pt.log(eigenvalues / (2 * np.pi * variance)), 0)
+    return (log_precisions.sum() + pt.log(degrees.size.astype("float64"))) / 2  # the sum is sqrt(size) unit steps
+
+
+def _as_matrix(adjacency: Variable) -> Variable:
+    dense = dense_from_sparse(adjacency) if isinstance(adjacency.type, SparseTensorType) else adjacency
+    return dense[(0,) * (dense.ndim - 2)].astype("float64")  # a batch of fields shares one graph
+
+
+def _with_true_draws(graphs: list[Variable]) -> list[Variable]:
+    """PyMC draws a CAR with the square of its covariance. These graphs draw it from its density."""
+    new: dict[Variable, Variable] = {}
+    for node in toposort(graphs):
+        inputs = [new.get(x, x) for x in node.inputs]
+        if isinstance(node.op, CARRV):
+            new.update(zip(node.outputs, _draw_car(*inputs[:-1]), strict=True))
+        elif not new.keys().isdisjoint(node.inputs):
+            new.update(zip(node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True))
+    return [new.get(graph, graph) for graph in graphs]
+
+
+def _draw_car(
+    rng: Variable, size: Variable, mu: Variable, adjacency: Variable, alpha: Variable, tau: Variable
+) -> list[Variable]:
+    """Scaled by the roots of the degrees, a CAR is independent along the eigenvectors of its adjacency."""
+    adjacency = _as_matrix(adjacency)
+    roots = pt.sqrt(adjacency.sum(0))
+    eigenvalues, vectors = pt.linalg.eigh(adjacency / pt.outer(roots, roots))
+    batch = tuple(mu.shape)[:-1] if isinstance(size.type, NoneTypeT) else tuple(size)
+    rng, noise = pt.random.normal(size=(*batch, roots.size), rng=rng, return_next_rng=True)
+    precisions = pt.switch(abs(alpha) < 1, tau * (1 - alpha * eigenvalues), np.nan)
+    return [rng, mu + pt.dot(noise / pt.sqrt(precisions), vectors.T) / roots]
 
 
 def blueprint_of(model: pm.Model) -> tuple[Blueprint, list[Array]]:

@@ -1,7 +1,7 @@
 """The evidence is the integral of prior times likelihood, divided by the mass of the prior.
 
-That mass is 1 for ordinary priors. For the suspects of ``hazards.py`` it is measured, by the same
-machinery as the evidence itself. A mass that depends on another variable cannot be divided out,
+That mass is 1 for ordinary priors. For the suspects of ``hazards.py`` it is known, or else measured by the
+same machinery as the evidence itself. A mass that depends on another variable cannot be divided out,
 because normalising for each of its values and normalising overall are two different models.
 """
 
@@ -31,6 +31,7 @@ from bayesmodels.samplers.recognition.hazards import (
     refuse_hazards,
     suspects,
 )
+from bayesmodels.samplers.recognition.known_masses import known_log_mass
 from bayesmodels.samplers.recognition.observations import observed_by
 from bayesmodels.samplers.recognition.sum_product import propagate
 from bayesmodels.samplers.results import Solution
@@ -52,7 +53,7 @@ MAX_AXES = 16
 def prior_mass(density: Density, rng: np.random.Generator, tolerance: float = 0.002) -> Mass:
     """The prior's log mass, or a ``ModelError`` that says why the model has no evidence."""
     refuse_hazards(density)
-    if not suspects(density) and can_be_invalid(density):
+    if can_be_invalid(density):
         _refuse_undefined_prior(density, rng)
     shaped = set().union(*[density.parents[name] for name in density.prior if name not in density.names])
     masses = [_mass_of(density, name, rng, tolerance) for name in suspects(density) if name not in shaped]
@@ -92,6 +93,8 @@ def normalise(solution: Solution, density: Density, mass: Mass | None, rng: np.r
 
 def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: float) -> Mass:
     """One variable's mass, at several values of whatever its prior depends on."""
+    if (log_mass := known_log_mass(density, name)) is not None:
+        return log_mass, 0.0
     if name in density.discrete:
         _require_unit_sum(density, name, rng, tolerance)
         return 0.0, 0.0
@@ -170,11 +173,17 @@ def _refuse_atoms(density: Density, name: str, rng: np.random.Generator) -> None
 def _refuse_undefined_prior(density: Density, rng: np.random.Generator) -> None:
     """A draw that is NaN though all before it are finite came from invalid parameters, not from an overflow."""
     draws = density.prior_draws(DRAWS // 4, rng)
-    is_finite = np.ones(len(draws), bool)
+    is_finite, doubtful = np.ones(len(draws), bool), suspects(density)
     for rv in density.model.free_RVs:
         own = draws[:, density.slices[rv.name]]
         can_underflow = is_simplex(density, rv.name)
-        share = (is_finite & np.isnan(own).any(1) & ~np.isinf(own).any(1)).sum() / (DRAWS // 4)
+        is_undefined = np.isnan(own).any(1) & ~np.isinf(own).any(1)
+        if rv.name in doubtful and len(draws):  # its transform may have cut the draw off, so ask its density
+            moved = draws.copy()
+            moved[:, density.slices[rv.name]] = density.initial_point[density.slices[rv.name]]
+            term = density.factors(np.nan_to_num(moved), (rv.name,))[rv.name]
+            is_undefined = np.isnan(term).reshape(len(draws), -1).any(1)
+        share = (is_finite & is_undefined).sum() / (DRAWS // 4)
         if share > 2 * NEGLIGIBLE and not can_underflow:
             raise ModelError(undefined_on(rv.name, share))
         is_finite &= (np.abs(own) < 500).all(1) if density.model.rvs_to_transforms[rv] else np.isfinite(own).all(1)

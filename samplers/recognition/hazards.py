@@ -1,7 +1,8 @@
 """Models on which the integral of exp(logp) is not the evidence, as far as their graphs show it.
 
 One rule decides most cases. A PyMC distribution under its own transform integrates to 1. Any other
-prior is a *suspect*: ``prior_mass.py`` measures its mass. What no constant can repair is refused here.
+prior is a *suspect*: its mass is in ``known_masses.py``, or ``prior_mass.py`` measures it. What no
+constant can repair is refused here.
 """
 
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import numpy as np
 from pymc.distributions import transforms
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.distribution import PartialObservedRV
-from pymc.distributions.multivariate import CARRV, ICARRV
+from pymc.distributions.multivariate import CARRV, ICARRV, _LKJCholeskyCovRV
 from pymc.distributions.transforms import SimplexTransform
 from pymc.distributions.truncated import TruncatedRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
@@ -20,18 +21,27 @@ from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.random import basic as random
 from pytensor.xtensor.type import XTensorType
+from scipy.sparse.csgraph import connected_components
 
 from bayesmodels.samplers.base import ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.blueprint import Blueprint, Names, per_structure
-from bayesmodels.samplers.engine.distributions import ATOMS, family, ingredients, is_custom, truncates_a_count
+from bayesmodels.samplers.engine.distributions import (
+    ATOMS,
+    family,
+    ingredients,
+    is_custom,
+    parameters,
+    truncates_a_count,
+)
 from bayesmodels.samplers.engine.expressions import evaluate
 from bayesmodels.samplers.recognition.observations import Score, score_of
+from bayesmodels.samplers.recognition.supports import range_of
 from bayesmodels.samplers.recognition.transforms import default_transform, is_default, plain
 from bayesmodels.samplers.starts import scattered_points
 
 IMPROPER = (FlatRV, HalfFlatRV)
-NO_CONSTANT = (CARRV, ICARRV)
+FIELDS = (CARRV, ICARRV)  # PyMC drops their constants, which the blueprint puts back
 LOCATION_SCALE = (
     random.NormalRV,
     random.StudentTRV,
@@ -45,7 +55,7 @@ LOCATION_SCALE = (
 
 def refuse_hazards(density: Density) -> None:
     """Raise a ``ModelError`` if the model has no evidence, or does not determine it."""
-    checks = (_of_priors, _of_potentials, _of_likelihoods, _of_numbers)
+    checks = (_of_priors, _of_fields, _of_potentials, _of_likelihoods, _of_numbers)
     if refusal := next(chain.from_iterable(check(density) for check in checks), None):
         raise ModelError(refusal)
 
@@ -54,13 +64,18 @@ def suspects(density: Density) -> Names:
     """The free variables whose prior may not integrate to 1."""
 
     def is_suspect(rv: Variable) -> bool:
-        if _has(density, rv, (*IMPROPER, *ATOMS, *NO_CONSTANT)) or is_custom_within(density, rv.name):
+        if not is_made_of_densities(density, rv) or _lacks_a_constant(density, rv) or _has_signed_scales(density, rv):
             return True
         if isinstance(rv.type, XTensorType):  # its transform holds its own bounds, so the numbers matter
             return not is_default(density.model.rvs_to_transforms[rv], rv)
         return not _keeps_its_transform(density.blueprint, rv.name)
 
     return tuple(rv.name for rv in density.model.free_RVs if is_suspect(rv))
+
+
+def is_made_of_densities(density: Density, rv: Variable) -> bool:
+    """Whether all the distributions in a variable are PyMC's own, and proper, and have no atoms."""
+    return not (_has(density, rv, (*IMPROPER, *ATOMS)) or is_custom_within(density, rv.name))
 
 
 def is_custom_within(density: Density, name: str) -> bool:
@@ -104,6 +119,18 @@ def _keeps_its_transform(blueprint: Blueprint, name: str) -> bool:
 
 def _has(density: Density, rv: Variable, kinds: type | tuple[type, ...]) -> bool:
     return any(isinstance(op, kinds) for op in _ingredients(density.blueprint, rv.name))
+
+
+def _lacks_a_constant(density: Density, rv: Variable) -> bool:
+    return _has(density, rv, FIELDS) and rv.name not in density.blueprint.constants
+
+
+def _has_signed_scales(density: Density, rv: Variable) -> bool:
+    """Whether this is an LKJ covariance whose ``sd_dist`` may have mass on anything but positive real numbers."""
+    if not isinstance(family(rv), _LKJCholeskyCovRV):
+        return False
+    scales = parameters(rv)[-1]
+    return not (scales.dtype.startswith("float") and range_of(density, scales, np.zeros(density.size))[0] >= 0)
 
 
 def _of_numbers(density: Density) -> Iterator[str]:
@@ -169,16 +196,34 @@ def _of_priors(density: Density) -> Iterator[str]:
             )
 
 
+def _of_fields(density: Density) -> Iterator[str]:
+    for rv in (rv for rv in density.model.basic_RVs if isinstance(family(rv), FIELDS)):
+        if rv.name not in density.blueprint.constants:
+            yield (
+                f"PyMC leaves out a part of the density of {rv.name!r} that changes with its random sigma or W, so it "
+                "samples another model than the one written. Fix them, and scale the field: sigma * pm.ICAR(W=W)."
+            )
+        if isinstance(family(rv), ICARRV):
+            if rv.ndim > 1:
+                yield f"PyMC's ICAR density is that of one field, and {rv.name!r} has several. Give each a variable."
+            adjacency = evaluate(density, parameters(rv)[:1], density.initial_point[None])[0][0]
+            if (parts := connected_components(adjacency)[0]) > 1:
+                yield (
+                    f"The graph of {rv.name!r} falls into {parts} parts, and an ICAR is flat in the differences "
+                    "between their levels, so it is improper. Give each part an ICAR, or link them."
+                )
+
+
 def _of_likelihoods(density: Density) -> Iterator[str]:
     for rv in density.model.observed_RVs:
         if _has(density, rv, MinibatchRandomVariable):
             yield f"total_size rescales the likelihood of {rv.name!r}, which is then not that of any data. Remove it."
         if density.model.rvs_to_transforms[rv] is not None:
             yield f"A transform on the observed {rv.name!r} makes PyMC score other data than you gave. Remove it."
-        if _has(density, rv, IMPROPER + NO_CONSTANT):
+        if _has(density, rv, IMPROPER) or _lacks_a_constant(density, rv):
             yield (
-                f"PyMC's density of {rv.name!r} is not normalised (Flat, CAR or ICAR). Use a proper one, "
-                "such as MvNormal."
+                f"PyMC's density of {rv.name!r} is not normalised (Flat, or a CAR or ICAR inside another "
+                "distribution). Use a proper one, such as MvNormal."
             )
 
 

@@ -10,6 +10,8 @@ from math import prod
 
 import numpy as np
 import pytensor.scalar as ps
+from pymc.distributions import transforms
+from pymc.distributions.continuous import TruncatedNormalRV
 from pymc.distributions.discrete import DiscreteUniformRV, DiscreteWeibullRV
 from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.mixture import MixtureRV, _HurdleRV
@@ -32,6 +34,7 @@ from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.description import scalar_part
 from bayesmodels.samplers.engine.distributions import definition, family, ingredients, is_custom, parameters, positional
 from bayesmodels.samplers.engine.expressions import evaluate
+from bayesmodels.samplers.recognition.transforms import default_transform
 
 MAX_SUPPORT = 2**14
 SCANNING_WORK = 2e8  # operations, about a tenth of a second, spent on trying the values of a custom distribution
@@ -64,8 +67,7 @@ MONOTONE: dict[type, Callable[..., float]] = {
 def support(density: Density, name: str, starts: Array) -> Array | None:
     """The whole numbers from the least to the greatest that a variable can take, or None if they are too many."""
     rv = density.model[name]
-    with np.errstate(invalid="ignore", over="ignore"):
-        low, high = _Ranges(density, starts[:1]).of(rv)
+    low, high = range_of(density, rv, starts[0])
     if high - low < MAX_SUPPORT:
         values = np.arange(np.ceil(low), np.floor(high) + 1, dtype=int)
         is_alone = density.parents[name] == {name} and getattr(family(rv), "ndim_supp", 0) == 0
@@ -73,6 +75,12 @@ def support(density: Density, name: str, starts: Array) -> Array | None:
     if any(map(is_custom, ingredients(rv, density.model.basic_RVs))):
         return _scanned(density, name, starts)
     return None
+
+
+def range_of(density: Density, variable: Variable, point: Array) -> Range:
+    """Bounds on all the elements of any variable in the model's graph. Any point serves, as it gives only shapes."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return _Ranges(density, point[None]).of(variable)
 
 
 def _scanned(density: Density, name: str, starts: Array) -> Array | None:
@@ -155,8 +163,8 @@ class _Ranges:
                 return 0, np.inf
             case random.GeometricRV():
                 return 1, np.inf
-            case DiscreteUniformRV() | random.UniformRV():
-                return self.of(given[0])[0], self.of(given[1])[1]
+            case DiscreteUniformRV() | random.UniformRV() | TruncatedNormalRV():
+                return self.of(given[-2])[0], self.of(given[-1])[1]
             case DiracDeltaRV():
                 return self.of(given[-1])
             case MixtureRV() | _HurdleRV():
@@ -164,7 +172,7 @@ class _Ranges:
             case TruncatedRV():
                 low, high = self.of(op.base_rv_op.make_node(*rv.owner.inputs[:-2]).default_output())
                 return max(low, self.of(given[-2])[0]), min(high, self.of(given[-1])[1])
-        return ANYTHING
+        return (0, np.inf) if default_transform(rv) is transforms.log else ANYTHING
 
     def _of_step(self, variable: Variable) -> Range:
         op, inputs = variable.owner.op, variable.owner.inputs

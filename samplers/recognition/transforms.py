@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pymc.distributions import transforms
 from pymc.logprob.transforms import Transform
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Constant, Variable, equal_computations
 from pytensor.xtensor.type import XTensorType
 
 from bayesmodels.samplers.engine.description import Indescribable, describe
@@ -43,7 +43,14 @@ def is_default(used: Transform | None, rv: Variable) -> bool:
     try:
         return used is own or describe(used) == describe(own)
     except Indescribable:
-        return False
+        return type(used) is type(own) and _have_equal_graphs(used, own)
+
+
+def _have_equal_graphs(used: Any, own: Any) -> bool:
+    """For transforms, such as those of the LKJ priors, whose settings are all graphs of the matrix's size."""
+    ours, theirs = ([*vars(each).values()] for each in (used, own))
+    are_graphs = len(ours) == len(theirs) and all(isinstance(x, Variable) for x in ours + theirs)
+    return are_graphs and equal_computations(ours, theirs)
 
 
 def _is_default_with_dims(used: Any, own: Any, rv: Variable) -> bool:
