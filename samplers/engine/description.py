@@ -66,6 +66,11 @@ def scalar_part(op: Op) -> Op | None:
     return getattr(op, "scalar_op", None)
 
 
+def is_literal(variable: Variable, number: float) -> bool:
+    """Whether a variable is a constant that holds this one number."""
+    return isinstance(variable, Constant) and np.ravel(variable.data).tolist() == [number]
+
+
 def numpy_name(scalar_op: Op | None) -> str:
     """The NumPy or SciPy function that PyTensor declares a scalar operation to be, if any."""
     return (getattr(scalar_op, "nfunc_spec", None) or [""])[0]

@@ -29,6 +29,7 @@ from bayesmodels.samplers.batching import (
     rule,
     some_points,
 )
+from bayesmodels.samplers.engine.description import is_literal
 from bayesmodels.samplers.engine.structure import description_of
 
 
@@ -84,7 +85,7 @@ class Program:
                 step.lean, asked = step.lean.giving(wanted)
             elif isinstance(op, Shape | Shape_i) or (isinstance(op, Subtensor) and wanted[0] <= Need.SHAPE):
                 asked[0] = Need.SHAPE
-            elif isinstance(op, Subtensor) and op.idx_list[:1] == (0,) and _is_minus_one(step.node.inputs[1]):
+            elif isinstance(op, Subtensor) and op.idx_list[:1] == (0,) and is_literal(step.node.inputs[1], -1):
                 asked[0] = Need.LAST_ROW
             for i, need in zip(step.reads, asked, strict=True):
                 needs[i] = max(needs[i], need)
@@ -167,10 +168,6 @@ class Program:
             step.lean = remembering(kernel)
         (self.steps if varies else self.setup).append(step)
         return writes
-
-
-def _is_minus_one(index: Variable) -> bool:
-    return isinstance(index, Constant) and index.data == -1
 
 
 def _branches(node: Apply, known: Container[Variable]) -> tuple[Kernel, list[Variable]]:

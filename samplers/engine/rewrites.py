@@ -22,6 +22,8 @@ from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import Shape
 from pytensor.tensor.special import Softmax
 
+from bayesmodels.samplers.engine.description import is_literal
+
 # PyTensor leaves this form for a later stage than we run. Beta densities have it, and lose all beyond a logit of 37.
 _log_complement = PatternNodeRewriter(
     (pt.log1p, (pt.mul, -1.0, (pt.sigmoid, "x"))), (pt.neg, (pt.softplus, "x")), allow_multiple_clients=True
@@ -32,11 +34,7 @@ _log_complement = PatternNodeRewriter(
 def _beta_of_one(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
     """The chance of a negative binomial's zero, which every hurdle needs, is a power and takes no series."""
     a, b, x = node.inputs
-    return [(x**a).astype(node.outputs[0].dtype)] if _is_one(b) else None
-
-
-def _is_one(x: Variable) -> bool:
-    return isinstance(x, Constant) and x.data.ravel().tolist() == [1]
+    return [(x**a).astype(node.outputs[0].dtype)] if is_literal(b, 1) else None
 
 
 @node_rewriter([Elemwise, Sum, Shape])
@@ -78,7 +76,7 @@ def _shape_of_operand(graph: FunctionGraph, node: Apply) -> list[Variable] | Non
 def _sigmoid_is_valid(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
     """A sigmoid is at most 1 unless it is NaN."""
     x, bound = node.inputs
-    if isinstance(_scalar_op(x), ps.Sigmoid) and _is_one(bound):
+    if isinstance(_scalar_op(x), ps.Sigmoid) and is_literal(bound, 1):
         return [pt.le(x.owner.inputs[0], np.inf)]
     return None
 

@@ -72,10 +72,8 @@ def _clip(x: Array, low: Array, high: Array) -> Array:
 
 def _switch(condition: Array, yes: Array, no: Array) -> Array:
     # Most switches guard a support, and go the same way everywhere.
-    if yes.shape == np.broadcast(condition, yes, no).shape and condition.all():
-        return yes
-    if no.shape == np.broadcast(condition, yes, no).shape and not condition.any():
-        return no
+    if max(condition.size, yes.size, no.size) >= LONG and ((is_yes := condition.all()) or not condition.any()):
+        return np.broadcast_to(yes if is_yes else no, np.broadcast(condition, yes, no).shape)
     return np.where(condition, yes, no)
 
 

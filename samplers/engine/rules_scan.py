@@ -22,13 +22,13 @@ from pytensor.tensor.subtensor import Subtensor
 
 from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.batching import Kernel, Need, Repeating, Stream, empty, rule, same_for_all, widest
-from bayesmodels.samplers.engine.description import scalar_part
+from bayesmodels.samplers.engine.description import is_literal, scalar_part
 from bayesmodels.samplers.engine.interpreter import Program, Trace
 from bayesmodels.samplers.engine.loop_writer import LoopWriter
 from bayesmodels.samplers.engine.rules import has_own_rule
 
 FIRST_CHUNK = 2  # steps, which show how large the rows are
-CHUNK = 2**14  # elements in an array that is worked out ahead, so that many of them fit in the cache
+CHUNK = 2**16  # elements in an array that is worked out ahead, so that it is still in the cache when it is read
 
 
 @dataclass
@@ -118,8 +118,16 @@ def _in_pairs(
             if len(inputs) > 2:
                 *others, last = sorted(inputs, key=lambda x: (stage(x), -sum(x.type.broadcastable)))
                 inputs = [reduce(lambda a, b, op=op: applied(op.make_node(a, b))[0], others), last]  # type: ignore[misc]
+        elif _is_square(node):
+            op, inputs = Elemwise(ps.sqr), inputs[:1]
         copies.update(zip(node.outputs, applied(Apply(op, inputs, [y.type() for y in node.outputs])), strict=True))
     return [copies.get(y, y) for y in outputs]
+
+
+def _is_square(node: Apply) -> bool:
+    if not (isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, ps.Pow)):
+        return False
+    return node.inputs[0].dtype == "float64" and is_literal(node.inputs[1], 2)
 
 
 def _known_ahead(
