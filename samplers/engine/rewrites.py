@@ -34,7 +34,9 @@ _log_complement = PatternNodeRewriter(
 def _beta_of_one(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
     """The chance of a negative binomial's zero, which every hurdle needs, is a power and takes no series."""
     a, b, x = node.inputs
-    return [(x**a).astype(node.outputs[0].dtype)] if is_literal(b, 1) else None
+    if not is_literal(b, 1):
+        return None
+    return [pt.switch((a > 0) & (x >= 0) & (x <= 1), x**a, np.nan).astype(node.outputs[0].dtype)]
 
 
 @node_rewriter([Elemwise, Sum, Shape])

@@ -207,6 +207,8 @@ class Loop(Repeating):
 
     def __call__(self, *inputs: Any) -> Any:
         steps = int(same_for_all(inputs[0]))
+        if any(len(rows) < steps for rows in self._rows(inputs, 0, steps)):
+            raise ValueError(f"a scan of {steps} steps is given a shorter sequence")
         outputs = self._run(steps, inputs) if steps else self._after_no_step(inputs)
         return outputs if len(outputs) > 1 else outputs[0]
 

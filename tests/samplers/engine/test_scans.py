@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pytensor.scan import until
 from pytensor.scan.op import Scan
 
+from bayesmodels.samplers.base import ModelError
 from bayesmodels.samplers.engine import rules_scan
 from bayesmodels.samplers.engine.function import Function, derivatives
 from bayesmodels.samplers.engine.reference import AS_WRITTEN, Evaluator
@@ -171,6 +172,14 @@ def stopping_before_a_bad_index(rate, table):
     return scan(lambda a, s, q: (s + q[a], until(pt.eq(a, 2))), [arms], [table[0] * rate], [table])
 
 
+def one_table_carried_twice(rate, table):
+    def step(a, q, twin, rate):
+        new = q[a].inc(rate)
+        return new, new.T, twin * new
+
+    return scan(step, [pt.as_tensor(ARMS)], [table, table, None], [rate])[2]
+
+
 def counted_but_not_read(rate, table):
     return rate * scan(lambda a, q: q[a].inc(1.0), [pt.as_tensor(ARMS)], [table]).shape[0]
 
@@ -180,10 +189,26 @@ def second_derivative(rate, table):
 
 
 @pytest.mark.parametrize(
-    "build", [with_taps, nested, stopping, stopping_before_a_bad_index, counted_but_not_read, second_derivative]
+    "build",
+    [
+        with_taps,
+        nested,
+        stopping,
+        stopping_before_a_bad_index,
+        one_table_carried_twice,
+        counted_but_not_read,
+        second_derivative,
+    ],
 )
 def test_other_kinds_of_loop(build):
     assert_as_pytensor(build, gradient=build is not stopping_before_a_bad_index)
+
+
+def test_a_sequence_that_is_too_short_is_refused():
+    x = pt.dvector()
+    function = Function([x], [scan(lambda x, s: s + x, [x], [pt.zeros(())], n_steps=5)]).bind()
+    with pytest.raises(ModelError, match="shorter sequence"):
+        function(np.ones((1, 3)))
 
 
 def test_steps_taken_in_many_chunks(monkeypatch):
