@@ -34,6 +34,7 @@ from bayesmodels.samplers.recognition.hazards import (
 from bayesmodels.samplers.recognition.known_masses import known_log_mass
 from bayesmodels.samplers.recognition.observations import observed_by
 from bayesmodels.samplers.recognition.sum_product import propagate
+from bayesmodels.samplers.recognition.supports import support
 from bayesmodels.samplers.results import Solution
 from bayesmodels.samplers.starts import scattered_points
 from bayesmodels.samplers.weights import STANDARD_ERRORS
@@ -96,7 +97,9 @@ def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: f
     if (log_mass := known_log_mass(density, name)) is not None:
         return log_mass, 0.0
     if name in density.discrete:
-        _require_unit_sum(density, name, rng, tolerance)
+        # PyMC's own counts, such as the zero-inflated, are suspects only for atoms that a sum does not miss.
+        if is_custom_within(density, name) or support(density, name, scattered_points(density, 1, rng)) is not None:
+            _require_unit_sum(density, name, rng, tolerance)
         return 0.0, 0.0
     if is_custom_within(density, name):
         _refuse_atoms(density, name, rng)
@@ -154,10 +157,11 @@ def _is_extreme(density: Density, points: Array) -> Array:
 def _runs_on_for_ever(integrand: Integrand, rng: np.random.Generator) -> bool:
     """Whether, along some axis, each doubling of the distance still adds mass at those limits. That is quick to see."""
     start, distances = integrand.starts(1, rng), 2.0 ** np.r_[0:10, 16:400:16]
+    whole = scattered_points(integrand.density, 1, rng).repeat(len(distances), 0)
     for axis, sign in product(rng.permutation(integrand.size)[:MAX_AXES], (1, -1)):
-        points = start + np.outer(sign * distances, np.arange(integrand.size) == axis)
+        whole[:, integrand.moving] = points = start + np.outer(sign * distances, np.arange(integrand.size) == axis)
         log_mass = integrand.terms(points).log_joint + np.log(distances)
-        is_far = np.logical_or.accumulate(_is_extreme(integrand.density, integrand.complete(points, rng)).any(1))
+        is_far = np.logical_or.accumulate(_is_extreme(integrand.density, whole).any(1))
         if not is_far[0] and (log_mass[is_far] > log_mass[~is_far].max() + np.log(NEGLIGIBLE)).any():
             return True
     return False

@@ -88,7 +88,7 @@ BAD_PRIORS = {
     "improper|could not": lambda: pm.CustomDist("mu", logp=lambda x: pt.zeros_like(x)),
     "single points": lambda: pm.CustomDist("mu", dist=lambda size: pt.clip(pm.Normal.dist(size=size), -1, 1)),
     "invalid parameters": lambda: pm.Normal("mu", 0, pm.Normal("scale", 1, 1)),
-    "too many values": lambda: pm.Poisson("mu", 2),
+    "too many values": lambda: pm.Poisson("mu", 2, shape=2).sum(),
     "joint values": lambda: pm.Bernoulli("mu", 0.5, shape=30).sum(),
     "surface": lambda: pm.Dirichlet("mu", [2, 3], default_transform=None)[0],
 }
