@@ -14,17 +14,19 @@ from functools import cached_property
 from math import prod
 
 import numpy as np
+from pymc.distributions.mixture import MixtureRV
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bayesmodels.samplers.base import Array, ModelError, Terms, TermsAndGradient
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.engine.distributions import family, ingredients, parameters
 from bayesmodels.samplers.engine.expressions import simulate
 from bayesmodels.samplers.engine.function import Cost
 from bayesmodels.samplers.recognition.dependence import scopes
 from bayesmodels.samplers.recognition.factor_graph import flat_factors
 from bayesmodels.samplers.recognition.supports import MAX_SUPPORT, Range, range_of, support
-from bayesmodels.samplers.recognition.windows import BATCH, Windows, find_windows, shortfall
+from bayesmodels.samplers.recognition.windows import BATCH, NODES, Windows, find_windows, shortfall
 from bayesmodels.samplers.starts import scattered_points
 from bayesmodels.samplers.weights import log_mean_exp
 
@@ -130,7 +132,7 @@ class SummedOut:
     def terms(self, points: Array) -> Terms:
         prior, joint = sums = np.empty((2, len(points)))
         for rows, part, log_weights in self._parts(points, self._windows(points)):
-            sums[:, rows] = [_log_sum(table).sum(1) for table in self._tables(part, log_weights)]
+            sums[:, rows] = [*map(_log_sum, self._tables(part, log_weights))]
         prior = self._prior_alone.terms(points).log_prior if self._prior_alone else prior
         return Terms(prior, _ratio(joint, prior))
 
@@ -149,7 +151,7 @@ class SummedOut:
             }
             each = np.nan_to_num(self.density.weighted_gradient(part, weights), nan=0, posinf=0, neginf=0)
             gradient[rows] = each.reshape(len(rows), -1, points.shape[1]).sum(1)
-            sums[:, rows] = [_log_sum(table).sum(1) for table in tables]
+            sums[:, rows] = [*map(_log_sum, tables)]
         if self._prior_alone:
             prior, _, slope = self._prior_alone.gradient(points, 0)
             gradient += (1 - beta) * slope
@@ -195,16 +197,17 @@ class SummedOut:
             return Windows.of_no_count(len(points))
         alone = MAX_NUMBERS // (len(self._states) * len(self._in_prior))
         most = MAX_SUPPORT if self.density.is_continuous.any() else max(alone, MAX_SUPPORT)
-        return find_windows(self._log_terms, points, self._low, self._high, most)
+        parts = [points[rows] for rows in self._batches(np.arange(len(points)), NODES)]
+        return Windows.joined([find_windows(self._log_terms, part, self._low, self._high, most) for part in parts])
 
     def _log_terms(self, points: Array, values: Array) -> Array:
-        """The log joint of each count's group, summed over its states, by point, node and count."""
+        """The log joint of each count's group, by point, node, state and count."""
         flat, owners = values.reshape(-1, len(self._counts)), np.arange(len(points)).repeat(values.shape[1])
-        heights = np.empty(flat.shape)
+        terms = np.empty((len(flat), self._sizes[self._count_groups].max(), len(self._counts)))
         for rows in self._batches(np.arange(len(flat)), 1):
             joint = self._tables(self._expand(points[owners[rows]], flat[rows, None]))[1]
-            heights[rows] = _log_sum(joint)[:, self._count_groups]
-        return heights.reshape(values.shape)
+            terms[rows] = joint[:, : terms.shape[1], self._count_groups]
+        return terms.reshape(*values.shape[:2], *terms.shape[1:])
 
     def _check(self, points: Array, owners: Array, windows: Windows) -> None:
         """Ask the windows for their own errors at all the draws, and compare a few with plain sums."""
@@ -289,6 +292,11 @@ def _classify(density: Density, starts: Array) -> tuple[tuple[str, ...], dict[st
             supports[name] = values
         elif not any(name in density.parents[term] for term in others):
             unseen.append(name)
+        elif _mixes_peaks(density, name, starts[0]):
+            raise ModelError(
+                f"{name!r} is a mixture of counts, and a search among its many values could miss a component. "
+                "Choose the component with a Categorical of its own, or bound each with pm.Truncated."
+            )
         elif np.isfinite((ends := range_of(density, density.model[name], starts[0]))[0]):
             ranges[name] = np.ceil(ends[0]), np.floor(ends[1])
         else:
@@ -296,8 +304,17 @@ def _classify(density: Density, starts: Array) -> tuple[tuple[str, ...], dict[st
     return tuple(unseen), dict(reversed(supports.items())), ranges
 
 
+def _mixes_peaks(density: Density, name: str, point: Array) -> bool:
+    """Whether a count's prior is a mixture, other than of one distribution and zero, which every search tries."""
+    rv = density.model[name]
+    mixtures = sum(isinstance(op, MixtureRV) for op in ingredients(rv, density.model.basic_RVs))
+    components = parameters(rv)[1:] if isinstance(family(rv), MixtureRV) else []
+    is_zero_inflated = len(components) == 2 and any(range_of(density, x, point) == (0, 0) for x in components)
+    return mixtures > is_zero_inflated
+
+
 def _log_sum(table: Array) -> Array:
-    return table[:, 0] if table.shape[1] == 1 else log_mean_exp(table, axis=1) + np.log(table.shape[1])
+    return (log_mean_exp(table, axis=1) + np.log(table.shape[1])).sum(1)
 
 
 def _shares(table: Array) -> Array:

@@ -2,12 +2,12 @@
 
 Each point gets windows of its own, so a count is followed wherever its prior and the data take it. A ladder of ever
 larger values brackets the mass, and grids of equal steps close in on it. A grid is fine enough if it has every value,
-or if its even and odd nodes give the same sum: on a smooth bump, that sum converges faster than any power of the step
-(Trefethen and Weideman, 2014). So a population of millions costs little more than one of dozens.
+or if its even and odd nodes give the same sum: on a smooth bump, that sum converges faster than any power of the step.
+So a population of millions costs little more than one of dozens.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 
 import numpy as np
@@ -27,10 +27,13 @@ AGREEMENT = 1e-5  # between the log sums of the even and the odd nodes
 ROUNDING = 1e-14  # of a log term, for each unit of the count or of the term itself
 PROGRESS = 0.75  # a step that would shrink by less than this factor calls for more nodes
 PLAIN_VALUES = (2**12, 2**18)  # the fewest and the most in the plain sum that checks a window
-PLAIN_REACH = 4  # it goes this many times as far as the window
+PLAIN_REACH = 4  # it goes at least this many times as far as the window, and further if the counts are few
 
 type LogTerms = Callable[[Array, Array], Array]
-"""From some points, and values by point, node and count, to the log term of each value."""
+"""From some points, and values by point, node and count, to the log terms by point, node, state and count.
+
+The states are those of the other discrete variables that are tied to a count. Each may put its peak elsewhere.
+"""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,10 @@ class Windows:
         empty, ones = np.empty((points, 0)), np.ones(points, int)
         return cls(empty, empty, empty, empty, ones, ones)
 
+    @classmethod
+    def joined(cls, parts: list["Windows"]) -> "Windows":
+        return cls(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
+
     def grid(self, rows: Array) -> tuple[Array, Array]:
         """Values and their log weights, by point, node and count. Spare nodes repeat the last value, with no weight."""
         first, last, step = (x[rows, None] for x in (self.first, self.last, self.step))
@@ -65,8 +72,8 @@ def find_windows(log_terms: LogTerms, points: Array, low: Array, high: Array, ma
     """Windows that hold the mass of counts between ``low`` and ``high``. Those of a point depend on it alone."""
     ladder = low + np.geomspace(1, np.minimum(high - low, FARTHEST) + 1, NODES).round() - 1
     values = np.broadcast_to(ladder, (len(points), *ladder.shape))
-    heights = log_terms(points, values)
-    first, last = _bracket(values, heights)
+    heights, is_hiding = _profile(log_terms(points, values))
+    first, last = _bracket(values, heights, is_hiding)
     rungs = np.isfinite(heights).sum(1)
     last = np.where(rungs > 0, last, low + BLIND_REACH)
     nodes = np.full(len(points), NODES)
@@ -89,11 +96,11 @@ def find_windows(log_terms: LogTerms, points: Array, low: Array, high: Array, ma
 def shortfall(log_terms: LogTerms, points: Array, windows: Windows, row: int, low: Array, high: Array) -> Array:
     """How far one point's log sums are from plain ones over every value in a far wider range, by count."""
     first, last = windows.first[row], windows.last[row]
-    length = int(np.clip(PLAIN_REACH * (last - low).max(), *PLAIN_VALUES))
+    length = int(np.clip(max(PLAIN_REACH * (last - low).max(), PLAIN_VALUES[1] / len(low)), *PLAIN_VALUES))
     every = np.maximum(low, (first + last - length) // 2) + np.arange(length)[:, None]
-    plain = np.minimum(every, high)[None], np.where(every <= high, 0, -np.inf)
+    plain = np.minimum(every, high)[None], np.where(every <= high, 0, -np.inf)[None]
     theirs, ours = (
-        logsumexp(log_terms(points[[row]], values) + log_weights, axis=1)[0]
+        logsumexp(log_terms(points[[row]], values)[0] + log_weights[0, :, None], axis=(0, 1))
         for values, log_weights in (plain, windows.grid(np.array([row])))
     )
     gap = np.nan_to_num(theirs - ours, posinf=1, neginf=-1)
@@ -105,13 +112,13 @@ def _refine(
 ) -> Array:
     """Try the grids of points that have equally many nodes, improve them in place, and say which are still open."""
     (values, log_weights), nodes = windows.grid(rows), windows.nodes[rows[0]]
-    heights = log_terms(values)
+    heights, is_hiding = _profile(log_terms(values))
     windows.tried[rows] += nodes
     even, odd = (log_mean_exp((heights + log_weights)[:, start::2], axis=1) for start in (0, 1))
-    error = np.where(_hidden_peaks(heights).any(1), 1, np.fmin(np.abs(even - odd), 1))
+    error = np.where(is_hiding.any(1), 1, np.fmin(np.abs(even - odd), 1))
     is_open = is_open & (error > AGREEMENT + ROUNDING * (values[:, -1] + np.abs(np.nan_to_num(even, neginf=0))))
 
-    first, last = _bracket(values, heights)
+    first, last = _bracket(values, heights, is_hiding)
     is_stuck = is_open & (_step(first, last, nodes) > PROGRESS * windows.step[rows])
     if nodes < max_nodes:
         windows.nodes[rows[is_stuck.any(1)]] *= 2
@@ -128,19 +135,23 @@ def _step(first: Array, last: Array, nodes: Array | int) -> Array:
     return np.maximum(np.ceil((last - first) / (nodes - 1)), 1)
 
 
-def _bracket(values: Array, heights: Array) -> tuple[Array, Array]:
+def _bracket(values: Array, heights: Array, is_hiding: Array) -> tuple[Array, Array]:
     """The stretch between the negligible nodes on either side of all those that may matter."""
     peak = np.take_along_axis(values, heights.argmax(1)[:, None], 1)
     log_tails = heights + np.log1p(np.abs(values - peak))  # a slow tail holds about its height times its distance
-    matters = (log_tails >= heights.max(1, keepdims=True) - DEPTH) | _hidden_peaks(heights)
+    matters = (log_tails >= heights.max(1, keepdims=True) - DEPTH) | is_hiding
     fenced = np.concatenate([values[:, :1] - 1, values, values[:, -1:] + 1], axis=1)
     before, after = matters.argmax(1), values.shape[1] + 1 - matters[:, ::-1].argmax(1)
     below, above = (np.take_along_axis(fenced, at[:, None], 1)[:, 0] for at in (before, after))
     return below + 1, np.maximum(above - 1, np.where(matters, values, -np.inf).max(1))
 
 
-def _hidden_peaks(heights: Array) -> Array:
-    """Nodes that stand sharply above their neighbours. However low they are, the summit beside them may be high."""
-    rises = np.diff(heights, axis=1, prepend=heights[:, :1], append=heights[:, -1:])  # NaN between impossible nodes
+def _profile(terms: Array) -> tuple[Array, Array]:
+    """The log sum over the states at each node, and whether in some state it stands sharply above its neighbours.
+
+    However low such a node is, it may hide a high summit beside it.
+    """
+    rises = np.diff(terms, axis=1, prepend=terms[:, :1], append=terms[:, -1:])  # NaN between impossible nodes
     rise, fall = rises[:, :-1], -rises[:, 1:]
-    return (rise >= 0) & (fall >= 0) & (np.maximum(rise, fall) > RESOLVED)
+    is_hiding = (rise >= 0) & (fall >= 0) & (np.maximum(rise, fall) > RESOLVED)
+    return np.logaddexp.reduce(terms, axis=2), is_hiding.any(2)

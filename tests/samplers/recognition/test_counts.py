@@ -24,7 +24,7 @@ def normal(prior, y, sd):
 
 
 def two_poissons():
-    return pm.Mixture("n", [0.3, 0.7], [pm.Poisson.dist(20), pm.Poisson.dist(9000)])
+    return pm.Poisson("n", 3000 + 6000 * pm.Bernoulli("large", 0.7))
 
 
 SUMS = {
@@ -39,7 +39,7 @@ SUMS = {
     ),
     "two distant peaks": (
         *normal(two_poissons, 4000.0, 3000),
-        lambda: np.logaddexp(np.log(0.3) + stats.poisson.logpmf(N, 20), np.log(0.7) + stats.poisson.logpmf(N, 9000)),
+        lambda: np.logaddexp(np.log(0.3) + stats.poisson.logpmf(N, 3000), np.log(0.7) + stats.poisson.logpmf(N, 9000)),
     ),
     "zero-inflated": (
         *binomial(lambda: pm.ZeroInflatedPoisson("n", 0.6, 5000), 0, 1e-4),
@@ -126,12 +126,13 @@ def test_draws_of_a_large_count_follow_its_posterior():
 REFUSED = {
     "a spike between the nodes": lambda: 5.0 * pm.math.neq(pm.Poisson("n", 2000), 2001),
     "beyond the ladder": lambda: pm.Poisson("n", 1e13) / 1e13,
+    "a mixture": lambda: pm.Mixture("n", [0.5, 0.5], pm.Poisson.dist([3000, 9000])),
 }
 
 
 @pytest.mark.parametrize("name", REFUSED)
-def test_a_sum_that_fails_its_check_is_refused(name):
+def test_a_sum_that_cannot_be_vouched_for_is_refused(name):
     with pm.Model() as model:
         pm.Normal("y", REFUSED[name](), 1, observed=0.0)
-    with pytest.raises(bm.ModelError, match=r"'n'.*window"):
+    with pytest.raises(bm.ModelError, match=r"'n'.*(window|component)"):
         bm.evidence(model, random_seed=1)
