@@ -14,3 +14,20 @@ def gaussian_draws(mean: Array, scale: Array, z: Array) -> tuple[Array, Array]:
     if scale.ndim == 2:
         return mean + z @ scale.T, standard_normal_log_density(z) - np.linalg.slogdet(scale)[1]
     return mean + z * scale, standard_normal_log_density(z) - np.log(scale).sum()
+
+
+def heavy_draws(z: Array, heaviness: Array | float) -> Array:
+    """Give standard normal draws heavier tails, by ``sinh(c z) / c``."""
+    return np.sinh(heaviness * z) * (_width(heaviness) / heaviness)
+
+
+def heavy_log_density(x: Array, heaviness: Array | float) -> Array:
+    """The log density that ``heavy_draws`` gives each element."""
+    stretched = x * (heaviness / _width(heaviness))
+    z = np.arcsinh(stretched) / heaviness
+    return -0.5 * (z * z + np.log1p(stretched * stretched) + np.log(2 * np.pi * _width(heaviness) ** 2))
+
+
+def _width(heaviness: Array | float) -> Array | float:
+    """A narrower middle makes up for the tails, and keeps the whole close to a standard normal."""
+    return 1 - heaviness**2 / 6
