@@ -5,24 +5,30 @@ per point and one column per coordinate.
 """
 
 import copy
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from functools import cached_property
+from operator import methodcaller
 
 import numpy as np
 import pymc as pm
 
 from bayesmodels.samplers.base import Array, ModelError, Terms, TermsAndGradient
+from bayesmodels.samplers.base.meter import Meter, joined
 from bayesmodels.samplers.engine.blueprint import Blueprint, Names, blueprint_of, own_blueprint
 from bayesmodels.samplers.engine.distributions import positional
 from bayesmodels.samplers.engine.expressions import initial_point
-from bayesmodels.samplers.engine.function import BoundFunction, Cost, Function
+from bayesmodels.samplers.engine.function import BoundFunction, Cost, Function, batches
 from bayesmodels.samplers.engine.layout import Layout
 from bayesmodels.samplers.engine.snapshot import as_pymc
 from bayesmodels.samplers.engine.verification import agrees_with_pytensor, is_the_slope, next_use
 
 type Roles = str | Mapping[str, str] | None
+type Task = Callable[[Blueprint], Function]
+"""One of a blueprint's functions, in a form that can be sent to another process."""
 
+WORTH_SHARING = 2e7  # operations: ten times what it takes to reach another process
+MAX_SHARES = 64
 TRIAL_DRAWS, TRIAL_POINTS = 24, 5
 
 
@@ -30,11 +36,11 @@ class Density(Layout):
     """The log prior and log likelihood of a model, which is read and never changed.
 
     ``potentials`` says whether each Potential is part of the ``"prior"`` or the ``"likelihood"``.
-    Where there is no density, both are ``-inf``.
+    Where there is no density, both are ``-inf``. The ``meter`` counts the calls of the user's Python, and limits them.
     """
 
-    def __init__(self, model: pm.Model, potentials: Roles = None):
-        model = as_pymc(model)
+    def __init__(self, model: pm.Model, potentials: Roles = None, meter: Meter | None = None):
+        model, self.meter = as_pymc(model), meter or Meter()
         self._adopt(*blueprint_of(model))
         shapes = [model.rvs_to_values[rv].type.shape for rv in model.free_RVs]
         if any(None in shape for shape in shapes):
@@ -61,14 +67,16 @@ class Density(Layout):
     def _agrees_with_pymc(self) -> bool:
         model = self.model
         terms = own_blueprint(model).with_constants(model.logp(sum=False))
-        return agrees_with_pytensor(
-            lambda points: [*self.terms(points), *self.constrain(points).values()],
-            self._trial_points(),
-            self.split,
-            self.value_vars,
-            [*map(positional, model.replace_rvs_by_values(model.free_RVs))] if self.names else [],
-            sums=[[terms[name] for name in names] for names in (self.prior, self.likelihood)],
-        )
+        points = self._trial_points()
+        with self.meter.calling_python(TRIAL_POINTS) if self.runs_users_python else nullcontext():
+            return agrees_with_pytensor(
+                lambda points: [*self.terms(points), *self.constrain(points).values()],
+                points,
+                self.split,
+                self.value_vars,
+                [*map(positional, model.replace_rvs_by_values(model.free_RVs))] if self.names else [],
+                sums=[[terms[name] for name in names] for names in (self.prior, self.likelihood)],
+            )
 
     def _trial_points(self) -> Array:
         """Where to compare: the likeliest of many draws of the prior, and others spread over its range."""
@@ -100,11 +108,37 @@ class Density(Layout):
         """One of the blueprint's functions, given this model's numbers."""
         if function not in self._functions:
             self._functions[function] = function.bind(*self.numbers)
+            self.meter.calls += function.is_opaque  # at which its cost is counted
         return self._functions[function]
 
     def call(self, function: Function, points: Array, *others: Array) -> list[Array]:
         """One of the blueprint's functions at each point. Any ``others`` are its further inputs."""
         return self.bound(function)(*self.split(points), *others, count=len(points))
+
+    def _metered(self, task: Task, points: Array, *others: Array) -> list[Array]:
+        """The same for a function that holds the likelihood, which the meter may count, limit and share out."""
+        function, crew = task(self.blueprint), self.meter.crew
+
+        def evaluate(rows: slice) -> list[Array]:
+            inputs = [x[rows] for x in (points, *others)]
+            batches = self._batches(function, inputs) if crew and crew.cores > 1 else []
+            if not crew or len(batches) < 2:
+                return self.call(function, *inputs)
+            return joined(crew.map(self.evaluate, task, [[x[batch] for x in inputs] for batch in batches]))
+
+        return self.meter.in_python(evaluate, len(points)) if function.is_opaque else evaluate(slice(None))
+
+    def _batches(self, function: Function, inputs: list[Array]) -> list[slice]:
+        """The parts in which a function would take these points. There are none if they are too little to share."""
+        count = len(inputs[0])
+        if function.is_opaque:
+            step = -(-count // MAX_SHARES) or 1
+            return [slice(first, first + step) for first in range(0, count, step)]
+        cost = self.bound(function).cost(*self.split(inputs[0]), *inputs[1:]) if count > 2 else None
+        return batches(count, cost.batch) if cost and count * cost.work > WORTH_SHARING else []
+
+    def evaluate(self, task: Task, inputs: Sequence[Array]) -> list[Array]:
+        return self.call(task(self.blueprint), *inputs)
 
     def only(self, prior: Names, likelihood: Names = ()) -> "Density":
         """The same coordinates, under some of the terms."""
@@ -118,7 +152,7 @@ class Density(Layout):
 
     def terms_or_nan(self, points: Array, jacobian: bool = True) -> Terms:
         """The same, but NaN where they are undefined."""
-        return Terms(*self.call(self.blueprint.totals(self.prior, self.likelihood, jacobian), points))
+        return Terms(*self._metered(methodcaller("totals", self.prior, self.likelihood, jacobian), points))
 
     def log_joint(self, points: Array) -> Array:
         return self.terms(points).log_joint
@@ -128,21 +162,23 @@ class Density(Layout):
 
         It is found by differences if the model has none, as a black box has not, or if its own is not the true slope.
         """
-        if not self._has_true_gradient:
+        if not self.has_gradient:
             return TermsAndGradient(*self.terms(points, jacobian), self._differences(points, beta, jacobian))
         return self._exact_gradient(points, beta, jacobian)
 
     def _exact_gradient(self, points: Array, beta: float = 1.0, jacobian: bool = True) -> TermsAndGradient:
-        function = self.blueprint.gradient(self.prior, self.likelihood, jacobian)
-        log_prior, log_likelihood, *gradients = self.call(function, points, np.full(len(points), beta))
+        task = methodcaller("gradient", self.prior, self.likelihood, jacobian)
+        log_prior, log_likelihood, *gradients = self._metered(task, points, np.full(len(points), beta))
         gradient = self.join(gradients, self.order, len(points))
         return TermsAndGradient(_or_nothing(log_prior), _or_nothing(log_likelihood), gradient)
 
     @property
-    def _has_true_gradient(self) -> bool:
+    def has_gradient(self) -> bool:
+        """Whether the model has a gradient of its own, which is its true slope."""
         verdicts, key = self._record.true_gradients, (self.prior, self.likelihood)
         if key not in verdicts:
             try:
+                self.blueprint.gradient(self.prior, self.likelihood, True)  # so that a black box is not called for this
                 points = self._trial_points()
                 blocks = [self.slices[name] for name in self.names if name not in self.discrete]
                 verdicts[key] = is_the_slope(self._exact_gradient(points).gradient, self.log_joint, points, blocks)
@@ -162,12 +198,12 @@ class Density(Layout):
     def factors(self, points: Array, names: Names | None = None) -> dict[str, Array]:
         """Each term's elementwise log density. It is NaN where a distribution's parameters are invalid."""
         names = self.prior + self.likelihood if names is None else names
-        factors = self.call(self.blueprint.factors(names), points)
+        factors = self._metered(methodcaller("factors", names), points)
         return dict(zip(names, factors, strict=True))
 
     def weighted_gradient(self, points: Array, weights: dict[str, Array]) -> Array:
         """The gradient of the sum of ``factors`` times ``weights``."""
-        gradients = self.call(self.blueprint.weighted_gradient(tuple(weights)), points, *weights.values())
+        gradients = self._metered(methodcaller("weighted_gradient", tuple(weights)), points, *weights.values())
         return self.join(gradients, self.order, len(points))
 
     def cost(self, point: Array) -> Cost:

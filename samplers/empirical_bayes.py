@@ -24,7 +24,7 @@ from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.engine.snapshot import model_and_setting, snapshot
 from bayesmodels.samplers.evidence import quiet_evidence
-from bayesmodels.samplers.integration.budget import Budget
+from bayesmodels.samplers.integration.budget import Aim, Budget
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.integrate import integrate
 from bayesmodels.samplers.numerics.optimise import climb, holding
@@ -133,7 +133,7 @@ def empirical_bayes(
         if not others.size:
             return given.log_joint(point[None])[0], point[None].copy()
         inner = Density(pm.do(model, values_at(point)), potentials)
-        solution = integrate(Integrand(inner, Budget(10)), rng, "auto", 0.02, draws=4000)
+        solution = integrate(Integrand(inner, Budget(10)), rng, "auto", Aim(0.02), draws=4000)
         assert solution.evidence is not None
         draws = np.tile(point, (solution.points.shape[1], 1))
         draws[:, density.columns(*inner.names)] = solution.points[0]

@@ -1,16 +1,19 @@
 """``evidence``: the probability of the data under a model, with an error bar, or the reason why there is none."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
-from bayesmodels.samplers.base import ModelError, Positive, Seed, check_options, checked, generator, warn
+from bayesmodels.samplers.base import Count, ModelError, Positive, Seed, check_options, checked, generator, warn
+from bayesmodels.samplers.base.meter import Meter, refusing_overruns
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.density import Density, Roles, check_roles
 from bayesmodels.samplers.engine.snapshot import model_and_setting
 from bayesmodels.samplers.fit import METHODS, checked_method, solve
+from bayesmodels.samplers.integration.budget import TOLERANCE, Aim, default_seconds, limited, longest_run
 from bayesmodels.samplers.integration.integrand import require_integrable
 from bayesmodels.samplers.integration.integrate import within_budget
 from bayesmodels.samplers.integration.prior_mass import normalise, prior_mass
@@ -20,8 +23,7 @@ from bayesmodels.samplers.results import Evidence, Solution, doubted
 ESTIMATORS = ("auto", "importance", "bridge", "smc")
 CRITERIA = ("bic", "aic")
 WITHOUT_EVIDENCE = ("nuts", "metropolis", "gibbs", "map", "em")
-TOLERANCE = 0.002
-STUDY_TOLERANCE = 0.0025
+STUDY_AIM = Aim(0.0025, enough=0.015, quick=True)
 
 
 @checked
@@ -32,6 +34,8 @@ def evidence(
     idata: Any = None,
     tolerance: Positive | None = None,
     budget: Positive | None = None,
+    max_calls: Count | None = None,
+    cores: Count | None = None,
     potentials: Roles = None,
     progressbar: bool = True,
     random_seed: Seed = None,
@@ -53,7 +57,13 @@ def evidence(
         The Monte Carlo error to aim for, in nats. The default is 0.002.
     budget
         About how many CPU seconds to allow. The default is 30, or a tenth of the number of parameters
-        if that is more. One full round is always run.
+        if that is more. No run takes over twice as long.
+    max_calls
+        How often the likelihood may be evaluated. Without ``budget``, it is the only limit, and makes a run
+        of your own Python function repeatable. ``diagnostics["calls"]`` counts the calls of such a function.
+    cores
+        How many processes share a long run. The default is all that the machine allows, or one for your own
+        Python function. The result does not depend on it.
     potentials
         ``"prior"`` or ``"likelihood"``, for all Potentials or by name. A model with no observed
         variable needs none: its Potentials are its likelihood.
@@ -72,7 +82,8 @@ def evidence(
     Raises
     ------
     ModelError
-        If the model has no evidence or does not determine it, or if the draws are not its own.
+        If the model has no evidence or does not determine it, if the draws are not its own,
+        or if the budget ends before there is any estimate.
 
     Warns
     -----
@@ -96,11 +107,14 @@ def evidence(
     -2.4
     """
     model, method = model_and_setting(model, method, "auto")
-    given = {"idata": idata, "tolerance": tolerance, "budget": budget}
+    given = {"idata": idata, "tolerance": tolerance, "budget": budget, "max_calls": max_calls}
     options |= {name: value for name, value in given.items() if value is not None}
     check_estimate(method, options)
-    options["progressbar"] = progressbar
-    result = quiet_evidence(Density(model, potentials), generator(random_seed), method, options)
+    options |= {"progressbar": progressbar, "cores": cores}
+    meter = Meter(longest_run(budget or default_seconds(0)) if budget or not max_calls else np.inf)
+    with refusing_overruns():
+        density = Density(model, potentials, meter if method in ESTIMATORS else None)
+    result = quiet_evidence(density, generator(random_seed), method, options)
     warn(result.warnings)
     return result
 
@@ -120,6 +134,7 @@ def estimate(
     *,
     quick: bool = False,
     progressbar: bool = True,
+    cores: int | None = 1,
     **options: Any,
 ) -> Solution:
     """The evidence, with posterior points. ``quick`` is for the many small fits of a study."""
@@ -128,18 +143,26 @@ def estimate(
         return normalise(doubted(criterion(density, rng, method), density.doubts), density, (0.0, 0.0), rng)
     if method in ESTIMATORS:
         require_integrable(density)
+        with limited(density, options.get("budget"), options.get("max_calls"), 1 if quick else cores):
+            mass = prior_mass(density, rng)
+            usual = STUDY_AIM if quick else Aim(TOLERANCE)
+            solution = within_budget(density, rng, method, usual, progressbar and not quick, **options)
+            return _with_calls(normalise(doubted(solution, density.doubts), density, mass, rng), density.meter.calls)
     mass = prior_mass(density, rng)
-    if method in ESTIMATORS:
-        usual = STUDY_TOLERANCE if quick else TOLERANCE
-        solution = within_budget(density, rng, method, usual, quick, progressbar and not quick, **options)
-        solution = doubted(solution, density.doubts)
-    elif not density.size:
-        solution = within_budget(density, rng, "auto", TOLERANCE)
+    if not density.size:
+        solution = within_budget(density, rng, "auto", Aim(TOLERANCE))
     else:
         solution = solve(density, rng, method, **options)
     if solution.evidence is None:
         raise ModelError(f"{method} gave no evidence for {', '.join(map(repr, density.names))}. Use 'auto'.")
     return normalise(solution, density, mass, rng)
+
+
+def _with_calls(solution: Solution, calls: int) -> Solution:
+    found = solution.evidence
+    if not (calls and found):
+        return solution
+    return replace(solution, evidence=replace(found, diagnostics=found.diagnostics | {"calls": calls}))
 
 
 def check_estimate(method: str, options: Mapping[str, Any]) -> None:

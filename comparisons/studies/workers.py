@@ -21,13 +21,13 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 from bayesmodels.comparisons.studies.batches import GRACE_SECONDS, Batch, Promise, Results, Workers, fit_packed
 from bayesmodels.comparisons.studies.subject_fit import Outcome, Plan, Task, fit_subject, source_file
+from bayesmodels.samplers.base.crew import ONE_THREAD
 
 IDLE_SECONDS = 120  # workers stay this long, so that the next study does not wait for PyMC to load
 BATCH_SECONDS = 0.25
 QUICKEST_SECONDS = 0.01  # no fit is taken to be quicker, which bounds a batch's length
 POLL_SECONDS = 1.0  # how often a study that is waiting asks whether it still has workers
 QUEUED = 2  # batches sent ahead for each worker: enough to keep it busy, few enough to bound the memory
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 type Receiver = Callable[[Task, Outcome], None]
 

@@ -125,3 +125,12 @@ def forgiving_cache() -> Iterator[None]:
         yield
     finally:
         dispatcher.FunctionCache, ccallback.FunctionCache = before
+
+
+@cache
+def compiled(function: Callable[..., None]) -> Callable[..., None]:
+    """A loop over arrays as machine code, whose sums may be taken in any order."""
+    import numba
+
+    with forgiving_cache():
+        return numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})(function)

@@ -27,8 +27,8 @@ MAX_OBJECTS = 100_000  # beyond this, the user's code has reached into some larg
 # What the libraries' Ops work out from their other attributes when they are first run or differentiated.
 CACHES = frozenset({
     "_apply_nodes", "_augmented_func", "_connection_pattern", "_fn", "_fn_wrapped", "_frozen_lop", "_frozen_rop",
-    "_lop_op_cache", "_output_sensitivities", "_rop_op_cache", "nfunc", "prepare_node_called", "t_call", "t_fn",
-    "ufunc",
+    "_inner_shape_frozen", "_inner_shape_template", "_lop_op_cache", "_output_sensitivities", "_rop_op_cache", "nfunc",
+    "prepare_node_called", "t_call", "t_fn", "ufunc",
 })  # fmt: skip
 BUILT_PER_CALL = frozenset({"fgraph", "input_types", "output_types"})  # by a SymbolicOp, from the rest of its state
 CLASS_BOOKKEEPING = frozenset({"__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"})

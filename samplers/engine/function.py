@@ -183,15 +183,19 @@ class BoundFunction:
         self, inputs: Sequence[Array], count: int, batch: int, rng: np.random.Generator | None
     ) -> list[Array]:
         results: list[Array] = []
-        batch = -(-count // max(round(count / batch), 1)) if batch > 1 else 1  # equal parts, no small remainder
-        for start in range(0, count, batch):
-            rows = slice(start, min(start + batch, count))
+        for rows in batches(count, batch):
             columns = self._columns([x[rows] for x in inputs])
-            outputs = self._program.run(self._bound, [*columns, _stream(rng, rows.stop - start)])
+            outputs = self._program.run(self._bound, [*columns, _stream(rng, rows.stop - rows.start)])
             results = results or [np.empty((count, *y.shape[:-1]), y.dtype) for y in outputs]
             for result, y in zip(results, outputs, strict=True):
                 result[rows] = y.transpose(-1, *range(y.ndim - 1))
         return results
+
+
+def batches(count: int, batch: int) -> list[slice]:
+    """Equal parts of about this size, with no small remainder."""
+    size = -(-count // max(round(count / batch), 1)) if batch > 1 else 1
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def _measure(trace: Trace) -> Cost:

@@ -37,6 +37,8 @@ class Solved:
     posterior_variance: float
     overlap: float
     """How many draws could have come from either side. Under about 30, the error means little."""
+    unmeasured: float
+    """The part of the proposal's error that stands for tails which no draw has reached."""
 
     @property
     def mcse(self) -> float:
@@ -82,7 +84,8 @@ def solve_bridge(at_posterior: Array, at_proposal: Array, odds: float | None = N
     log_z = identity.solve()
     of_proposal, of_posterior = identity.variances(log_z)
     overlap = effective * identity.sides(log_z - np.log(CAUTION))[1].mean()
-    return Solved(float(log_z + log_unit), of_proposal + _unmeasured(identity, log_z) ** 2, of_posterior, overlap)
+    unmeasured = _unmeasured(identity, log_z)
+    return Solved(float(log_z + log_unit), of_proposal + unmeasured**2, of_posterior, overlap, unmeasured)
 
 
 def _unmeasured(identity: Identity, log_z: float) -> float:

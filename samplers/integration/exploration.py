@@ -1,22 +1,28 @@
 """Find where the posterior lies, and go on looking until nothing new turns up.
 
 Each search is a run of SMC from the prior on independent islands. A proposal is thought complete when
-a fresh search finds nothing that it lacks, and each of its modes has been found by several islands.
+a fresh search finds nothing that it lacks, and each of its modes has been found by several islands. Climbs look
+for the peaks that are too narrow for any particle to land on.
 """
 
 import numpy as np
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION
+from bayesmodels.samplers.integration import search
+from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION, Aim
 from bayesmodels.samplers.integration.hamiltonian import Particles, move, settle
 from bayesmodels.samplers.integration.integrand import Integrand, Target
 from bayesmodels.samplers.integration.proposal import Warped, broad_proposal
 from bayesmodels.samplers.integration.refiner import Refiner, fitting_draws
 from bayesmodels.samplers.integration.tempering import Run, temper
-from bayesmodels.samplers.starts import near_initial_point
+from bayesmodels.samplers.numerics.ascent import Mound, ascend, robust_spread, steps_to_climb
 from bayesmodels.samplers.weights import STANDARD_ERRORS, normalised, pooled, resample
 
 ISLANDS = 8
+MIN_PARTICLES, QUICK_PARTICLES, MAX_PARTICLES = 64, 384, 2048
+SEARCHING, SETTLING, CLIMBING = 0.3, 0.3, 0.1  # shares of what is left of the budget
+CLIMBING_WORK = 2e8  # operations: a tenth of a second
+MIN_CLIMBS, MAX_CLIMBS = 16, 128
 MAX_SEARCHES = 8
 ABSURD = 1e22  # nats below zero, from where no schedule of temperatures walks back
 ADAPTATION_BIAS = 0.02  # nats by which a run that tunes itself on its own particles may be off
@@ -29,30 +35,38 @@ MISSED_SHARE, RARE_SHARE = 0.002, 0.01  # of the posterior: the default toleranc
 
 
 class Explorer:
-    """A ``careful`` one makes runs whose schedules can be repeated for an estimate in their own right.
+    """A ``careful`` one makes runs whose schedules can be repeated for an estimate in their own right."""
 
-    A ``quick`` one, for the many fits of a study, uses fewer particles.
-    """
-
-    def __init__(self, integrand: Integrand, rng: np.random.Generator, careful: bool, quick: bool):
+    def __init__(self, integrand: Integrand, rng: np.random.Generator, aim: Aim, careful: bool, near: Array | None):
         self.integrand, self.budget, self._rng, self._careful = integrand, integrand.budget, rng, careful
-        self.origin, self.runs, self._quick = _origin(integrand, rng), list[Run](), quick
-        # As many particles as a tenth of the budget buys, but enough to learn the correlations.
+        self.origin = (
+            _origin(integrand, rng) if near is None or not len(near) else Warped(integrand, broad_proposal(near))
+        )
+        self.runs, self._aim = list[Run](), aim
+        # As many particles as a tenth of the budget buys, but enough to learn the correlations if it can bear them.
         size = integrand.size
-        each_cost = (3 + 3 * size**0.5) * 50 * (integrand.work + 40 * size) * SECONDS_PER_OPERATION
-        affordable = 0.1 * self.budget.seconds / each_cost
-        fewest = max(128, 3.2 * size if size <= 300 else 0)
-        self.each = int(np.ceil(np.clip(affordable, fewest, max(fewest, 384) if quick else 2048) / 32)) * 32 // ISLANDS
+        each_cost = (3 + 3 * size**0.5) * 20 * (integrand.gradient_price * integrand.work + 100 * size)
+        affordable = 0.1 * self.budget.seconds / each_cost / SECONDS_PER_OPERATION
+        fewest = np.clip(10 * affordable, MIN_PARTICLES, max(128, 3.2 * size if size <= 300 else 0))
+        most = max(fewest, QUICK_PARTICLES, aim.effort * MAX_PARTICLES)
+        self.each = int(np.ceil(np.clip(affordable, fewest, most) / 32)) * 32 // ISLANDS
         self._hasty = 3 * affordable < fewest and not careful
+        self.was_rushed = False
+        """Whether the budget cut some chains short, while they were still drifting."""
+        self._accounted_for: list[Array] = []
+        """Peaks that climbs found, on a landscape with few. That no island reached them hints at no others."""
         self.budget.activity = "Exploring from the prior"
         self._search()
 
     def _search(self) -> None:
         before, integrand = self.budget.spent, self.integrand
-        sweep = 0 if self._careful else min(2**21 / integrand.size, 2e9 / integrand.work)
+        sweep = 0 if self._careful else min(2**21 / integrand.size, min(2e9, 7e7 * self.budget.left) / integrand.work)
         surplus = int(np.clip(sweep / (ISLANDS * self.each), 1, 64))
-        self.runs.append(temper(self.origin, ISLANDS, self.each, self._rng, hasty=self._hasty, surplus=surplus))
-        self._cost = self.budget.spent - before
+        spare = self.budget.spare(SEARCHING)
+        self.runs.append(
+            temper(self.origin, ISLANDS, self.each, self._rng, hasty=self._hasty, surplus=surplus, spare=spare)
+        )
+        self.cost = self.budget.spent - before
 
     @property
     def estimate(self) -> tuple[float, float]:
@@ -74,10 +88,13 @@ class Explorer:
         particles = Particles.at(
             self.origin, run.points[resample(np.where(is_lost, -np.inf, 0), len(is_lost), rng)], 1.0
         )
-        particles, tuning = settle(self.origin, particles, run.schedule[-1].tunings[-1], self.integrand.is_global, rng)
-        visited = []
-        wanted = fitting_draws(self.integrand) // (3 if self._quick and self.integrand.size < 10 else 1)
-        for _ in range(max(-(-wanted // len(run.points)), 4)):
+        spare, tuning = self.budget.spare(SETTLING), run.schedule[-1].tunings[-1]
+        particles, tuning = settle(self.origin, particles, tuning, self.integrand.is_global, spare, rng)
+        self.was_rushed |= spare() < 0
+        visited = list[Array]()
+        wanted = fitting_draws(self.integrand)
+        spare = self.budget.spare(SETTLING)
+        while len(visited) < 2 or (len(visited) < max(wanted / len(run.points), 4) and spare() > 0):
             particles, tuning, _ = move(self.origin, particles, 1.0, tuning, rng)
             visited.append(self.origin.to_model(particles.points))
         return np.stack(visited, axis=1)
@@ -85,25 +102,49 @@ class Explorer:
     def complete(self, refiner: Refiner, has_seen_search: bool) -> float:
         """Extend the refiner's proposal to all that can be found. Return the share of the posterior still in doubt."""
         doubt = 0.0
-        for search in range(MAX_SEARCHES):
+        if mounds := self._missed_peaks(refiner):
+            refiner.add_peaks(mounds)
+            refiner.reach(0.02, reserve=0.7 * self.budget.left)
+        for searches in range(MAX_SEARCHES):
             if has_seen_search:
                 solved, is_first = refiner.solved, len(self.runs) == 1
                 doubt = max(doubt, self._rarely_found(refiner))
                 is_suspect = (
                     refiner.bridge.warped.proposal.modes > 1 or self.excess(solved.log_z, solved.mcse) > SUSPICIOUS
                 )
-                if not (doubt or (is_first and is_suspect)) or (not is_first and self.budget.left < 2 * self._cost):
+                if not (doubt or (is_first and is_suspect)) or self.budget.left < (1 if is_first else 2) * self.cost:
                     break
                 self.budget.activity = "Searching for more modes"
-                self.each *= 2 if search and self.budget.left > 8 * self._cost else 1
+                self.each *= 2 if searches and self.budget.left > 8 * self.cost else 1
                 self._search()
             doubt, has_seen_search = self._missed(refiner), True
-            if doubt:
+            if doubt and self.budget.left > 0:
                 known, found = refiner.bridge.draws(), self.chains()
                 length = min(known.shape[1], found.shape[1])
                 refiner.refit(np.vstack([known[:, -length:], found[:, -length:]]))
                 refiner.reach(0.02, reserve=0.7 * self.budget.left)
         return doubt
+
+    def _missed_peaks(self, refiner: Refiner) -> list[Mound]:
+        integrand, rng, size = self.integrand, self._rng, self.integrand.size
+        work = min(max(self._aim.effort, 0.1) * CLIMBING_WORK, CLIMBING * self.budget.left / SECONDS_PER_OPERATION)
+        climb = steps_to_climb(size) * (integrand.work * (1 + integrand.gradient_price) + 10 * size**2)
+        if size > search.MAX_PARAMETERS or 2 * MIN_CLIMBS * climb * SECONDS_PER_OPERATION > CLIMBING * self.budget.left:
+            return []
+        self.budget.activity = "Searching for narrow peaks"
+        draws, scattered = rng.permutation(refiner.bridge.draws().reshape(-1, size)), integrand.starts(256, rng)
+        scale = np.maximum(robust_spread(scattered), draws.std(0))
+        starts = [
+            np.median(scattered, axis=0),
+            scattered[: int(np.clip(work / climb, MIN_CLIMBS, MAX_CLIMBS))],
+            search.from_within(integrand.terms, draws, work / integrand.work, rng),
+            search.in_each_branch(integrand, draws[0], scale, rng),
+        ]
+        summits = ascend(integrand.heights, lambda x, *_: integrand.gradient(x, 1.0).gradient, np.vstack(starts), scale)
+        log_q = np.where(summits.has_arrived, refiner.bridge.warped.proposal.log_density(summits.points), np.inf)
+        mounds = search.missed_peaks(integrand.heights, summits, log_q, refiner.solved.log_z)
+        self._accounted_for = [] if search.is_rugged(summits) else [mound.centre for mound in mounds]
+        return mounds
 
     def _is_lost(self, run: Run) -> Array:
         """The islands that ended somewhere else, with far less mass. They hold nothing of the posterior."""
@@ -130,6 +171,8 @@ class Explorer:
         if self._hasty and self.integrand.size > 20 and len(proposal.flows) == 1:
             return 0.0  # such islands have not arrived anywhere yet
         visits = np.zeros(len(proposal.flows))
+        for peak in self._accounted_for:
+            visits[proposal.joint(peak[None]).argmax()] = MIN_FINDERS
         for run in self.runs:
             labels = proposal.joint(self.origin.to_model(run.points)).argmax(0).reshape(ISLANDS, -1)
             for own, log_ratios in zip(labels, self._log_ratios(run, refiner), strict=True):
@@ -145,5 +188,5 @@ def _origin(integrand: Integrand, rng: np.random.Generator) -> Target:
     log_likelihood = integrand.terms(starts[:256]).log_likelihood
     # Under a Gamma(0.001, 0.001) on a precision, most draws are 1e100 from the data: too far to walk back.
     if not np.isfinite(log_likelihood).any() or np.quantile(log_likelihood[np.isfinite(log_likelihood)], 0.3) < -ABSURD:
-        starts, points = near_initial_point(integrand.density, 2048, rng)[:, integrand.moving], None
+        starts, points = integrand.possible_points(2048, rng), None
     return Warped(integrand, broad_proposal(starts)) if points is None else integrand

@@ -101,9 +101,17 @@ def move(
 
 
 def settle(
-    target: Target, particles: Particles, tuning: Tuning, watched: Array, rng: np.random.Generator
+    target: Target,
+    particles: Particles,
+    tuning: Tuning,
+    watched: Array,
+    spare: Callable[[], float],
+    rng: np.random.Generator,
 ) -> tuple[Particles, Tuning]:
-    """Move at ``beta = 1``, in ever longer spells, until the density and the ``watched`` coordinates stop drifting."""
+    """Move at ``beta = 1``, in ever longer spells, until the density and the ``watched`` coordinates stop drifting.
+
+    It ends early if ``spare`` has no time left.
+    """
 
     def state() -> Array:
         values = np.column_stack(
@@ -114,6 +122,8 @@ def settle(
     for spell in (2, 4, 8, 16, 32, 64, 128):
         before = state()
         for _ in range(spell):
+            if spare() < 0:
+                return particles, tuning
             particles, tuning, _ = move(target, particles, 1.0, tuning, rng)
         change = state() - before
         if (

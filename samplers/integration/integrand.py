@@ -10,14 +10,16 @@ from bayesmodels.samplers.base import Array, ModelError, Terms, TermsAndGradient
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.blueprint import Names
 from bayesmodels.samplers.engine.function import Cost
-from bayesmodels.samplers.integration.budget import Budget
+from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION, Budget
 from bayesmodels.samplers.recognition.hazards import angles, has_own_term, suspects
 from bayesmodels.samplers.recognition.summing_out import SummedOut
-from bayesmodels.samplers.starts import scattered_points
+from bayesmodels.samplers.starts import near_initial_point, scattered_points
 
 WINDOW_EDGE = 0.4  # radians
 BOOKKEEPING = 30  # operations that a sampler spends on each coordinate of each point
 GRADIENT = 2.5  # times the cost of a value
+COSTLY = 4e5  # operations for one point, about 0.2 ms
+BRIDGING_GRADIENTS = 1e5  # that a bridge takes, times the square root of the number of parameters
 MAX_PARAMETERS = 20_000
 
 
@@ -63,6 +65,10 @@ class Integrand:
     def starts(self, count: int, rng: np.random.Generator) -> Array:
         return scattered_points(self.density, count, rng)[:, self.moving]
 
+    def possible_points(self, count: int, rng: np.random.Generator) -> Array:
+        """Points round the initial one at which the likelihood is positive too."""
+        return near_initial_point(self.density, count, rng)[:, self.moving]
+
     def prior_draws(self, count: int, rng: np.random.Generator) -> Array | None:
         """Draws that are known to follow the prior's density, or None if PyMC's cannot be relied on."""
         density = self.density
@@ -85,12 +91,22 @@ class Integrand:
         log_prior, log_likelihood = self._source.terms(self._embed(points, 1))
         return Terms(log_prior + self._window(points)[0], log_likelihood)
 
+    def heights(self, points: Array) -> Array:
+        return self.terms(points).log_joint
+
     def gradient(self, points: Array, beta: float) -> TermsAndGradient:
-        log_prior, log_likelihood, gradient = self._source.gradient(self._embed(points, GRADIENT), beta)
+        log_prior, log_likelihood, gradient = self._source.gradient(self._embed(points, self.gradient_price), beta)
         gradient = gradient if self.size == self.density.size else gradient[:, self.moving]
         log_window, window_gradient = self._window(points)
         gradient[:, self._angles] += window_gradient
         return TermsAndGradient(log_prior + log_window, log_likelihood, gradient)
+
+    def in_branches(self, points: Array, states: Array) -> TermsAndGradient:
+        """The density with the discrete variables of each point held in one of their ``states``, and not summed."""
+        assert isinstance(self._source, SummedOut)
+        whole = self._source.branches(self._embed(points, self.gradient_price / self.states), states)
+        found = self._source.density.gradient(whole)
+        return found._replace(gradient=found.gradient[:, self.moving])
 
     def steering(self, points: Array, beta: float) -> Array:
         return self.gradient(points, beta).gradient
@@ -107,7 +123,31 @@ class Integrand:
     def work(self) -> float:
         """Operations for each point."""
         self._cost = self._cost or self._source.cost(scattered_points(self.density, 1, np.random.default_rng(0))[0])
-        return self._cost.work + BOOKKEEPING * self.size
+        meter, work = self.density.meter, self._cost.work
+        if np.isfinite(self.budget.meter.max_calls):
+            return self.states * self.budget.seconds_per_call / SECONDS_PER_OPERATION
+        if meter.python_seconds:  # in round numbers, so that runs seldom differ by the machine's mood
+            work = self.states * 2.0 ** round(np.log2(meter.python_seconds / meter.calls / SECONDS_PER_OPERATION))
+        return work + BOOKKEEPING * self.size
+
+    @property
+    def states(self) -> int:
+        """Of the discrete variables, each of which takes a call of the model."""
+        return self._source.states if isinstance(self._source, SummedOut) else 1
+
+    @cached_property
+    def is_costly(self) -> bool:
+        return self.density.runs_users_python or self.work > COSTLY
+
+    @property
+    def can_be_bridged(self) -> bool:
+        work = BRIDGING_GRADIENTS * self.size**0.5 * self.gradient_price * self.work
+        return work * SECONDS_PER_OPERATION < self.budget.left
+
+    @property
+    def gradient_price(self) -> float:
+        """In evaluations of the density."""
+        return GRADIENT if self.density.has_gradient else 1 + 2 * self.size
 
     @cached_property
     def is_global(self) -> Array:
@@ -120,8 +160,14 @@ class Integrand:
             points, moving = np.tile(self._given, (len(points), 1)), points
             points[:, self.moving] = moving
         self._cost = self._cost or self._source.cost(points[0])
-        self.budget.charge(price * (len(points) * self.work + self._cost.overhead + 50_000))
+        self.charge(len(points), price)
         return points
+
+    def charge(self, count: int, price: float) -> None:
+        """Pay for ``price`` evaluations at each of ``count`` points."""
+        work = count * self.work
+        assert self._cost is not None
+        self.budget.charge(price * (work + self._cost.overhead + 50_000), price * count * self.states)
 
     def _window(self, points: Array) -> tuple[Array | float, Array | float]:
         """Keep one period of an angle's repeating density, by a smooth window whose shifted copies sum to 1."""

@@ -19,6 +19,7 @@ OUTERMOST = 0.02  # the share of the draws that shows whether the density rises 
 HIGH = 0.9  # a quantile of the log density. In an ordinary tail, the outermost draws lie far below it
 FADED = 1e-4  # a share of the evidence
 NOTABLE = 0.02  # a share of the evidence, of which a thousand draws would have had twenty
+NARROWED = 15  # the log of the factor by which a neck's volume has shrunk, if a double gave out and not the model
 MAX_STEPS = 40
 
 
@@ -33,14 +34,20 @@ def mass_beyond_the_draws(integrand: Integrand, draws: Array, log_z: float) -> t
             outermost = np.argsort(-sign * draws[:, axis])[:count]
             if np.median(log_joints[outermost]) > np.quantile(log_joints, HIGH):
                 label = integrand.density.labels[integrand.moving[axis]]
-                share = _follow(integrand, draws[outermost[0]], axis, sign * draws[:, axis].std() / 2, log_z, label)
+                step = sign * draws[:, axis].std() / 2
+                if not (share := _follow(integrand, draws[outermost[0]], axis, step, log_z, label)):
+                    # The draws may have run on to where a double gives out. From further back, that is seen.
+                    _follow(integrand, draws[np.argsort(sign * draws[:, axis])[count]], axis, step, log_z, label, True)
                 found = max(found, (share, label)) if share > NOTABLE else found
     return found
 
 
-def _follow(integrand: Integrand, start: Array, axis: int, step: float, log_z: float, label: str) -> float:
+def _follow(
+    integrand: Integrand, start: Array, axis: int, step: float, log_z: float, label: str, must_narrow: bool = False
+) -> float:
     point, others, share = start.copy(), np.arange(integrand.size) != axis, 0.0
 
+    volumes = []
     for _ in range(MAX_STEPS):
         point[axis] += step / 2
         peak = climb(holding(partial(integrand.gradient, beta=1.0), point, others), point[others], approach=False)
@@ -48,11 +55,12 @@ def _follow(integrand: Integrand, start: Array, axis: int, step: float, log_z: f
             break
         slice_share = np.exp(peak.log_mass - log_z) * abs(step)
         share += slice_share
+        volumes.append(peak.log_mass - peak.log_density)
         if slice_share < FADED:
             return share
         point[others] = peak.point
         point[axis] += step / 2
-    if share > NOTABLE and slice_share > NOTABLE:
+    if share > NOTABLE and slice_share > NOTABLE and not (must_narrow and volumes[0] - volumes[-1] < NARROWED):
         raise ModelError(
             f"The posterior does not fade as {label} goes to {'-' if step < 0 else '+'}infinity, so the evidence is "
             "infinite or beyond a double's reach. The model may fit the data exactly: give its noise a floor."

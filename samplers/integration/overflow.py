@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.recognition.hazards import solver_inputs
 from bayesmodels.samplers.starts import scattered_points
 
 NEGLIGIBLE = 0.002  # a share of the prior or posterior that can be lost without moving the evidence
@@ -16,6 +17,8 @@ SATURATING = 12  # no log or logit below this is near the limits of a double
 OVERFLOWING = 450  # a log that, taken STRETCH times as far, overflows a double
 STRETCH = 1.6
 SCREENING_WORK = 1e7  # operations, or some milliseconds, spent on a first look for an undefined likelihood
+FEWEST_CALLS = 32
+BISECTIONS = 30
 CURE = "Give it a less extreme prior, or write that step on the log or logit scale."
 
 
@@ -58,22 +61,30 @@ def refuse_undefined_likelihood(density: Density, points: Array, rng: np.random.
     A NaN from an overflow is harmless if the posterior has faded before it. At least ``fewest`` points are tried.
     """
     affordable = SCREENING_WORK / density.cost(points[0]).work
-    if not np.isnan(
-        density.terms_or_nan(scattered_points(density, int(np.clip(affordable, fewest, 2000)), rng)).log_likelihood
-    ).any():
+    most = max(density.meter.spare_calls, FEWEST_CALLS) if density.runs_users_python else np.inf
+    starts = scattered_points(density, int(min(np.clip(affordable, fewest, 2000), most)), rng)
+    if not np.isnan(density.terms_or_nan(starts).log_likelihood).any():
         return
-    count = int(np.clip(100 * affordable, 250, 4000))
-    starts = scattered_points(density, count, rng)
+    count = int(min(np.clip(100 * affordable, 250, 4000), most))
+    starts = starts if count <= len(starts) else scattered_points(density, count, rng)
+    count = len(starts)
     for name in density.likelihood:
         undefined = starts[np.isnan(density.factors(starts, (name,))[name]).reshape(count, -1).any(1)]
-        term, some = density.bound(density.blueprint.factors((name,))), undefined[:32]
+        term, some = (
+            density.bound(density.blueprint.factors((name,))),
+            undefined[: int(np.clip(most / BISECTIONS, 1, 32))],
+        )
         overflows = np.array([term.overflows(*density.split(point[None])) for point in some], bool)
+        if solved := solver_inputs(density):  # a solver's error, such as a count just below zero, is as harmless
+            mixed = np.tile(points[0], (len(some), 1))
+            mixed[:, density.columns(*solved)] = some[:, density.columns(*solved)]
+            overflows |= np.isnan(density.terms_or_nan(mixed).log_likelihood) if len(some) else False
         parents = ", ".join(repr(parent) for parent in density.names if parent in density.parents[name])
         share = len(undefined) / count * (~overflows).sum() / max(len(some), 1)
         if share > NEGLIGIBLE:
             raise ModelError(f"{undefined_on(name, share)} They depend on {parents}.")
         if overflows.any() and _edge(density, points[:1], some[overflows]) > np.quantile(
-            density.log_joint(points), NEGLIGIBLE
+            density.log_joint(points[: int(min(most, len(points)))]), NEGLIGIBLE
         ):
             raise ModelError(
                 f"The likelihood of {name!r} overflows to NaN at values of {parents} that the posterior reaches. "
@@ -84,7 +95,7 @@ def refuse_undefined_likelihood(density: Density, points: Array, rng: np.random.
 def _edge(density: Density, inside: Array, outside: Array) -> float:
     """The highest log joint at the brink of the undefined region, by bisection."""
     outside = np.where(density.is_continuous, outside, inside)
-    for _ in range(30):
+    for _ in range(BISECTIONS):
         middle = (inside + outside) / 2
         is_inside = np.isfinite(density.log_joint(middle))[:, None]
         inside, outside = np.where(is_inside, middle, inside), np.where(is_inside, outside, middle)

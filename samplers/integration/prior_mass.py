@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.integration.budget import Budget
+from bayesmodels.samplers.integration.budget import Aim, Budget
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.integrate import integrate
 from bayesmodels.samplers.integration.overflow import (
@@ -138,7 +138,7 @@ def _require_unit_sum(density: Density, name: str, rng: np.random.Generator, tol
 def _measure(integrand: Integrand, names: str, rng: np.random.Generator, tolerance: float) -> Mass:
     with suppress(ModelError, np.linalg.LinAlgError), np.errstate(all="ignore"):
         if not _runs_on_for_ever(integrand, rng):
-            solution = integrate(integrand, rng, "auto", tolerance)
+            solution = integrate(integrand, rng, "auto", Aim(tolerance))
             assert solution.evidence is not None
             is_extreme = _is_extreme(integrand.density, solution.points[0])
             if not solution.warnings and solution.evidence.mcse < ROUGHEST_MASS and is_extreme.mean() < NEGLIGIBLE / 2:

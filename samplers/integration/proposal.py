@@ -26,6 +26,7 @@ from bayesmodels.samplers.flows.layers import (
 from bayesmodels.samplers.flows.modes import separate
 from bayesmodels.samplers.integration.integrand import GRADIENT, Integrand
 from bayesmodels.samplers.integration.noncentring import noncentrings
+from bayesmodels.samplers.numerics.ascent import Mound
 from bayesmodels.samplers.numerics.gaussians import standard_normal_log_density
 from bayesmodels.samplers.weights import log_mean_exp
 
@@ -75,12 +76,20 @@ class Proposal:
         return log_mean_exp(self.joint(x), axis=0) + np.log(len(self.flows))
 
 
-def fit_proposal(x: Array, gradient: Array, integrand: Integrand) -> Proposal:
-    """Fit draws of the posterior and the gradients at them. Neighbouring rows should come from one chain."""
+def fit_proposal(x: Array, integrand: Integrand, mounds: Sequence[Mound] = ()) -> Proposal:
+    """Fit draws of the posterior and the gradients at them. Neighbouring rows should come from one chain.
+
+    Each of the ``mounds`` is a mode, even if it lies within another and no valley parts their draws.
+    """
+    found = integrand.gradient(x, 1.0)
+    gradient, owners = found.gradient, np.zeros(len(x), int)
+    for i, mound in enumerate(mounds):
+        owners[mound.log_height - mound.distance(x) / 2 > found.log_joint - 2 - x.shape[1] ** 0.5] = i + 1
     x, gradient = np.asfortranarray(x), np.asfortranarray(np.nan_to_num(gradient, posinf=0, neginf=0))
     integrand.budget.charge(x.size * (2000 + x.shape[1] / 2))
     whole = Proposal((_fit_flow(x, gradient, integrand),), np.ones(1))
-    modes = separate(x, gradient)
+    owned = [rows for owner in np.unique(owners) if len(rows := np.flatnonzero(owners == owner)) > 1]
+    modes = [rows[mode] for rows in owned for mode in separate(x[rows], gradient[rows])]
     if len(modes) == 1:
         return whole
     integrand.budget.charge(x.size * 3000 + len(modes) * 2e7)

@@ -3,16 +3,20 @@
 import numpy as np
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.integration.bridge import GROUPS, Bridge, Solved
+from bayesmodels.samplers.integration.bridge import GROUPS, WARM_UP, Bridge, Solved
+from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.proposal import Warped, fit_proposal
-from bayesmodels.samplers.weights import disagreement
+from bayesmodels.samplers.numerics.ascent import Mound
+from bayesmodels.samplers.weights import disagreement, normalised
 
 MIN_OVERLAPPING = 30  # draws that could be of either side. With fewer, the error is itself mostly noise
 HOPELESS_OVERLAP = 3  # which doubling the draws will not bring to that
 IMPROVEMENT = 0.8  # of the best divergence so far, which a new fit must get below to count as a success
 FAILURES, FAILURES_IF_NEEDED = 2, 5  # refits in vain before giving up, and the same where the proposal misses draws
 MAX_NUMBERS = 2**24  # in the draws that a proposal is fitted to
+FIRST_GRADIENTS = 100  # that a chain takes, at most, before it gives a first estimate
+MIN_SHARE = 0.1  # of the chains, for a peak that has just been found
 MAX_PROPOSALS = 2**24
 DISCORD = 4.5 / 4  # widens the usual test, since it is repeated after every round
 
@@ -26,22 +30,23 @@ class Refiner:
     def __init__(self, integrand: Integrand, draws: Array, rng: np.random.Generator):
         self.integrand, self.budget, self._rng = integrand, integrand.budget, rng
         self._wanted, self._failures, self._divergence = fitting_draws(integrand), 0, np.inf
-        self._fits = 0
+        self._fits, self._mounds = 0, list[Mound]()
         self.refit(draws)
 
     def refit(self, draws: Array) -> None:
         """Start a new bridge from draws shaped ``(chain, draw, coordinate)``."""
         self.budget.activity = "Fitting a proposal"
         before, x = self.budget.spent, draws.reshape(-1, self.integrand.size)
-        proposal = fit_proposal(x, self.integrand.gradient(x, 1.0).gradient, self.integrand)
-        chains = min(len(draws), 1024) // GROUPS * GROUPS or GROUPS
+        proposal = fit_proposal(x, self.integrand, self._mounds)
+        chains = int(min(len(draws), 1024, self._affordable_chains)) // GROUPS * GROUPS or GROUPS
         if len(draws) >= GROUPS:
             starts = draws[np.sort(self._rng.permutation(len(draws))[:chains]), -1]
         else:
             starts = x[np.linspace(0, len(x) - 1, 8 * GROUPS).astype(int)]
         self.bridge = Bridge(Warped(self.integrand, proposal), starts, self._rng)
         self._fit_cost, self._costs = self.budget.spent - before, {"posterior": 0.0, "proposal": 0.0}
-        self._draw("posterior", max(-(-min(self._wanted, 4096) // len(starts)), 4))
+        affordable = self.budget.left / 3 / self._fit_cost * WARM_UP
+        self._draw("posterior", int(max(min(-(-min(self._wanted, 4096) // len(starts)), affordable), 4)))
         self._draw("proposal", 2 ** int(np.log2(self.bridge.at_posterior.size / 2)))
 
         # KL(posterior || q) says whether this fit was any better than the last.
@@ -49,6 +54,26 @@ class Refiner:
         self._fits += 1
         self._failures += divergence > IMPROVEMENT * self._divergence
         self._divergence = min(divergence, self._divergence)
+
+    @property
+    def _affordable_chains(self) -> float:
+        work = FIRST_GRADIENTS * self.integrand.gradient_price * (self.integrand.work + 200 * self.integrand.size)
+        return max(self.budget.left / 2 / (work * SECONDS_PER_OPERATION), 0)
+
+    def add_peaks(self, mounds: list[Mound]) -> None:
+        """Start again, with chains at some peaks that were missed, roughly in proportion to their mass."""
+        draws = self.bridge.draws()
+        shares = normalised(np.array([self.solved.log_z, *[mound.log_mass for mound in mounds]]))
+        counts = np.ceil(len(draws) * np.maximum(shares, MIN_SHARE)).astype(int)
+        found = [
+            mound.centre + self._rng.standard_normal((count, *draws.shape[1:])) @ mound.cholesky.T
+            for mound, count in zip(mounds, counts[1:], strict=True)
+        ]
+        draws = np.vstack([self._rng.permutation(draws)[: counts[0]], *found])
+        is_possible = np.isfinite(self.integrand.heights(draws.reshape(-1, draws.shape[2]))).reshape(draws.shape[:2])
+        self._mounds += mounds
+        self._fits, self._failures, self._divergence = 0, 0, np.inf
+        self.refit(draws[is_possible.all(1)])
 
     def _draw(self, side: str, count: int) -> None:
         before, bridge = self.budget.spent, self.bridge

@@ -9,6 +9,7 @@ their spread is the error. A run that tunes itself on its own particles is sligh
 follows an earlier run's schedule is not.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -48,15 +49,18 @@ def temper(
     fit_metric: bool = True,
     hasty: bool = False,
     surplus: int = 1,
+    spare: Callable[[], float] = lambda: np.inf,
 ) -> Run:
     """Carry ``islands * each`` particles from the target's start to its end.
 
     A ``hasty`` run takes longer strides and fewer moves. It still finds the posterior, but its estimate runs low.
     The first stage chooses among ``surplus`` times as many draws, which is the cheapest way to find narrow modes.
+    Strides also lengthen as far as is needed to finish within the seconds that ``spare`` has left.
     """
     points = target.draw(islands * each * surplus, rng)
     log_ratio = target.terms(points).log_likelihood
     beta, log_z, tuning, stages = 0.0, np.zeros(islands), Tuning.round(target.size), list[Stage]()
+    allowance = spare()
     while beta < 1:
         if not np.isfinite(log_ratio).any() or len(stages) > 100 + 80 * target.size**0.5:
             raise ModelError(
@@ -71,6 +75,9 @@ def temper(
                 (KEPT / 3 if hasty else KEPT) * min(np.isfinite(log_ratio).sum(), 2 * islands * each),
                 1 - beta,
             )
+            if stages and np.isfinite(allowance):
+                affordable = spare() / (allowance - spare()) * len(stages)
+                rise = max(rise, beta ** (1 - 1 / max(affordable, 1)) - beta)
         beta = 1.0 if beta + rise > 1 - 1e-12 else beta + rise
         log_weights = rise * log_ratio.reshape(islands, -1)
         log_z += log_mean_exp(log_weights)

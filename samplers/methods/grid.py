@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesmodels.samplers.base import Array, Count, ModelError
 from bayesmodels.samplers.density import Density
-from bayesmodels.samplers.integration.budget import Budget
+from bayesmodels.samplers.integration.budget import Aim, Budget
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.integrate import integrate
 from bayesmodels.samplers.results import Evidence, Solution, doubted
@@ -54,7 +54,7 @@ def grid(density: Density, rng: np.random.Generator, *, draws: Count = 4000) -> 
             f"grid serves 1 to {MAX_PARAMETERS} continuous parameters, and {', '.join(map(repr, density.names))} "
             f"have {size}. Use 'smc'."
         )
-    scout = integrate(integrand, rng, "auto", tolerance=0.02)
+    scout = integrate(integrand, rng, "auto", Aim(0.02))
     assert scout.evidence is not None
     x = scout.points[0][:, integrand.moving]
     x = x[(np.abs(x - np.median(x, 0)) <= 10 * np.ptp(np.percentile(x, [5, 95], axis=0), axis=0)).all(1)]

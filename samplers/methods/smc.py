@@ -8,8 +8,10 @@ import numpy as np
 
 from bayesmodels.samplers.base import Count, Positive
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.integration.bridging import Start
+from bayesmodels.samplers.integration.budget import Aim, limited
 from bayesmodels.samplers.integration.integrand import require_integrable
-from bayesmodels.samplers.integration.integrate import Start, within_budget
+from bayesmodels.samplers.integration.integrate import within_budget
 from bayesmodels.samplers.results import Solution
 
 TOLERANCE = 0.02  # looser than an evidence's, since here the draws are what is wanted
@@ -58,6 +60,15 @@ def smc(
     68, 411-436.
     """
     require_integrable(density)
-    return within_budget(
-        density, rng, "smc", TOLERANCE, False, progressbar, tolerance=tolerance, budget=budget, start=start, draws=draws
-    )
+    with limited(density, budget, None):
+        return within_budget(
+            density,
+            rng,
+            "smc",
+            Aim(TOLERANCE),
+            progressbar,
+            tolerance=tolerance,
+            budget=budget,
+            start=start,
+            draws=draws,
+        )

@@ -1,19 +1,21 @@
-"""Which elements of the density's terms depend on which elements of its discrete variables.
+"""Which elements of the density's terms depend on which elements of its variables.
 
 This is read from the graph, by following each element through every step of the program. Trying values would miss
 a term that changes only when, say, twelve indicators are all on. What cannot be followed is taken to mix all its
 inputs, which is safe: variables that are wrongly thought to interact cost time, and no accuracy.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
 from operator import add
+from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
 from pytensor.tensor import basic, extra_ops, math, subtensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
@@ -24,16 +26,18 @@ from scipy import sparse
 from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.engine.description import scalar_part
-from bayesmodels.samplers.engine.interpreter import Step
+from bayesmodels.samplers.engine.function import Function
+from bayesmodels.samplers.engine.interpreter import Program, Step
 from bayesmodels.samplers.engine.rules_indexing import filled_index
 
-MAX_LINKS = 2**26  # between elements of one array and discrete coordinates
+MAX_LINKS = 2**26  # between elements of one array and coordinates
+MAX_PASSES = 32  # through a scan's step, after which it is taken to mix everything
 READING = (subtensor.Subtensor, subtensor.AdvancedSubtensor)
 WRITING = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 MOVING = (DimShuffle, Reshape, basic.Alloc, basic.Split, basic.ExtractDiag)  # the elements of their first input
 
 type Links = sparse.csr_array
-"""Whether each element of an array (rows) depends on each discrete coordinate (columns)."""
+"""Whether each element of an array (rows) depends on each coordinate (columns)."""
 
 
 class TooTangled(Exception):
@@ -56,22 +60,20 @@ class Traced:
         return np.arange(self.links.shape[0]).reshape(self.value.shape[:-1])
 
 
-def scopes(density: Density, names: Sequence[str], point: Array, *, with_checks: bool = False) -> Links:
+def scopes(
+    density: Density, names: Sequence[str], point: Array, *, with_checks: bool = False, function: Function | None = None
+) -> Links:
     """Whether each element of each term (rows) may change with each element of these variables (columns).
 
     PyMC checks a term's parameters all at once, so one invalid element makes every element NaN. That ties them all
     together, and is counted only ``with_checks``: a caller that meets a NaN must ask again.
+    The outputs of another of the blueprint's functions can take the place of the terms.
     """
-    function = density.bound(density.blueprint.factors(density.prior + density.likelihood))
+    bound = density.bound(function or density.blueprint.factors(density.prior + density.likelihood))
     arguments = density.split(point[None])
     columns = density.columns(*names)
     identity = sparse.eye_array(density.size, dtype=bool, format="csr")[:, columns]
     nothing = sparse.csr_array((1, len(columns)), dtype=bool)
-
-    def constant(value: object) -> Traced:
-        array = value if isinstance(value, np.ndarray) else np.zeros(1)
-        return Traced(array, sparse.csr_array((array.size, len(columns)), dtype=bool), nothing, False)
-
     traced = {
         i: Traced(
             np.moveaxis(x, 0, -1).astype(int if name in density.discrete else float),
@@ -82,16 +84,31 @@ def scopes(density: Density, names: Sequence[str], point: Array, *, with_checks:
         for i, (name, x) in enumerate(zip(density.order, arguments, strict=True))
     }
     try:
-        for step, inputs, outputs in function.trace(*arguments):
-            given = [traced.get(i) or constant(x) for i, x in zip(step.reads, inputs, strict=True)]
-            given = given[:1] if isinstance(step.node.op, CheckAndRaise) and not with_checks else given
-            traced.update(zip(step.writes, _through(step, given, [*map(constant, outputs)]), strict=True))
-        terms = [traced.get(i) or constant(x) for i, x in zip(function.outputs, function(*arguments), strict=True)]
+        _propagate(bound.trace(*arguments), traced, with_checks)
+        outputs = zip(bound.outputs, bound(*arguments), strict=True)
+        terms = [traced.get(i) or _constant(x, len(columns)) for i, x in outputs]
         return sparse.vstack([x.links + _take(x.overall, np.zeros(x.value.size, int)) for x in terms], format="csr")
     except TooTangled:
         raise ModelError(
             f"Too many elements of {', '.join(map(repr, names))} interact. Sum them out in the model."
         ) from None
+
+
+def _constant(value: object, columns: int) -> Traced:
+    array = value if isinstance(value, np.ndarray) else np.zeros(1)
+    links, overall = (sparse.csr_array((rows, columns), dtype=bool) for rows in (array.size, 1))
+    return Traced(array, links, overall, False)
+
+
+def _propagate(
+    trace: Iterable[tuple[Step, list[Any], list[Any]]], traced: dict[int, Traced], with_checks: bool
+) -> None:
+    """Add each step's outputs to the registers that have been ``traced``."""
+    columns = traced[0].links.shape[1]
+    for step, inputs, outputs in trace:
+        given = [traced.get(i) or _constant(x, columns) for i, x in zip(step.reads, inputs, strict=True)]
+        given = given[:1] if isinstance(step.node.op, CheckAndRaise) and not with_checks else given
+        traced.update(zip(step.writes, _through(step, given, [_constant(y, columns) for y in outputs]), strict=True))
 
 
 def _through(step: Step, inputs: list[Traced], outputs: list[Traced]) -> list[Traced]:
@@ -153,6 +170,33 @@ def _follow(step: Step, inputs: list[Traced], outputs: list[Traced]) -> list[Lin
         return [_take(first.links, cells) for cells in (moved if len(outputs) > 1 else [moved])]
     if isinstance(op, READING + WRITING):
         return _indexed(op, inputs)
+    return _scanned(op, inputs, outputs) if isinstance(op, Scan) else None
+
+
+def _scanned(op: Scan, inputs: list[Traced], outputs: list[Traced]) -> list[Links] | None:
+    """Follow one step that stands for all, until its states gain no links. So a scan over subjects keeps them apart."""
+    info, (steps, *given) = op.info, inputs
+    if info.as_while or info.n_mit_mot or info.n_untraced_sit_sot or steps.varies or not steps.value.all():
+        return None
+    body = Program(op.inner_inputs, [], op.inner_outputs)
+    rows = [
+        Traced(x.value[0], _merged(x.links, x.cells, 0)[0], x.overall, True)
+        for x in given[: info.n_seqs + len(info.tap_array)]
+    ]
+    sequences, states = rows[: info.n_seqs], rows[info.n_seqs :]
+    for _ in range(MAX_PASSES):
+        taps = [state for state, own in zip(states, info.tap_array, strict=True) for _ in own]
+        traced = dict(enumerate([*sequences, *taps, *given[len(given) - info.n_non_seqs :]]))
+        _propagate(body.trace(body.bind([]), [x.value for x in traced.values()]), traced, with_checks=False)
+        if not traced.keys() >= set(body.outputs):
+            return None
+        results = [traced[i].links + _take(traced[i].overall, 0 * traced[i].cells) for i in body.outputs]
+        grown = [replace(state, links=state.links + links) for state, links in zip(states, results, strict=False)]
+        if all(new.links.nnz == old.links.nnz for new, old in zip(grown, states, strict=True)):
+            results[: len(states)] = [state.links for state in states]
+            pairs = zip(results, outputs, strict=True)
+            return [_take(links, y.cells % links.shape[0]) for links, y in pairs]
+        states = grown
     return None
 
 

@@ -10,6 +10,7 @@ from scipy import sparse, special
 
 from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.numerics.envelope import greedy_colours
 from bayesmodels.samplers.numerics.exponential_families import Categorical
 from bayesmodels.samplers.recognition.dependence import scopes
 from bayesmodels.samplers.recognition.supports import support
@@ -87,7 +88,7 @@ class FactorGraph:
         first = 0
         for name, values in supports.items():
             own = slice(first, first := first + prod(density.shapes[name]))
-            colours = _greedy_colours(neighbours[own, own])
+            colours = greedy_colours(neighbours[own, own])
             for number in range(colours.max() + 1):
                 members = own.start + np.flatnonzero(colours == number)
                 self.colours.append(Colour(name, coordinates[members], values, touches[:, members].astype(float)))
@@ -118,12 +119,3 @@ class FactorGraph:
 
     def in_term(self, term: str) -> list[Colour]:
         return [colour for colour in self.colours if colour.touches[self.rows[term]].nnz]
-
-
-def _greedy_colours(neighbours: sparse.csr_array) -> Array:
-    colours = np.zeros(neighbours.shape[0], int)
-    for i in np.flatnonzero(np.diff(neighbours.indptr) > 1):
-        others = neighbours.indices[neighbours.indptr[i] : neighbours.indptr[i + 1]]
-        taken = set(colours[others[others < i]].tolist())
-        colours[i] = min(set(range(len(taken) + 1)) - taken)
-    return colours

@@ -15,10 +15,11 @@ from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.multivariate import CARRV, ICARRV, _LKJCholeskyCovRV
 from pymc.distributions.transforms import SimplexTransform
 from pymc.distributions.truncated import TruncatedRV
+from pymc.ode import DifferentialEquation
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.op import HasInnerGraph, Op
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random import basic as random
 from pytensor.xtensor.type import XTensorType
 from scipy.sparse.csgraph import connected_components
@@ -100,6 +101,14 @@ def location_scale_names(density: Density) -> Names:
 def has_own_term(density: Density) -> bool:
     """False if the prior of some missing data is scored with the observed part, and so counts as likelihood."""
     return not any(_has(density, rv, PartialObservedRV) for rv in density.model.free_RVs)
+
+
+def solver_inputs(density: Density) -> Names:
+    """The variables on which a differential equation's solution depends."""
+    blueprint = density.blueprint
+    solved = [node for node in toposort([*blueprint.terms.values()]) if isinstance(node.op, DifferentialEquation)]
+    used = set(ancestors([x for node in solved for x in node.inputs]))
+    return tuple(name for name, value in zip(density.names, blueprint.values, strict=True) if value in used)
 
 
 def angles(density: Density) -> Names:

@@ -1,0 +1,104 @@
+"""Importance sampling cannot see what its proposal misses. So search, before its estimate is made precise."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesmodels.samplers.base import Array
+from bayesmodels.samplers.integration import search
+from bayesmodels.samplers.integration.importance.pool import Estimate
+from bayesmodels.samplers.integration.importance.sampler import CannotVouch, Sampler
+from bayesmodels.samplers.integration.integrand import Integrand
+from bayesmodels.samplers.numerics.ascent import Mound, calls_to_climb, robust_spread
+from bayesmodels.samplers.weights import effective_size
+
+ROUGH = 0.05  # nats of error at which the search begins
+OF_DRAWS, OF_BUDGET = (
+    0.2,
+    0.08,
+)  # what the search may take, as shares of the draws that the tolerance calls for and of that
+MIN_CLIMBS, MAX_CLIMBS = 16, 128  # the fewer is for a posterior that has shown valleys
+SURVEY = 4096  # draws for each parameter, at first
+SURPRISE = 1.5  # the factor by which a survey raises the error, if it finds something
+MAX_SEARCHES = 3
+WELL_SWEPT = 10  # effective points of the sweep on the peak's slopes, which a second such peak would have had too
+VALLEY_NATS, VALLEY_SHARE = 2, 0.2  # a dip on the way to the peak: in nats, plus a share of the depth there
+
+
+def searched(sampler: Sampler) -> Estimate:
+    """A rough estimate, which has every peak that could be found.
+
+    A cheap model with several is left to the bridge, which searches more widely.
+    """
+    aim = sampler.aim
+    for _ in range(MAX_SEARCHES):
+        found = sampler.refine(replace(aim, tolerance=max(aim.tolerance, ROUGH)), is_patient=False)
+        if not (
+            missed := missed_peaks(
+                sampler, sampler.pool.x[sampler.pool.log_joint.argmax()], sampler.draws(1000), found.log_z
+            )
+        ):
+            return found
+        if not (aim.quick or sampler.target.is_costly):
+            break
+        sampler.add_peaks(missed)
+    raise CannotVouch("the posterior has several separate peaks")
+
+
+def missed_peaks(sampler: Sampler, peak: Array, draws: Array, log_z: float) -> list[Mound]:
+    """What a posterior lacks that has this highest point, these draws and this evidence."""
+    target, aim = sampler.target, sampler.aim
+    has_valleys = _has_valleys(sampler, peak)
+    calls = sampler.free_calls
+    if target.is_costly and not aim.quick:
+        calls = min(OF_DRAWS / aim.tolerance**2, OF_BUDGET * sampler.calls_left, 5 * len(sampler.pool.x))
+    climbs = int(np.clip(calls / calls_to_climb(target.size), MIN_CLIMBS * has_valleys, MAX_CLIMBS))
+    climbs = min(climbs, int(sampler.calls_left / 5 / calls_to_climb(target.size)))
+    starts = [sampler.sweep.starts(climbs)] if climbs > 1 else []
+    if isinstance(target, Integrand) and target.states > 1:
+        starts.append(search.in_each_branch(target, peak, robust_spread(sampler.sweep.x), sampler.rng))
+    if not starts:
+        return []
+    if calls > search.FLOORS * calls_to_climb(target.size):
+        starts.append(search.from_within(target.terms, draws, calls, sampler.rng))
+    summits = sampler.climb(np.vstack(starts))
+    if has_valleys and search.is_rugged(summits):
+        raise CannotVouch("the posterior is rugged, and may have narrow peaks elsewhere")
+    missed = search.missed_peaks(target.heights, summits, sampler.stage.q.log_density(summits.points), log_z)
+    if has_valleys and not missed and isinstance(target, Integrand):
+        _survey(sampler)
+    return missed
+
+
+def _survey(sampler: Sampler) -> None:
+    """A rough patch, as where a filter turns chaotic, can hold much mass and have no peak to climb to.
+
+    So draw widely, and ever more, until that shows nothing that the proposal lacks.
+    """
+    aim, calls = sampler.aim, SURVEY * sampler.target.size
+    for _ in range(MAX_SEARCHES):
+        before = sampler.pool.estimate().mcse
+        sampler.survey(min(calls, OF_BUDGET * sampler.calls_left))
+        if sampler.pool.estimate().mcse < max(SURPRISE * before, aim.tolerance):
+            return
+        sampler.refine(replace(aim, tolerance=max(aim.tolerance, ROUGH / 2)), is_patient=False)
+        calls *= 4
+
+
+def _has_valleys(sampler: Sampler, peak: Array) -> bool:
+    """Whether a second peak as wide as the one found could have slipped between the sweep's points.
+
+    It could not if many of them fell on this one's slopes, or if the density rises towards it from everywhere.
+    """
+    sweep = sampler.sweep
+    if effective_size(sweep.log_weights / 4) > WELL_SWEPT:
+        return False
+    best = np.argsort(-sweep.log_joint)[
+        : int(np.clip(OF_BUDGET * sampler.calls_left / 20, 1, min(len(sweep.x) // 8, 256)))
+    ]
+    starts = np.vstack([np.median(sweep.x, axis=0), sweep.x[best]])
+    steps = np.array([0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9])[:, None, None]
+    paths = (starts + steps * (peak - starts)).reshape(-1, starts.shape[1])
+    heights = sampler.target.terms(paths).log_joint.reshape(len(steps), -1)
+    depths = np.nanmax(heights) - heights
+    return bool((np.diff(depths, axis=0) > VALLEY_NATS + VALLEY_SHARE * depths[:-1]).any())

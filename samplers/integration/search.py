@@ -1,0 +1,85 @@
+"""Look for peaks that an estimate has missed.
+
+A sampler finds what has volume. A narrow peak has next to none, however much mass it holds, but a slope may lead
+to it. So climb: from the prior, from the posterior, from deep inside it where draws never go, and within each branch
+of the discrete variables. A summit where the proposal hardly draws is then measured by Laplace's approximation.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bayesmodels.samplers.base import Array, Terms
+from bayesmodels.samplers.integration.integrand import Integrand
+from bayesmodels.samplers.numerics.ascent import Heights, Mound, Summits, ascend, mound_at
+
+MAX_PARAMETERS = 150  # beyond which measuring one peak would cost as much as the evidence
+FLOORS, KEPT = 10, 0.1  # how often the likelihood's floor is raised, and the share of the draws that stay above it
+UNDERDRAWN = 4  # nats by which the posterior exceeds the proposal at a summit that it has missed
+NEGLIGIBLE_NATS = 9  # below the evidence: a ten-thousandth of it
+ROUGHNESS = 2  # nats for each parameter by which a climb's own idea of a peak's mass may be off
+SAME_HEIGHT, MANY_SUMMITS = 0.05, 0.25  # nats, and a share of the climbs
+MAX_MEASURED = 6  # summits
+MAX_NUMBERS = 2**22  # in the matrices of the climbs through the branches
+
+
+def from_within(terms: Callable[[Array], Terms], draws: Array, calls: float, rng: np.random.Generator) -> Array:
+    """Starts for climbs: some posterior draws, and the likeliest point at each of several depths past their bulk.
+
+    As in nested sampling (Skilling, 2006), each round draws from where the last one's best points lie. A hidden
+    peak's share of that region falls quickly with the dimension, so few parameters need few ``calls``.
+    """
+    size = draws.shape[1]
+    each = int(max(min(calls, 2.0 ** (size + 5)) / FLOORS, 4 / KEPT))
+    centre, scale = draws.mean(0), draws.std(0) + 1e-300
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(((draws - centre) / scale).T)))
+    root, starts = scale[:, None] * axes * np.sqrt(np.abs(variances)), list(draws[:4])
+    for _ in range(FLOORS):
+        z = rng.standard_normal((size, each))
+        x = (root @ z).T + centre
+        log_prior, log_likelihood = terms(x)
+        order = np.argsort(-np.where(np.isfinite(log_prior), log_likelihood, -np.inf))
+        above = z[:, order[: int(KEPT * each)]]
+        centre, root = centre + root @ above.mean(1), root * above.std(1)
+        starts.append(x[order[0]])
+    return np.array(starts)
+
+
+def in_each_branch(integrand: Integrand, point: Array, scale: Array, rng: np.random.Generator) -> Array:
+    """Starts for climbs: the peaks of the heaviest branches. In their sum, the others hide a narrow one's slopes."""
+    if integrand.states == 1:
+        return np.empty((0, len(point)))
+    states = rng.permutation(integrand.states)[: max(MAX_NUMBERS // len(point) ** 2, 1)]
+
+    def heights(x: Array) -> Array:
+        return integrand.in_branches(x[:, 1:], x[:, 0].astype(int)).log_joint
+
+    def slopes(x: Array, *_: Array) -> Array:
+        return np.insert(integrand.in_branches(x[:, 1:], x[:, 0].astype(int)).gradient, 0, 0, axis=1)
+
+    # The state rides along as a first coordinate, which cannot move.
+    summits = ascend(heights, slopes, np.insert(np.tile(point, (len(states), 1)), 0, states, axis=1), np.r_[0, scale])
+    masses = summits.log_density + np.linalg.slogdet(summits.covariances[:, 1:, 1:])[1] / 2
+    return summits.points[np.argsort(-masses)[: 2 * MAX_MEASURED], 1:]
+
+
+def is_rugged(summits: Summits) -> bool:
+    """Whether so many climbs ended each at a height of its own that more would find more."""
+    return bool((np.diff(summits.log_density) < -SAME_HEIGHT).sum() > MANY_SUMMITS * len(summits.points))
+
+
+def missed_peaks(heights: Heights, summits: Summits, log_q: Array, log_z: float) -> list[Mound]:
+    """The summits that hold a notable mass, where the proposal's log density is too low to have counted it."""
+    size = summits.points.shape[1]
+    masses = summits.log_density + np.linalg.slogdet(2 * np.pi * summits.covariances)[1] / 2
+    is_open = (summits.log_density - log_q - log_z > UNDERDRAWN) & (masses + ROUGHNESS * size > log_z - NEGLIGIBLE_NATS)
+    found = []
+    for _ in range(MAX_MEASURED):
+        if not is_open.any():
+            break
+        row = np.where(is_open, masses, -np.inf).argmax()
+        is_open &= np.abs(summits.points - summits.points[row]).max(1) > 1e-3 * np.ptp(summits.points, axis=0).max()
+        if mound := mound_at(heights, summits.points[row], summits.covariances[row]):
+            is_open &= mound.distance(summits.points) > 1
+            found.append(mound)
+    return [mound for mound in found if mound.log_mass > log_z - NEGLIGIBLE_NATS]

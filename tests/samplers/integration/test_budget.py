@@ -1,0 +1,107 @@
+"""Limits on time and on calls, likelihoods in the user's own Python, and the sharing of a run among cores."""
+
+import itertools
+from concurrent.futures import wait
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from pytensor.compile.ops import wrap_py
+from scipy import stats
+
+import bayesmodels as bm
+from bayesmodels.samplers import density
+from bayesmodels.samplers.base import crew, meter
+from benchmarks import problems
+
+Y = np.array([0.9, -0.2, 1.4, 0.3, 2.0, -1.1])
+EXACT = stats.norm.logpdf(Y, 0, np.hypot(1, 0.3)).sum()
+
+
+def black_box(on_call):
+    @wrap_py(itypes=[pt.dvector], otypes=[pt.dscalar])
+    def log_likelihood(x):
+        on_call()
+        return np.asarray(-((Y - x) ** 2).sum() / 0.18 - 3 * np.log(0.18 * np.pi))
+
+    with pm.Model() as model:
+        pm.Potential("likelihood", log_likelihood(pm.Normal("x", shape=6)))
+    return model
+
+
+def counted(**options):
+    calls = itertools.count()
+    found = bm.evidence(black_box(calls.__next__), random_seed=1, **options)
+    assert abs(found.log_z - EXACT) < 4 * found.mcse
+    return found, next(calls)
+
+
+def test_calls_are_reported_and_fall_with_a_looser_tolerance():
+    (_, many), (found, few) = counted(), counted(tolerance=0.02)
+    assert found.diagnostics["calls"] == few < many / 5
+
+
+@pytest.mark.parametrize("limit", [1500, 6000])
+def test_a_limit_on_calls_is_kept_and_used(limit):
+    (found, calls), (again, _) = counted(max_calls=limit), counted(max_calls=limit)
+    assert limit / 2 < calls <= limit
+    assert (found.log_z, found.mcse) == (again.log_z, again.mcse)
+
+
+def test_too_few_calls_are_refused():
+    with pytest.raises(bm.ModelError, match="max_calls"):
+        counted(max_calls=100)
+
+
+class Clock:
+    """Time that passes only while the likelihood waits, as it would for another program."""
+
+    def __init__(self, monkeypatch, seconds_per_call):
+        self.now, self.step = 0.0, seconds_per_call
+        monkeypatch.setattr(meter, "time", self)
+
+    def wait(self):
+        self.now += self.step
+
+    def perf_counter(self):
+        return self.now
+
+    def thread_time(self):
+        return 0.0
+
+
+@pytest.mark.parametrize("seconds_per_call", [0.001, 0.01])
+def test_a_slow_function_keeps_the_budget(monkeypatch, seconds_per_call):
+    clock = Clock(monkeypatch, seconds_per_call)
+    found = bm.evidence(black_box(clock.wait), budget=20, random_seed=1)
+    assert abs(found.log_z - EXACT) < 4 * found.mcse < 0.4
+    assert 5 < clock.now < 40
+
+
+def test_a_function_too_slow_for_any_estimate_is_refused_in_time(monkeypatch):
+    clock = Clock(monkeypatch, 1.0)
+    with pytest.raises(bm.ModelError, match="budget"):
+        bm.evidence(black_box(clock.wait), budget=20, random_seed=1)
+    assert clock.now < 40
+
+
+def test_the_result_does_not_depend_on_the_cores(monkeypatch):
+    model, shares = problems.regression(3000, 3)[0], []
+    start, share = crew.Crew._start, crew.Crew.map
+
+    def start_and_wait(self):
+        start(self)
+        wait(self._ready)
+
+    def watched(self, *arguments):
+        results = share(self, *arguments)
+        shares.append(self.seconds)
+        return results
+
+    monkeypatch.setattr(crew.Crew, "_start", start_and_wait)
+    monkeypatch.setattr(crew.Crew, "map", watched)
+    monkeypatch.setattr(crew, "WORTH_STARTING", 0)
+    monkeypatch.setattr(density, "WORTH_SHARING", 0)
+    assert bm.evidence(model, cores=2, random_seed=1) == bm.evidence(model, cores=1, random_seed=1)
+    assert max(shares) > 0

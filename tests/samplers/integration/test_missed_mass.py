@@ -1,0 +1,122 @@
+"""Parts of a posterior that draws alone do not find: narrow peaks, branches, long tails and thin supports."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+import bayesmodels as bm
+from benchmarks import problems
+
+
+def assert_right(found, exact):
+    assert abs(found.log_z - exact) < 4 * found.mcse + 1e-4
+    assert found.mcse < 0.02
+    assert not found.warnings
+
+
+def in_a_study(model, count):
+    """The same model as many subjects, each with a seed of its own."""
+    study = bm.study({"model": lambda _: model}, dict.fromkeys(range(count), 0), cores=1, random_seed=1)
+    return study.log_z["model"].to_numpy(), study.mcse["model"].to_numpy()
+
+
+def two_peaks(size, half_width, peaks):
+    with pm.Model() as model:
+        x = pm.Uniform("x", -half_width, half_width, shape=size)
+        terms = [np.log(mass) + pm.logp(pm.Normal.dist(at, sd), x).sum() for mass, at, sd in peaks]
+        pm.Potential("likelihood", pt.logaddexp(*terms))
+    inside = sum(mass * np.diff(stats.norm.cdf([-half_width, half_width], at, sd))[0] ** size for mass, at, sd in peaks)
+    return model, np.log(inside) - size * np.log(2 * half_width)
+
+
+@pytest.mark.parametrize("size", [6, 12])
+def test_a_narrow_peak_at_the_centre_of_the_prior(size):
+    model, exact = two_peaks(size, 10, [(0.2, 0, 0.45), (1, 6, 1)])
+    assert_right(bm.evidence(model, tolerance=0.01, random_seed=1), exact)
+
+
+@pytest.mark.parametrize(("size", "offset"), [(6, 0.031), (20, 0), (20, 0.031)])
+def test_a_spike_inside_a_slab(size, offset):
+    model, exact = two_peaks(size, 0.5, [(100, offset, 0.01), (1, 0, 0.1)])
+    assert_right(bm.evidence(model, random_seed=1), exact)
+
+
+@pytest.mark.parametrize("size", [5, 30])
+def test_a_narrow_branch_of_a_discrete_variable(size):
+    y = np.random.default_rng(0).normal(size=size)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", shape=size), pt.switch(pm.Bernoulli("precise", 0.5), 0.02, 1.0), observed=y)
+    exact = np.logaddexp(*[stats.norm.logpdf(y, 0, np.hypot(1, sd)).sum() for sd in (0.02, 1)]) - np.log(2)
+    assert_right(bm.evidence(model, random_seed=1), exact)
+
+
+def test_a_study_counts_a_cauchy_tail():
+    x, angles = np.linspace(-1, 1, 10), np.pi * ((np.arange(1500) + 0.5) / 1500 - 0.5)
+    with pm.Model() as separated:
+        pm.Bernoulli("y", logit_p=pm.Cauchy("a", 0, 2.5) + pm.Cauchy("slope", 0, 2.5) * x, observed=x > 0)
+    values = 2.5 * np.tan(angles)
+    each = [special.log_expit((a + values[:, None] * x) * np.sign(x)).sum(1) for a in values]
+    log_z, mcse = in_a_study(separated, 60)
+    z = (log_z - special.logsumexp(each) + 2 * np.log(len(values))) / mcse
+    assert abs(z.mean()) < 4 / np.sqrt(len(z))
+    assert np.abs(z).max() < 4.5
+
+
+def test_the_far_end_of_a_curved_ridge_is_counted():
+    rng, t = np.random.default_rng(6), np.linspace(0, 5, 60)
+    drifts = np.cos(np.pi * np.outer(t / 5, [0, 2, 3]))
+    y = 2 * np.exp(-t / 0.8) + drifts @ rng.normal(0, 0.5, 3) + 0.3 * rng.normal(size=60)
+    with pm.Model() as model:
+        decay = pm.Normal("a") * pt.exp(-t / pm.LogNormal("tau"))
+        pm.Normal("y", decay + drifts @ pm.Normal("b", shape=3), 0.3, observed=y)
+    u = np.linspace(-6, 6, 300)
+    designs = [np.column_stack([np.exp(-t * np.exp(-each)), drifts]) for each in u]
+    given = [stats.multivariate_normal.logpdf(y, cov=x @ x.T + 0.09 * np.eye(60)) for x in designs]
+    found = [bm.evidence(model, tolerance=0.005, random_seed=seed) for seed in range(16)]
+    z = np.array([(each.log_z - problems.log_integral(given + stats.norm.logpdf(u), u)) / each.mcse for each in found])
+    assert abs(z.mean()) < 4 / np.sqrt(len(z))
+
+
+@pytest.mark.parametrize("size", [7, 14])
+def test_an_order_constraint_as_the_likelihood(size):
+    with pm.Model() as model:
+        x = pm.Gamma("x", 3, 1, shape=size, initval=np.linspace(4, 1, size))
+        pm.Potential("ranking", pt.switch(pt.any(x[1:] > x[:-1]), -np.inf, 0))
+    assert_right(bm.evidence(model, tolerance=0.005, random_seed=1), -special.gammaln(size + 1))
+
+
+def test_an_order_constraint_in_the_prior():
+    """The evidence of an informative hypothesis is the unconstrained one, times its posterior over its prior chance."""
+    y, rng = np.linspace(-3, 3, 8), np.random.default_rng(1)
+    with pm.Model() as model:
+        means = pm.Normal("means", 0, 2, shape=8, initval=y)
+        pm.Potential("rising", pt.switch(pt.all(pt.diff(means) > 0), 0, -np.inf))
+        pm.Normal("y", means, 0.5, observed=y)
+    is_rising = (np.diff(rng.normal(y * 4 / 4.25, 4.25**-0.5, (10**6, 8))) > 0).all(1)
+    exact = stats.norm.logpdf(y, 0, 4.25**0.5).sum() + np.log(is_rising.mean()) + special.gammaln(9)
+    found = bm.evidence(model, potentials="prior", tolerance=0.005, random_seed=1)
+    assert abs(found.log_z - exact) < 4 * np.hypot(found.mcse, is_rising.sum() ** -0.5) < 0.03
+
+
+def test_a_constraint_that_allows_either_direction_keeps_both():
+    with pm.Model() as model:
+        steps = pt.diff(pm.Normal("x", shape=4, initval=np.arange(4.0)))
+        pm.Potential("monotone", pt.switch(pt.all(steps > 0) | pt.all(steps < 0), 0, -np.inf))
+    assert_right(bm.evidence(model, tolerance=0.01, random_seed=1), np.log(2 / 24))
+
+
+def test_a_rough_patch_with_no_peak_to_climb():
+    """Beside a smooth peak, a band of fine spikes holds a third of the mass."""
+
+    def log_likelihood(x, xp):
+        spikes = 12 * (xp.cos(3001 * x[0]) * xp.cos(2003 * x[1]) - 1) - ((x[0] - 3) ** 2 + x[1] ** 2) / 0.5
+        return xp.logaddexp(-((x[0] + 3) ** 2 + x[1] ** 2) / 0.02, spikes - 0.3)
+
+    with pm.Model() as model:
+        pm.Potential("likelihood", log_likelihood(pm.Normal("x", 0, 10, shape=2), pt))
+    heights = [(0.01, 1), (0.25, np.exp(-0.3) * special.i0e(6) ** 2)]  # the spikes' mean is known in closed form
+    exact = np.log(sum(2 * np.pi * v * h * stats.norm.pdf([3, 0], 0, (100 + v) ** 0.5).prod() for v, h in heights))
+    log_z, mcse = in_a_study(model, 3)
+    assert (np.abs(log_z - exact) < 4 * mcse).all()
