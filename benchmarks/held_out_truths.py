@@ -126,7 +126,9 @@ def reversal_learners():
         table = np.exp(np.maximum(table - peaks[:, None, None], -200)) * (a[1] - a[0]) * (b[1] - b[0])
 
         def integrated(p):
-            wa, wb = (np.exp(np.maximum(normal(g, m, s), -200)) for g, m, s in zip([a, b], p["mean"], p["sd"]))
+            wa, wb = (
+                np.exp(np.maximum(normal(g, m, s), -200)) for g, m, s in zip([a, b], p["mean"], p["sd"], strict=True)
+            )
             # A normal narrower than the grid's step must not gain mass by landing on a node.
             wa, wb = (w / max(1, w.sum() * (g[1] - g[0])) for w, g in [(wa, a), (wb, b)])
             return (np.log(table @ wb @ wa) + peaks).sum()
@@ -321,7 +323,7 @@ def parameters(priors, scores):
     for name, prior in priors.items():
         block = np.array([each.ppf(ndtr(next(columns))) for each in listed(prior)]).T
         values[name] = block if isinstance(prior, list) else block[:, 0]
-    return [dict(zip(values, row)) for row in zip(*values.values())]
+    return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=False)]
 
 
 def weigh(problem, mean, cov, count):
@@ -348,7 +350,9 @@ def solve(problem):
             power *= 0.8
         share = softmax(power * weights)
         mean, cov, settled = share @ scores, np.cov(scores.T, aweights=share), settled + (power == 1)
-    scores, weights = map(np.array, zip(*(weigh(problem, mean, problem.widen * cov, problem.draws) for _ in range(8))))
+    scores, weights = map(
+        np.array, zip(*(weigh(problem, mean, problem.widen * cov, problem.draws) for _ in range(8)), strict=True)
+    )
     value = logsumexp(weights) - np.log(weights.size)
     error = np.exp(weights - value).mean(1).std(ddof=1) / np.sqrt(8)
     share, bias = softmax(weights.ravel()), 0.0
@@ -371,8 +375,10 @@ def check(name, problem):
         point = {k: v + RNG.normal(0, 0.4, v.shape) for k, v in start.items()}
         point |= {v.name: RNG.integers(0, 2, start[v.name].shape) for v in model.discrete_value_vars}
         theirs, *values = evaluate(point)
-        p = dict(zip(names, values))
-        prior = sum(f.logpdf(x) for k, fs in problem.priors.items() for f, x in zip(listed(fs), np.ravel(p[k])))
+        p = dict(zip(names, values, strict=True))
+        prior = sum(
+            f.logpdf(x) for k, fs in problem.priors.items() for f, x in zip(listed(fs), np.ravel(p[k]), strict=True)
+        )
         gaps.append(abs(prior + (problem.joint or problem.integrated)(p) - theirs))
     return np.max(gaps)
 

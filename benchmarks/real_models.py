@@ -3,7 +3,8 @@
     python -m benchmarks.real_models real|hard|calls|joint|held_out [--who ours release peer] [--seeds 5] [NAME ...]
 
 It needs ``../shared``, and git for the release. The peer is nautilus for ``hard`` and ``calls`` (pip install
-nautilus-sampler), and otherwise ``pm.sample_smc``. The release and the peer get one seed. All run on one core, and are
+nautilus-sampler), with 500 live points and one network, which take far fewer calls than its defaults. It is
+otherwise ``pm.sample_smc``. The release and the peer get one seed. All run on one core, and are
 stopped at a cap on their CPU time. The first seed's time includes preparing the model.
 """
 
@@ -61,7 +62,7 @@ def estimate(who, group, name, model, truth, options, seed, cap):
     if group in ("hard", "calls"):
         from nautilus_peer import run_nautilus
 
-        found = run_nautilus(name, seed, cap, n_eff=CALLS_TOLERANCE**-2)
+        found = run_nautilus(name, seed, cap, n_live=500, n_networks=1, n_eff=CALLS_TOLERANCE**-2)
         if found["capped"]:
             raise Capped
         return truth + found["error"], found["mcse"], found["calls"], False

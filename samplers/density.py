@@ -126,7 +126,10 @@ class Density(Layout):
                 return self.call(function, *inputs)
             return joined(crew.map(self.evaluate, task, [[x[batch] for x in inputs] for batch in batches]))
 
-        return self.meter.in_python(evaluate, len(points)) if function.is_opaque else evaluate(slice(None))
+        if function.is_opaque:
+            return self.meter.in_python(evaluate, len(points))
+        self.meter.admit(len(points) if self.likelihood and np.isfinite(self.meter.max_calls) else 0)
+        return evaluate(slice(None))
 
     def _batches(self, function: Function, inputs: list[Array]) -> list[slice]:
         """The parts in which a function would take these points. There are none if they are too little to share."""

@@ -63,14 +63,14 @@ def evidence(
         of your own Python function repeatable. ``diagnostics["calls"]`` counts the calls of such a function.
     cores
         How many processes share a long run. The default is all that the machine allows, or one for your own
-        Python function. The result does not depend on it.
+        Python function. The result does not depend on it, unless the clock ends the run.
     potentials
         ``"prior"`` or ``"likelihood"``, for all Potentials or by name. A model with no observed
         variable needs none: its Potentials are its likelihood.
     progressbar
         Whether a run that lasts over two seconds shows its progress.
     random_seed
-        One seed gives one result.
+        One seed gives one result, unless the clock ends the run.
     **options
         The method's own.
 
@@ -111,7 +111,7 @@ def evidence(
     options |= {name: value for name, value in given.items() if value is not None}
     check_estimate(method, options)
     options |= {"progressbar": progressbar, "cores": cores}
-    meter = Meter(longest_run(budget or default_seconds(0)) if budget or not max_calls else np.inf)
+    meter = Meter(longest_run(budget or default_seconds(0)) if budget or not max_calls else np.inf, max_calls or np.inf)
     with refusing_overruns():
         density = Density(model, potentials, meter if method in ESTIMATORS else None)
     result = quiet_evidence(density, generator(random_seed), method, options)

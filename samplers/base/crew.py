@@ -28,8 +28,6 @@ class Crew(ExitStack):
 
         super().__init__()
         self.cores, self._build = cores or cpu_count(), build
-        self.seconds = 0.0
-        """What the others have spent on their shares."""
         self._alone, self._ready = 0.0, list[Future[None]]()
 
     def map(self, here: Evaluator, task: Any, pieces: Sequence[Piece]) -> list[list[Array]]:
@@ -47,9 +45,7 @@ class Crew(ExitStack):
         try:
             futures = [self._pool.submit(_work, task, share) for share in others]
             results = [here(task, piece) for piece in own]
-            for found, seconds in (future.result() for future in futures):
-                results += found
-                self.seconds += seconds
+            results += [found for future in futures for found in future.result()]
         except BrokenExecutor:
             self.cores, self._ready = 1, []
             return self.map(here, task, pieces)
@@ -85,7 +81,6 @@ def _prepare() -> None:
         _evaluators.append(cloudpickle.loads(_packed)())
 
 
-def _work(task: Any, pieces: Sequence[Piece]) -> tuple[list[list[Array]], float]:
+def _work(task: Any, pieces: Sequence[Piece]) -> list[list[Array]]:
     _prepare()
-    before = time.process_time()
-    return [_evaluators[0](task, piece) for piece in pieces], time.process_time() - before
+    return [_evaluators[0](task, piece) for piece in pieces]

@@ -40,7 +40,7 @@ class Meter:
 
     @property
     def seconds(self) -> float:
-        return time.thread_time() - self.started + (self.crew.seconds if self.crew else 0)
+        return time.thread_time() - self.started
 
     @property
     def spare_calls(self) -> float:

@@ -45,7 +45,11 @@ def by_bridge(
     budget = integrand.budget
     explorer = Explorer(integrand, rng, aim, careful=start == "prior", near=near)
     refiner = Refiner(integrand, explorer.chains() if given is None else given, rng)
-    refiner.reach(max(10 * aim.tolerance, ROUGH), reserve=budget.left / 2)
+    rough = max(10 * aim.tolerance, ROUGH)
+    refiner.reach(rough, reserve=0.93 * budget.left)  # briefly, as a peak that is half missed can cost much
+    if mounds := explorer.missed_peaks(refiner):
+        refiner.add_peaks(mounds)
+    refiner.reach(rough, reserve=budget.left / 2)
     missing = explorer.complete(refiner, has_seen_search=given is None)
     tolerance = aim.likely(refiner.solved.mcse, budget.spent)
     needs_smc = method == "smc" or (method == "auto" and refiner.solved.overlap < MIN_OVERLAPPING)

@@ -102,9 +102,6 @@ class Explorer:
     def complete(self, refiner: Refiner, has_seen_search: bool) -> float:
         """Extend the refiner's proposal to all that can be found. Return the share of the posterior still in doubt."""
         doubt = 0.0
-        if mounds := self._missed_peaks(refiner):
-            refiner.add_peaks(mounds)
-            refiner.reach(0.02, reserve=0.7 * self.budget.left)
         for searches in range(MAX_SEARCHES):
             if has_seen_search:
                 solved, is_first = refiner.solved, len(self.runs) == 1
@@ -125,7 +122,8 @@ class Explorer:
                 refiner.reach(0.02, reserve=0.7 * self.budget.left)
         return doubt
 
-    def _missed_peaks(self, refiner: Refiner) -> list[Mound]:
+    def missed_peaks(self, refiner: Refiner) -> list[Mound]:
+        """What climbs find that the refiner's proposal lacks."""
         integrand, rng, size = self.integrand, self._rng, self.integrand.size
         work = min(max(self._aim.effort, 0.1) * CLIMBING_WORK, CLIMBING * self.budget.left / SECONDS_PER_OPERATION)
         climb = steps_to_climb(size) * (integrand.work * (1 + integrand.gradient_price) + 10 * size**2)

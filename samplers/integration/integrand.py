@@ -19,6 +19,7 @@ WINDOW_EDGE = 0.4  # radians
 BOOKKEEPING = 30  # operations that a sampler spends on each coordinate of each point
 GRADIENT = 2.5  # times the cost of a value
 COSTLY = 4e5  # operations for one point, about 0.2 ms
+SLOW_TO_BRIDGE = 1e4  # operations for a gradient, at which the bridge's million of them take seconds
 BRIDGING_GRADIENTS = 1e5  # that a bridge takes, times the square root of the number of parameters
 MAX_PARAMETERS = 20_000
 
@@ -138,6 +139,10 @@ class Integrand:
     @cached_property
     def is_costly(self) -> bool:
         return self.density.runs_users_python or self.work > COSTLY
+
+    @property
+    def is_slow_to_bridge(self) -> bool:
+        return self.is_costly or self.work * GRADIENT > SLOW_TO_BRIDGE
 
     @property
     def can_be_bridged(self) -> bool:

@@ -15,7 +15,7 @@ from bayesmodels.samplers.integration.bridging import Start, by_bridge
 from bayesmodels.samplers.integration.budget import Aim, Budget, default_seconds
 from bayesmodels.samplers.integration.effects.nesting import nested
 from bayesmodels.samplers.integration.given_draws import given_draws
-from bayesmodels.samplers.integration.importance.lookout import searched
+from bayesmodels.samplers.integration.importance.lookout import searched, with_doubts
 from bayesmodels.samplers.integration.importance.pool import Estimate
 from bayesmodels.samplers.integration.importance.sampler import FEW_PARAMETERS, MAX_PARAMETERS, CannotVouch, Sampler
 from bayesmodels.samplers.integration.integrand import Integrand
@@ -27,7 +27,6 @@ from bayesmodels.samplers.starts import nowhere_positive
 from bayesmodels.samplers.weights import disagreement
 
 IMPRECISE = 0.1  # an error that is reported even if no tolerance was asked for
-SLOW_TO_BRIDGE = 1e4  # operations for a gradient, at which the bridge's million of them take seconds
 
 
 @dataclass(frozen=True)
@@ -104,9 +103,7 @@ def integrate(
 
 
 def _suits_importance(integrand: Integrand) -> bool:
-    is_small = integrand.size <= FEW_PARAMETERS
-    is_slow = integrand.is_costly or integrand.work * integrand.gradient_price > SLOW_TO_BRIDGE
-    return is_small or (is_slow and integrand.size <= MAX_PARAMETERS)
+    return integrand.size <= (MAX_PARAMETERS if integrand.is_slow_to_bridge else FEW_PARAMETERS)
 
 
 def _by_enumeration(integrand: Integrand, draws: int) -> Solution:
@@ -132,7 +129,7 @@ def _by_importance(integrand: Integrand, rng: np.random.Generator, aim: Aim, dra
     try:
         sampler = Sampler(integrand, aim, rng)
         searched(sampler)
-        found = sampler.refine(aim)
+        found = with_doubts(sampler.refine(aim), sampler)
         if len(sampler.stage.q.parts[0].bells) > 1 and not integrand.is_costly:  # so one bell did not fit
             share, scale = mass_beyond_the_draws(integrand, sampler.draws(2000), found.log_z)
             if share:

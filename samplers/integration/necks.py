@@ -63,6 +63,7 @@ def _follow(
     if share > NOTABLE and slice_share > NOTABLE and not (must_narrow and volumes[0] - volumes[-1] < NARROWED):
         raise ModelError(
             f"The posterior does not fade as {label} goes to {'-' if step < 0 else '+'}infinity, so the evidence is "
-            "infinite or beyond a double's reach. The model may fit the data exactly: give its noise a floor."
+            "infinite or beyond a double's reach. The model may fit the data exactly: give its noise a floor. "
+            "If that is the spread of a hierarchy, write its terms as mean + spread * z."
         )
     return share

@@ -4,17 +4,20 @@ Ten values are in order on one part in 3,628,800 of their prior, and the density
 as their mean and the logs of their gaps, they have no such edges.
 """
 
+from collections.abc import Callable
 from itertools import permutations
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_tree, connected_components
 
-from bayesmodels.samplers.base import Array, Terms, TermsAndGradient
+from bayesmodels.samplers.base import Array, ModelError, Terms, TermsAndGradient
 from bayesmodels.samplers.integration.integrand import Integrand
+from bayesmodels.samplers.recognition.constraints import are_convex
 
 MAX_CONSTRAINED = 64  # coordinates, of which every pair is tried
 MOSTLY_ZERO = 0.6  # the share of the prior that must be ruled out, for a change of variables to be worth it
+SEARCHABLE = 0.02  # the share of the prior in which its draws find every allowed order
 TRIALS, PROBES = 1024, 4  # points
 HAIR = 1e-7
 
@@ -56,42 +59,47 @@ class Ordered(Integrand):
 def without_order_constraints(integrand: Integrand, rng: np.random.Generator) -> Integrand:
     """The same integral over gaps, if the density is zero whenever certain coordinates are out of order."""
     density = integrand.density
-    potentials = [each.name for each in density.model.potentials if each.name in density.prior + density.likelihood]
-    columns = density.columns(*[name for name in density.names if any(name in density.parents[x] for x in potentials)])
+    potentials = [each for each in density.model.potentials if each.name in density.prior + density.likelihood]
+    parents = set().union(*[density.parents[each.name] for each in potentials])
+    columns = density.columns(*[name for name in density.names if name in parents])
     if not 1 < len(columns) <= MAX_CONSTRAINED or integrand.size != density.size or density.runs_users_python:
         return integrand
+
+    def allows(name: str, points: Array) -> Array:
+        return np.isfinite(density.factors(points, (name,))[name]).reshape(len(points), -1).all(1)
+
     scattered = rng.permuted(integrand.starts(TRIALS, rng), axis=0)
-    is_possible = np.isfinite(integrand.heights(scattered))
+    allowed = {each.name: allows(each.name, scattered) for each in potentials}
+    is_possible = np.all([*allowed.values()], axis=0)
     if is_possible.mean() > 1 - MOSTLY_ZERO:
         return integrand
+    constraints = [each for each in potentials if not allowed[each.name].all()]
     possible = np.vstack([scattered[is_possible], integrand.possible_points(TRIALS // 4, rng)])
-    pairs = _edges(integrand, columns, possible)
-    if not len(pairs):
-        return integrand
-    # A constraint such as "rising or falling" has the same edges, so look for any other order that it allows.
-    tied, others = np.unique(pairs), possible[: TRIALS // 4].repeat(4, 0)
-    others[:, tied] = rng.permuted(others[:, tied], axis=1)
-    others[::4, tied] = -possible[: TRIALS // 4, tied] + 2 * possible[: TRIALS // 4, tied].mean(1, keepdims=True)
-    is_disordered = (others[:, pairs[:, 0]] > others[:, pairs[:, 1]]).any(1)
-    if np.isfinite(integrand.heights(others[is_disordered])).any():
-        return integrand
-    return Ordered(integrand, *_gaps(pairs, integrand.size), possible)
+
+    def is_allowed(points: Array) -> Array:
+        return np.all([allows(each.name, points) for each in constraints], axis=0)
+
+    pairs = _edges(is_allowed, columns, possible)
+    if len(pairs) and are_convex(density.model, constraints):  # so it lies wholly on one side of each edge
+        return Ordered(integrand, *_gaps(pairs, integrand.size), possible)
+    if is_possible.mean() < SEARCHABLE and len(_edges(is_allowed, columns, possible[:1])):
+        raise ModelError(
+            f"{', '.join(repr(each.name) for each in constraints)} may allow several orders, and too little of the "
+            "prior to find them all. Write each order as a model of its own, with comparisons joined by & or all()."
+        )
+    return integrand
 
 
-def _edges(integrand: Integrand, columns: Array, possible: Array) -> Array:
-    """The pairs of a lower and a higher coordinate, such that the density ends just where they meet."""
-    pairs = np.array(
-        [pair for pair in permutations(columns, 2) if (possible[:, pair[0]] <= possible[:, pair[1]]).all()]
-    )
+def _edges(allows: Callable[[Array], Array], columns: Array, possible: Array) -> Array:
+    """The pairs of a lower and a higher coordinate, such that the region ends just where they meet."""
+    pairs = np.array([(i, j) for i, j in permutations(columns, 2) if (possible[:, i] <= possible[:, j]).all()])
     if not len(pairs):
         return pairs
     points = np.tile(possible[:PROBES], (2, len(pairs), 1, 1))
     for side, offset in zip(points, (HAIR, -HAIR), strict=True):
         for own, (low, high) in zip(side, pairs, strict=True):
             own[:, high] = own[:, low] + offset * (1 + np.abs(own[:, low]))
-    inside, outside = (
-        np.isfinite(integrand.heights(points.reshape(-1, integrand.size))).reshape(points.shape[:3]).any(2)
-    )
+    inside, outside = allows(points.reshape(-1, points.shape[-1])).reshape(points.shape[:3]).any(2)
     return pairs[inside & ~outside]
 
 

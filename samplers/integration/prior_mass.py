@@ -43,6 +43,7 @@ type Mass = tuple[float, float]
 """A log mass and its standard error."""
 
 DRAWS = 4000
+MAX_SECONDS = 10  # for measuring one mass
 ROUGHEST_MASS = 0.05  # nats of error, beyond which a mass is not taken as measured
 HUGE, TINY = 1e30, 1e-100  # no parameter that means anything is of such a size
 # Draws of the prior at which a costly likelihood is tried. What these can miss is small beside the method's own error.
@@ -60,7 +61,7 @@ def prior_mass(density: Density, rng: np.random.Generator, tolerance: float = 0.
     masses = [_mass_of(density, name, rng, tolerance) for name in suspects(density) if name not in shaped]
     if density.prior != density.names:
         names = ", ".join(repr(name) for name in density.prior if name not in density.names)
-        masses = [_measure(Integrand(density.only(density.prior), Budget(10)), names, rng, tolerance)]
+        masses = [_measure(Integrand(density.only(density.prior), _budget(density)), names, rng, tolerance)]
     return sum(mass for mass, _ in masses), float(np.hypot.reduce([0, *[error for _, error in masses]]))
 
 
@@ -92,6 +93,10 @@ def normalise(solution: Solution, density: Density, mass: Mass | None, rng: np.r
     return replace(solution, evidence=evidence, diagnostics=diagnostics, path=path)
 
 
+def _budget(density: Density) -> Budget:
+    return Budget(min(MAX_SECONDS, density.meter.max_seconds / 6))  # so that most is left for the evidence
+
+
 def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: float) -> Mass:
     """One variable's mass, at several values of whatever its prior depends on."""
     if (log_mass := known_log_mass(density, name)) is not None:
@@ -111,7 +116,7 @@ def _mass_of(density: Density, name: str, rng: np.random.Generator, tolerance: f
     alone = density.only((name,))
     masses, errors = np.transpose(
         [
-            _measure(Integrand(alone, Budget(10), (name,), starts[row]), repr(name), rng, tolerance)
+            _measure(Integrand(alone, _budget(density), (name,), starts[row]), repr(name), rng, tolerance)
             for row in dict.fromkeys(rows)
         ]
     )
@@ -130,7 +135,7 @@ def _require_unit_sum(density: Density, name: str, rng: np.random.Generator, tol
     sums = [propagate(graph, point) for point in graph.starts[:3]]
     log_mass, error = max(abs(each.log_z) for each in sums), 0.0
     if not sums[0].is_tree:
-        log_mass, error = _measure(Integrand(density.only(density.names), Budget(10)), repr(name), rng, tolerance)
+        log_mass, error = _measure(Integrand(density.only(density.names), _budget(density)), repr(name), rng, tolerance)
     if abs(log_mass) > STANDARD_ERRORS * error + ROUNDING:
         raise ModelError(f"The probabilities of {name!r} do not sum to 1. Normalise its logp, or use a Categorical.")
 

@@ -19,6 +19,7 @@ UNDERDRAWN = 4  # nats by which the posterior exceeds the proposal at a summit t
 NEGLIGIBLE_NATS = 9  # below the evidence: a ten-thousandth of it
 ROUGHNESS = 2  # nats for each parameter by which a climb's own idea of a peak's mass may be off
 SAME_HEIGHT, MANY_SUMMITS = 0.05, 0.25  # nats, and a share of the climbs
+FAR = 9  # squared standard deviations, for each parameter
 MAX_MEASURED = 6  # summits
 MAX_NUMBERS = 2**22  # in the matrices of the climbs through the branches
 
@@ -61,6 +62,13 @@ def in_each_branch(integrand: Integrand, point: Array, scale: Array, rng: np.ran
     summits = ascend(heights, slopes, np.insert(np.tile(point, (len(states), 1)), 0, states, axis=1), np.r_[0, scale])
     masses = summits.log_density + np.linalg.slogdet(summits.covariances[:, 1:, 1:])[1] / 2
     return summits.points[np.argsort(-masses)[: 2 * MAX_MEASURED], 1:]
+
+
+def has_several_peaks(summits: Summits) -> bool:
+    """Whether a climb has arrived far from the highest, at a height that could matter."""
+    size, offsets = summits.points.shape[1], summits.points - summits.points[:1]
+    is_far = (offsets**2 / summits.covariances[:1].diagonal(0, 1, 2)).sum(1) > FAR * size
+    return bool((is_far & (summits.log_density > summits.log_density[:1] - NEGLIGIBLE_NATS - size)).any())
 
 
 def is_rugged(summits: Summits) -> bool:

@@ -93,7 +93,8 @@ def _groups_or_field(density: Density, by_size: list[str], points: Array) -> Nam
     names = ()
     for name in by_size:
         if _rest(density, names) > FEW_HYPERPARAMETERS or not names:
-            names += (name,) * is_quadratic(density, (*names, name), (*names, name), points)
+            more = (*names, name)
+            names = more if is_quadratic(density, more, more, points) else names
     return names if by_size[0] in names else ()
 
 

@@ -17,6 +17,7 @@ from bayesmodels.samplers.recognition.factor_graph import flat_factors
 
 MAX_NEWTON_STEPS, MAX_BACKTRACKS, MAX_DAMPINGS = 40, 12, 8
 NUDGE = 1e-6  # of an effect's width, for differences of the gradient. A Gaussian's are exact at any length
+MAX_TERMS, PER_TERM = 2**20, 15  # that are held at once, and the operations that gather each into its group
 FAR_BELOW = 25  # nats, and times what the next step promises
 SAFE_GAIN = 1e-3  # nats, below which a Newton step needs no line search
 
@@ -51,8 +52,10 @@ class Conditional:
         """By group and point, and last the terms of no group. One NaN may have spread to all groups, so it stays."""
         if self.effects.terms is None:
             return np.vstack([self.integrand.terms(points).log_joint, np.zeros(len(points))])
-        self.integrand.charge(len(points), 1.2)
-        return self.effects.terms @ flat_factors(self.integrand.density, points, undefined=np.nan).T
+        terms = self.effects.terms
+        self.integrand.charge(len(points), 1 + PER_TERM * terms.shape[1] / self.integrand.work)
+        parts = np.array_split(points, min(-(-len(points) * terms.shape[1] // MAX_TERMS), len(points)))
+        return np.hstack([terms @ flat_factors(self.integrand.density, part, undefined=np.nan).T for part in parts])
 
     def spread(self, factors: Array, z: Array) -> Array:
         """Turn standard normal vectors, by effect, factor and vector, into offsets from the peaks."""
@@ -90,10 +93,10 @@ class Conditional:
                 best = np.fmax.reduce(totals, initial=best)
                 is_hopeless = np.isfinite(totals) & (best - totals > FAR_BELOW * (1 + gains.sum(1)))
                 is_last[is_hopeless] = is_found[active[is_hopeless]] = True
-            strides = self._line_search(points[active], step, heights[active, :-1], is_trusted)
-            points[np.ix_(active, self.columns)] += strides[0][:, groups] * step
-            heights[active, :-1] = np.where(is_trusted, heights[active, :-1] + gains, strides[1])
-            active = active[(~is_last & (strides[0] > 0)).any(1)]
+            strides, reached = self._line_search(points[active], step, heights[active, :-1], is_trusted)
+            points[np.ix_(active, self.columns)] += strides[:, groups] * step
+            heights[active, :-1] = np.where(is_trusted, heights[active, :-1] + gains, reached)
+            active = active[(~is_last & (strides > 0)).any(1)]
         heights = self.log_joints(points).T
         heights[:, :-1] += self._log_widths(factors)
         heights[:, :-1][~is_found] = np.nan

@@ -34,6 +34,8 @@ MIN_VALUES = 512  # of the hyperparameters, for which the budget must suffice
 MAX_VARIANCE = 20  # of one group's weights. Above it, the draws that would show their true variance are too rare
 STEADY_BIAS = 0.5  # nats by which Laplace's error for a field may vary
 PROBING_DRAWS = 256
+HOPELESS_VARIANCE = 1e4  # at one value of the hyperparameters, as judged from its few draws
+MAX_KEPT = 2**25  # numbers, in the effects that are kept for the posterior's draws
 RECENT = 32
 RESTARTS = 6
 SEARCHING_WORK = 2e8  # operations
@@ -120,19 +122,20 @@ class Marginal:
             return Terms(np.zeros(len(values)), np.concatenate(parts))
         return Terms(np.zeros(len(values)), np.concatenate([*map(self._integrals, self._in_parts(values, self.draws))]))
 
-    def _integrals(self, values: Array) -> Array:
+    def _integrals(self, values: Array, must_keep: bool = False) -> Array:
         peaks = self._peaks(values, PROPOSAL_GAIN, is_rough=True)
         points, log_weights = self._weighted(peaks, self._standard_draws(len(values), self.draws))
         totals, laplace = log_mean_exp(log_weights).sum(0), peaks.log_masses.sum(1)
         is_sound = np.abs(totals - laplace) < (ROUNDING if self.effects.is_gaussian else np.inf)
         if self.effects.terms is None and self.draws >= TRIAL_DRAWS:
-            is_sound &= _lognormal_variance(log_weights[0]) < MAX_VARIANCE**3
+            is_sound &= _lognormal_variance(log_weights[0]) < HOPELESS_VARIANCE
         # Each group's draw is picked by its weight, which completes a point of the posterior.
         picks = (normalised(log_weights[:-1]).cumsum(-1) > self._rng.random((*log_weights[:-1].shape[:2], 1))).argmax(
             -1
         )
         picked = np.take_along_axis(points[self.effects.columns], picks[self.effects.groups, :, None], -1)[..., 0]
-        self._drawn.update(zip([row.tobytes() for row in values], picked.T, strict=True))
+        if must_keep or len(self._drawn) * len(picked) < MAX_KEPT:
+            self._drawn.update(zip([row.tobytes() for row in values], picked.T, strict=True))
         return np.where(is_sound, totals, np.nan)
 
     def _standard_draws(self, rows: int, count: int) -> Array:
@@ -163,6 +166,9 @@ class Marginal:
 
     def complete(self, values: Array) -> Array:
         """Whole points for hyperparameters that ``terms`` has seen."""
+        if len(forgotten := np.unique([row for row in values if row.tobytes() not in self._drawn], axis=0)):
+            for part in self._in_parts(forgotten, self.draws):
+                self._integrals(part, must_keep=True)
         points = np.empty((len(values), self.integrand.size))
         points[:, self.hyperparameters] = values
         points[:, self.effects.columns] = [self._drawn[row.tobytes()] for row in values]

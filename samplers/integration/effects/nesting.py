@@ -10,7 +10,8 @@ from bayesmodels.samplers.integration.budget import Aim
 from bayesmodels.samplers.integration.effects.conditional import Peaks
 from bayesmodels.samplers.integration.effects.marginal import Marginal
 from bayesmodels.samplers.integration.effects.population import Population
-from bayesmodels.samplers.integration.importance.lookout import missed_peaks, searched
+from bayesmodels.samplers.integration.importance.lookout import look_out, searched, with_doubts
+from bayesmodels.samplers.integration.importance.mixture import Bell
 from bayesmodels.samplers.integration.importance.pool import Estimate
 from bayesmodels.samplers.integration.importance.sampler import MANY_EFFECTIVE, POOR, CannotVouch, Sampler
 from bayesmodels.samplers.integration.integrand import Integrand
@@ -23,6 +24,7 @@ HOPELESS = 0.05  # a share of the posterior that the effects' draws do not reach
 NOISY = 4  # times the spread of weights whose largest have not been seen
 FAR_FROM_GAUSSIAN = "Given the hyperparameters, the other parameters are far from Gaussian. Raise the budget."
 PROBES, FURTHER = 16, 1.5  # values of the hyperparameters at which the proposal is tried, and their spread in SDs
+TAIL, FADED = 6, 9  # standard deviations out, and the nats that the population's density must have lost there
 TYPICAL = 64  # values of the hyperparameters, which stand for their posterior
 
 
@@ -39,10 +41,10 @@ def nested(
     bell, subjects = sampler.first, effects.groups.max() + 1
     peaks = marginal.peaks_at(bell.centre)
     log_z = marginal.heights(bell.centre[None])[0] - bell.log_density(bell.centre[None])[0]
-    if missed_peaks(sampler, bell.centre, bell.draw(rng.random((1000, marginal.size))), log_z):
+    if look_out(sampler, bell.centre, bell.draw(rng.random((1000, marginal.size))), log_z):
         raise CannotVouch("the hyperparameters have several separate peaks")
     is_heavy = subjects >= MANY_SUBJECTS and integrand.work > HEAVY_SUBJECT * subjects
-    if is_heavy and (own := own_values(integrand.density, effects, marginal.start)):
+    if is_heavy and _fades_quickly(marginal, bell) and (own := own_values(integrand.density, effects, marginal.start)):
         with suppress(CannotVouch):
             return _by_plate(Population(marginal, own, rng), peaks, sampler, draws)
     typical = bell.centre + rng.standard_normal((TYPICAL, marginal.size)) @ bell.cholesky.T
@@ -61,6 +63,14 @@ def nested(
     return found, marginal.complete(sampler.draws(draws))
 
 
+def _fades_quickly(marginal: Marginal, bell: Bell) -> bool:
+    """Whether the population is well determined. No one set of draws covers a spread that may be next to zero."""
+    covariance = bell.cholesky @ bell.cholesky.T
+    lines = covariance / covariance.diagonal()[:, None] ** 0.5
+    heights = marginal.terms(bell.centre + TAIL * np.vstack([0 * lines[0], lines, -lines])).log_joint
+    return not (heights[1:] > heights[0] - FADED).any()
+
+
 def _by_plate(population: Population, peaks: Peaks, sampler: Sampler, draws: int) -> tuple[Estimate, Array]:
     aim = sampler.aim
     bell = population.adapt(sampler.first, peaks, max(aim.tolerance, aim.enough))
@@ -77,4 +87,4 @@ def _finished(sampler: Sampler, aim: Aim, unreached: float) -> Estimate:
     unsure = unreached + sampler.pool.unknown_share()
     if unsure > max(found.mcse, aim.tolerance):
         raise CannotVouch("the effects could not be integrated over part of the posterior")
-    return replace(found, mcse=found.mcse + unsure)
+    return with_doubts(replace(found, mcse=found.mcse + unsure), sampler)

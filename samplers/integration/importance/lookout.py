@@ -13,15 +13,15 @@ from bayesmodels.samplers.numerics.ascent import Mound, calls_to_climb, robust_s
 from bayesmodels.samplers.weights import effective_size
 
 ROUGH = 0.05  # nats of error at which the search begins
-OF_DRAWS, OF_BUDGET = (
-    0.2,
-    0.08,
-)  # what the search may take, as shares of the draws that the tolerance calls for and of that
+OF_DRAWS = 0.2  # what the search may take, as a share of the draws that the tolerance calls for
+OF_BUDGET = 0.08
 MIN_CLIMBS, MAX_CLIMBS = 16, 128  # the fewer is for a posterior that has shown valleys
 SURVEY = 4096  # draws for each parameter, at first
 SURPRISE = 1.5  # the factor by which a survey raises the error, if it finds something
+SEVERAL_PEAKS = "the posterior has several separate peaks"
 MAX_SEARCHES = 3
-WELL_SWEPT = 10  # effective points of the sweep on the peak's slopes, which a second such peak would have had too
+WELL_SWEPT = 50  # effective points of the sweep on the peak's slopes. A far lighter peak would then have had some
+MIN_PATHS, MAX_PATHS = 8, 256
 VALLEY_NATS, VALLEY_SHARE = 2, 0.2  # a dip on the way to the peak: in nats, plus a share of the depth there
 
 
@@ -33,19 +33,23 @@ def searched(sampler: Sampler) -> Estimate:
     aim = sampler.aim
     for _ in range(MAX_SEARCHES):
         found = sampler.refine(replace(aim, tolerance=max(aim.tolerance, ROUGH)), is_patient=False)
-        if not (
-            missed := missed_peaks(
-                sampler, sampler.pool.x[sampler.pool.log_joint.argmax()], sampler.draws(1000), found.log_z
-            )
-        ):
+        peak = sampler.pool.x[sampler.pool.log_joint.argmax()]
+        if not (missed := look_out(sampler, peak, sampler.draws(1000), found.log_z)):
             return found
         if not (aim.quick or sampler.target.is_costly):
             break
         sampler.add_peaks(missed)
-    raise CannotVouch("the posterior has several separate peaks")
+    raise CannotVouch(SEVERAL_PEAKS)
 
 
-def missed_peaks(sampler: Sampler, peak: Array, draws: Array, log_z: float) -> list[Mound]:
+def with_doubts(found: Estimate, sampler: Sampler) -> Estimate:
+    if not sampler.is_unsearched:
+        return found
+    doubt = "The posterior may have several peaks, and the budget allowed no search for them. Raise it."
+    return replace(found, mcse=max(found.mcse, 1.0), doubts=(*found.doubts, doubt))
+
+
+def look_out(sampler: Sampler, peak: Array, draws: Array, log_z: float) -> list[Mound]:
     """What a posterior lacks that has this highest point, these draws and this evidence."""
     target, aim = sampler.target, sampler.aim
     has_valleys = _has_valleys(sampler, peak)
@@ -53,7 +57,9 @@ def missed_peaks(sampler: Sampler, peak: Array, draws: Array, log_z: float) -> l
     if target.is_costly and not aim.quick:
         calls = min(OF_DRAWS / aim.tolerance**2, OF_BUDGET * sampler.calls_left, 5 * len(sampler.pool.x))
     climbs = int(np.clip(calls / calls_to_climb(target.size), MIN_CLIMBS * has_valleys, MAX_CLIMBS))
-    climbs = min(climbs, int(sampler.calls_left / 5 / calls_to_climb(target.size)))
+    affordable = int(sampler.calls_left / 5 / calls_to_climb(target.size))
+    climbs = min(climbs, affordable)
+    sampler.is_unsearched = has_valleys and climbs < MIN_CLIMBS / 2
     starts = [sampler.sweep.starts(climbs)] if climbs > 1 else []
     if isinstance(target, Integrand) and target.states > 1:
         starts.append(search.in_each_branch(target, peak, robust_spread(sampler.sweep.x), sampler.rng))
@@ -62,6 +68,11 @@ def missed_peaks(sampler: Sampler, peak: Array, draws: Array, log_z: float) -> l
     if calls > search.FLOORS * calls_to_climb(target.size):
         starts.append(search.from_within(target.terms, draws, calls, sampler.rng))
     summits = sampler.climb(np.vstack(starts))
+    has_several = search.has_several_peaks(summits)  # so there may well be more
+    if has_several and isinstance(target, Integrand) and not target.is_slow_to_bridge:
+        raise CannotVouch(SEVERAL_PEAKS)
+    if has_several and climbs < min(MAX_CLIMBS, affordable):
+        summits = sampler.climb(np.vstack([summits.points, sampler.sweep.x[-min(MAX_CLIMBS, affordable) :]]))
     if has_valleys and search.is_rugged(summits):
         raise CannotVouch("the posterior is rugged, and may have narrow peaks elsewhere")
     missed = search.missed_peaks(target.heights, summits, sampler.stage.q.log_density(summits.points), log_z)
@@ -91,11 +102,10 @@ def _has_valleys(sampler: Sampler, peak: Array) -> bool:
     It could not if many of them fell on this one's slopes, or if the density rises towards it from everywhere.
     """
     sweep = sampler.sweep
-    if effective_size(sweep.log_weights / 4) > WELL_SWEPT:
+    if effective_size(sweep.log_weights / 4) > WELL_SWEPT and not sampler.stage.q.broad:  # one bell fits
         return False
-    best = np.argsort(-sweep.log_joint)[
-        : int(np.clip(OF_BUDGET * sampler.calls_left / 20, 1, min(len(sweep.x) // 8, 256)))
-    ]
+    count = np.clip(min(OF_BUDGET * sampler.calls_left / 20, len(sweep.x) / 8), MIN_PATHS, MAX_PATHS)
+    best = np.argsort(-sweep.log_joint)[: int(count)]
     starts = np.vstack([np.median(sweep.x, axis=0), sweep.x[best]])
     steps = np.array([0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9])[:, None, None]
     paths = (starts + steps * (peak - starts)).reshape(-1, starts.shape[1])

@@ -63,7 +63,8 @@ class Pool:
     def add(self, stage: Stage, x: Array, log_joint: Array, log_broad: Array) -> None:
         """A NaN in ``log_joint`` means that it could not be found."""
         if stage not in self.stages:
-            self._forget_outgrown()
+            if stage.points:  # which takes over from all before it
+                self._forget_outgrown()
             stage.log_q = np.fmax(stage.q.log_density(self.x, self.log_broad), NOWHERE)
             self.stages.append(stage)
         for each in self.stages:
@@ -74,7 +75,8 @@ class Pool:
         self.is_unknown = np.r_[self.is_unknown, np.isnan(log_joint)]
         self.log_joint = np.r_[self.log_joint, np.fmax(log_joint, -np.inf)]
         totals = np.array([each.log_q + np.log(each.count) for each in self.stages])
-        self.log_weights = self.log_joint - log_mean_exp(totals, axis=0) - np.log(len(totals))
+        self._log_total = log_mean_exp(totals, axis=0) + np.log(len(totals))
+        self.log_weights = self.log_joint - self._log_total
 
     def _forget_outgrown(self) -> None:
         """A mixture with few of the draws would take longer to evaluate at all the rest than it is worth."""
@@ -99,7 +101,11 @@ class Pool:
         )
 
     def estimate(self) -> Estimate:
-        """The stages' unbiased estimates, averaged by their precisions."""
+        """The stages' unbiased estimates, averaged by their precisions.
+
+        A stage of n draws has the relative variance (E[w] - 1) / n, where w is its weight in units of the evidence and
+        the mean is over the posterior. The whole pool gives that mean, so a stage is judged on places it never drew.
+        """
         stages = [stage for stage in self.stages if stage.points]
         masses = normalised(self.log_weights)
         rough = log_mean_exp(self.log_weights) + np.log(len(self.x))
@@ -139,7 +145,9 @@ class Pool:
         masses, is_known = normalised(self.log_weights), ~self.is_unknown
         z = Bell.fit(self.x, masses).standardised(self.x).T
         neighbours = np.flatnonzero(is_known)[spatial.KDTree(z[is_known]).query(z[self.is_unknown])[1]]
-        return float(masses[neighbours].sum())
+        return float(
+            masses[neighbours] @ np.exp(np.minimum(self._log_total[neighbours] - self._log_total[self.is_unknown], 50))
+        )
 
 
 def _rare_variance(jumps: Array, masses: Array, threshold: float) -> float:

@@ -30,14 +30,12 @@ SWEEPING_WORK = 1e8  # operations: a twentieth of a second
 MIN_SWEEP, QUICK_SWEEP, MAX_SWEEP = 64, 384, 2**15  # draws
 MIN_PER_PARAMETER = 8  # draws of the sweep with any likelihood, below which no covariance can be fitted
 MIN_EACH, MAX_ROUNDS, MAX_DRAWS = 4, 30, 2**21
-MIN_FITS, MAX_FITS, IMPROVEMENT = 3, 8, 1.1  # past the first few, each fit must raise the efficiency by this factor
+MIN_FITS, MAX_FITS = 3, 8
+IMPROVEMENT = 1.1  # the factor by which each further fit must raise the efficiency
 POOR = 0.3  # an efficiency
 EVEN_ENOUGH = 0.02  # the effective share of the draws. With less, the replicates' spread misses the rare large weights
 MANY_EFFECTIVE = 200  # draws, which have met those weights, however small their share
-BELL_SHAPED, QUICK_BELL_SHAPED = (
-    0.75,
-    0.6,
-)  # the same share, below which there may be tails that no draw reached
+BELL_SHAPED, QUICK_BELL_SHAPED = 0.75, 0.6  # efficiencies, below which there may be tails that no draw reached
 WORTH_A_FIT = 4  # times the draws of the last stage, which it would need to reach the aim without a better proposal
 MAX_RIDGES = 3
 BRUTE_FORCE = 4  # parameters, up to which many draws of a poor proposal are still the surest way
@@ -113,6 +111,8 @@ class Sampler:
             self.first = self._close_in(x, np.zeros(len(x)))
         self._begin(Mixture.of(self.first))
         self._fits, self._ridges = 0, list[Ridge]()
+        self.is_unsearched = False
+        """Whether the posterior showed valleys, and the budget allowed no search beyond them."""
 
     @property
     def free_calls(self) -> float:
@@ -160,6 +160,8 @@ class Sampler:
         if not self.target.is_costly and self.target.size <= FEW_PARAMETERS:
             return None
         summits = self.climb(self.sweep.starts(2 if self.target.is_costly else 8))
+        if not len(summits.points):
+            return None
         mound = mound_at(self.target.heights, summits.points[0], summits.covariances[0])
         return None if mound is None else Bell(mound.centre, mound.cholesky)
 

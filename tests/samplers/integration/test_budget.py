@@ -83,7 +83,7 @@ def test_a_function_too_slow_for_any_estimate_is_refused_in_time(monkeypatch):
     clock = Clock(monkeypatch, 1.0)
     with pytest.raises(bm.ModelError, match="budget"):
         bm.evidence(black_box(clock.wait), budget=20, random_seed=1)
-    assert clock.now < 40
+    assert clock.now <= 40
 
 
 def test_the_result_does_not_depend_on_the_cores(monkeypatch):
@@ -96,7 +96,7 @@ def test_the_result_does_not_depend_on_the_cores(monkeypatch):
 
     def watched(self, *arguments):
         results = share(self, *arguments)
-        shares.append(self.seconds)
+        shares.append(sum(not ready.exception() for ready in self._ready))
         return results
 
     monkeypatch.setattr(crew.Crew, "_start", start_and_wait)

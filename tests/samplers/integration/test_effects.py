@@ -70,7 +70,7 @@ def test_gaussian_effects_and_fields(problem, effects):
     assert_right(bm.evidence(model, random_seed=1), exact, effects)
 
 
-def learners(centred, subjects=24, trials=60):
+def learners(centred, subjects=40, trials=100):
     """A scan across subjects, each with a learning rate of their own."""
     rng = np.random.default_rng(2)
     outcomes = (rng.random((trials, subjects)) < 0.2 + 0.6 * (np.arange(trials)[:, None] // 10 % 2)).astype(float)
@@ -98,7 +98,7 @@ def test_one_set_of_draws_serves_every_population(centred, monkeypatch):
     monkeypatch.setattr(nesting, "HEAVY_SUBJECT", 0)
     fit = bm.study({"model": lambda _: model}, {"all": 0}, tolerance=0.01, cores=1, random_seed=1).fits["model"]["all"]
     assert len(plates) == 1
-    assert_right(fit.evidence, exact, effects=24, within=0.015)
+    assert_right(fit.evidence, exact, effects=40, within=0.015)
     found = fit.table.loc["spread"]
     assert abs(found["mean"] - spread) < 4 * found["sd"] / np.sqrt(min(fit.evidence.diagnostics["ess"], 1000) / 2)
 
@@ -125,3 +125,16 @@ def test_groups_with_two_peaks_are_not_taken_for_one():
     exact = problems.log_integral(np.log(each).sum(0) + stats.halfnorm.logpdf(spreads, scale=2), spreads)
     found = bm.evidence(model, tolerance=0.02, random_seed=1)
     assert abs(found.log_z - exact) < 4 * found.mcse < 0.1
+
+
+def test_a_spread_that_may_be_next_to_zero_keeps_its_plateau(monkeypatch):
+    monkeypatch.setattr(nesting, "HEAVY_SUBJECT", 0)
+    events = np.random.default_rng(3).binomial(200, special.expit(0.2 * stats.norm.ppf((np.arange(24) + 0.5) / 24)))
+    with pm.Model() as model:
+        pm.Binomial(
+            "events", 200, logit_p=pm.Normal("own", 0, pm.LogNormal("spread", -3, 2.5), shape=24), observed=events
+        )
+    u = np.linspace(-16, 0.5, 400)
+    each = stats.binom.pmf(events[:, None, None], 200, special.expit(np.exp(u)[:, None] * NODES)) @ NODE_WEIGHTS
+    exact = problems.log_integral(np.log(each / NODE_WEIGHTS.sum()).sum(0) + stats.norm.logpdf(u, -3, 2.5), u)
+    assert_right(bm.evidence(model, tolerance=0.005, random_seed=1), exact, effects=24, within=0.005)

@@ -120,3 +120,22 @@ def test_a_rough_patch_with_no_peak_to_climb():
     exact = np.log(sum(2 * np.pi * v * h * stats.norm.pdf([3, 0], 0, (100 + v) ** 0.5).prod() for v, h in heights))
     log_z, mcse = in_a_study(model, 3)
     assert (np.abs(log_z - exact) < 4 * mcse).all()
+
+
+@pytest.mark.parametrize("either", [lambda d: pt.all(d > 0) | pt.all(d < 0), lambda d: pt.all(d[1:] * d[:-1] > 0)])
+def test_a_rare_choice_of_orders_is_refused(either):
+    with pm.Model() as model:
+        a, b = (pt.diff(pm.Normal(name, shape=5, initval=np.arange(5.0))) for name in "ab")
+        pm.Potential("orders", pt.switch(either(a) & pt.all(b > 0), 0, -np.inf))
+    with pytest.raises(bm.ModelError, match="several orders"):
+        bm.evidence(model, random_seed=1)
+
+
+@pytest.mark.parametrize(("size", "mean", "sd"), [(2, 1, 0.05), (2, 1, 0.2), (3, 0, 0.2), (4, 1.5, 0.2)])
+def test_a_study_finds_every_sign_of_a_square(size, mean, sd):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", mean, 1, shape=size) ** 2, sd, observed=np.ones(size))
+    x = np.linspace(-3, 3, 6001)
+    exact = size * problems.log_integral(stats.norm.logpdf(x, mean) + stats.norm.logpdf(1, x**2, sd), x)
+    log_z, mcse = in_a_study(model, 5)
+    assert (np.abs(log_z - exact) < 4.5 * mcse + 0.002).all()
