@@ -60,6 +60,8 @@ def limited(density: Density, seconds: float | None, calls: int | None, cores: i
     The user's own Python may keep state, so it runs in other processes only if they give ``cores``.
     """
     meter = density.meter
+    if np.isinf(meter.max_seconds):  # and so the clock was not started for this run
+        meter.started = Meter().started
     meter.max_seconds = np.inf if calls and not seconds else longest_run(seconds or default_seconds(density.size))
     meter.max_calls = calls or np.inf
     meter.crew = Crew(cores or (1 if density.runs_users_python else None), partial(_evaluator, density.model))

@@ -7,7 +7,7 @@ import numpy as np
 from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.integration import search
 from bayesmodels.samplers.integration.importance.pool import Estimate
-from bayesmodels.samplers.integration.importance.sampler import CannotVouch, Sampler
+from bayesmodels.samplers.integration.importance.sampler import BRUTE_FORCE, POOR, CannotVouch, Sampler
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.numerics.ascent import Mound, calls_to_climb, robust_spread
 from bayesmodels.samplers.weights import effective_size
@@ -53,6 +53,10 @@ def look_out(sampler: Sampler, peak: Array, draws: Array, log_z: float) -> list[
     """What a posterior lacks that has this highest point, these draws and this evidence."""
     target, aim = sampler.target, sampler.aim
     has_valleys = _has_valleys(sampler, peak)
+    # In few dimensions, many draws are the surer search, and the only one where the density is too rough to climb.
+    draws_first = isinstance(target, Integrand) and target.size <= BRUTE_FORCE and target.is_slow_to_bridge
+    if has_valleys and draws_first and _survey(sampler, fewest=2):
+        return []
     calls = sampler.free_calls
     if target.is_costly and not aim.quick:
         calls = min(OF_DRAWS / aim.tolerance**2, OF_BUDGET * sampler.calls_left, 5 * len(sampler.pool.x))
@@ -76,24 +80,26 @@ def look_out(sampler: Sampler, peak: Array, draws: Array, log_z: float) -> list[
     if has_valleys and search.is_rugged(summits):
         raise CannotVouch("the posterior is rugged, and may have narrow peaks elsewhere")
     missed = search.missed_peaks(target.heights, summits, sampler.stage.q.log_density(summits.points), log_z)
-    if has_valleys and not missed and isinstance(target, Integrand):
-        _survey(sampler)
+    if has_valleys and not missed and isinstance(target, Integrand) and not draws_first:
+        _survey(sampler, fewest=1)
     return missed
 
 
-def _survey(sampler: Sampler) -> None:
+def _survey(sampler: Sampler, fewest: int) -> bool:
     """A rough patch, as where a filter turns chaotic, can hold much mass and have no peak to climb to.
 
-    So draw widely, and ever more, until that shows nothing that the proposal lacks.
+    So draw widely, and ever more, until that shows nothing that the proposal lacks. Return whether it lacked any.
     """
-    aim, calls = sampler.aim, SURVEY * sampler.target.size
-    for _ in range(MAX_SEARCHES):
+    aim, has_found = sampler.aim, False
+    for done in range(MAX_SEARCHES):
         before = sampler.pool.estimate().mcse
-        sampler.survey(min(calls, OF_BUDGET * sampler.calls_left))
-        if sampler.pool.estimate().mcse < max(SURPRISE * before, aim.tolerance):
-            return
-        sampler.refine(replace(aim, tolerance=max(aim.tolerance, ROUGH / 2)), is_patient=False)
-        calls *= 4
+        sampler.survey(min(SURVEY * sampler.target.size * 4**done, OF_BUDGET * sampler.calls_left))
+        if sampler.pool.estimate().mcse > max(SURPRISE * before, aim.tolerance):
+            has_found = True
+            sampler.refine(replace(aim, tolerance=max(aim.tolerance, ROUGH / 2)), is_patient=False)
+        elif done + 1 >= fewest:
+            break
+    return has_found or sampler.pool.estimate().efficiency < POOR
 
 
 def _has_valleys(sampler: Sampler, peak: Array) -> bool:

@@ -13,6 +13,7 @@ from scipy import stats
 import bayesmodels as bm
 from bayesmodels.samplers import density
 from bayesmodels.samplers.base import crew, meter
+from bayesmodels.samplers.evidence import estimate
 from benchmarks import problems
 
 Y = np.array([0.9, -0.2, 1.4, 0.3, 2.0, -1.1])
@@ -105,3 +106,10 @@ def test_the_result_does_not_depend_on_the_cores(monkeypatch):
     monkeypatch.setattr(density, "WORTH_SHARING", 0)
     assert bm.evidence(model, cores=2, random_seed=1) == bm.evidence(model, cores=1, random_seed=1)
     assert max(shares) > 0
+
+
+def test_the_time_of_earlier_methods_is_not_held_against_a_budget():
+    model, exact = problems.beta_binomial()
+    used = density.Density(model, meter=meter.Meter(started=-1e6))
+    found = estimate(used, np.random.default_rng(1)).evidence
+    assert abs(found.log_z - exact) < 4 * found.mcse + 1e-6
