@@ -20,8 +20,8 @@ NEW_RIDGES_SHARE, RIDGES_SHARE = 0.75, 0.25
 WIDER = 1.15  # than Laplace's widths, which are those of the peak alone
 
 
-def flattened(pool: Pool, rng: np.random.Generator) -> Sample:
-    return Sample.of(pool.x, pool.log_weights - (1 - FLATTENED) * (pool.log_joint - pool.log_broad), rng)
+def flattened(pool: Pool, rng: np.random.Generator, power: float = FLATTENED) -> Sample:
+    return Sample.of(pool.x, pool.log_weights - (1 - power) * (pool.log_joint - pool.log_broad), rng)
 
 
 def refitted(pool: Pool, last: Mixture, ridges: Sequence[Ridge], are_new: bool, rng: np.random.Generator) -> Mixture:

@@ -16,7 +16,7 @@ from bayesmodels.samplers.base import Array, Terms
 from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION, Aim, Budget
 from bayesmodels.samplers.integration.importance.mixture import Bell, Mixture, Part, Sample, fit_bells, flattening
 from bayesmodels.samplers.integration.importance.pool import Estimate, Pool, Stage
-from bayesmodels.samplers.integration.importance.refitting import flattened, refitted
+from bayesmodels.samplers.integration.importance.refitting import FLATTENED, flattened, refitted
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.numerics.ascent import Mound, Summits, ascend, by_differences, mound_at, robust_spread
 from bayesmodels.samplers.numerics.lattice import even_points
@@ -38,6 +38,7 @@ MANY_EFFECTIVE = 200  # draws, which have met those weights, however small their
 BELL_SHAPED, QUICK_BELL_SHAPED = 0.75, 0.6  # efficiencies, below which there may be tails that no draw reached
 WORTH_A_FIT = 4  # times the draws of the last stage, which it would need to reach the aim without a better proposal
 MAX_RIDGES = 3
+FLATTER = 0.08  # a power of the likelihood at which draws range over much of the prior
 BRUTE_FORCE = 4  # parameters, up to which many draws of a poor proposal are still the surest way
 
 
@@ -192,9 +193,9 @@ class Sampler:
 
     def survey(self, calls: float) -> None:
         """Draws under a flattened likelihood. They only show what the estimate's own draws are missing."""
-        for _ in range(2):
+        for power in (FLATTER if self.target.size <= BRUTE_FORCE else FLATTENED, FLATTENED):
             if each := power_of_two(calls / 2 / REPLICATES):
-                self._draw(Stage(Mixture((fit_bells(flattened(self.pool, self.rng), self.rng),))), each)
+                self._draw(Stage(Mixture((fit_bells(flattened(self.pool, self.rng, power), self.rng),))), each)
 
     def add_peaks(self, mounds: list[Mound]) -> None:
         """Half of the draws go to peaks that were missed. The stages that missed them no longer count."""
