@@ -51,7 +51,7 @@ class Explorer:
         most = max(fewest, QUICK_PARTICLES, aim.effort * MAX_PARTICLES)
         self.each = int(np.ceil(np.clip(affordable, fewest, most) / 32)) * 32 // ISLANDS
         self._hasty = 3 * affordable < fewest and not careful
-        self.was_rushed = False
+        self._is_rugged = self.was_rushed = False
         """Whether the budget cut some chains short, while they were still drifting."""
         self._accounted_for: list[Array] = []
         """Peaks that climbs found, on a landscape with few. That no island reached them hints at no others."""
@@ -120,7 +120,7 @@ class Explorer:
                 length = min(known.shape[1], found.shape[1])
                 refiner.refit(np.vstack([known[:, -length:], found[:, -length:]]))
                 refiner.reach(0.02, reserve=0.7 * self.budget.left)
-        return doubt
+        return 1.0 if doubt and self._is_rugged else doubt  # among very many peaks, the highest may be any other
 
     def missed_peaks(self, refiner: Refiner) -> list[Mound]:
         """What climbs find that the refiner's proposal lacks."""
@@ -141,7 +141,8 @@ class Explorer:
         summits = ascend(integrand.heights, lambda x, *_: integrand.gradient(x, 1.0).gradient, np.vstack(starts), scale)
         log_q = np.where(summits.has_arrived, refiner.bridge.warped.proposal.log_density(summits.points), np.inf)
         mounds = search.missed_peaks(integrand.heights, summits, log_q, refiner.solved.log_z)
-        self._accounted_for = [] if search.is_rugged(summits) else [mound.centre for mound in mounds]
+        self._is_rugged = search.is_rugged(summits)
+        self._accounted_for = [] if self._is_rugged else [mound.centre for mound in mounds]
         return mounds
 
     def _is_lost(self, run: Run) -> Array:

@@ -128,7 +128,9 @@ class Integrand:
         if np.isfinite(self.budget.meter.max_calls):
             return self.states * self.budget.seconds_per_call / SECONDS_PER_OPERATION
         if meter.python_seconds:  # in round numbers, so that runs seldom differ by the machine's mood
-            work = self.states * 2.0 ** round(np.log2(meter.python_seconds / meter.calls / SECONDS_PER_OPERATION))
+            work = self.states * 1.5 ** round(
+                np.emath.logn(1.5, meter.python_seconds / meter.calls / SECONDS_PER_OPERATION)
+            )
         return work + BOOKKEEPING * self.size
 
     @property
@@ -152,7 +154,9 @@ class Integrand:
     @property
     def gradient_price(self) -> float:
         """In evaluations of the density."""
-        return GRADIENT if self.density.has_gradient else 1 + 2 * self.size
+        if not self.density.has_gradient:
+            return 1 + 2 * self.size
+        return 1 if self.density.runs_users_python else GRADIENT  # such calls are all timed alike
 
     @cached_property
     def is_global(self) -> Array:

@@ -9,7 +9,7 @@ from bayesmodels.samplers.integration import search
 from bayesmodels.samplers.integration.importance.pool import Estimate
 from bayesmodels.samplers.integration.importance.sampler import BRUTE_FORCE, POOR, CannotVouch, Sampler
 from bayesmodels.samplers.integration.integrand import Integrand
-from bayesmodels.samplers.numerics.ascent import Mound, calls_to_climb, robust_spread
+from bayesmodels.samplers.numerics.ascent import Mound, robust_spread
 from bayesmodels.samplers.weights import effective_size
 
 ROUGH = 0.05  # nats of error at which the search begins
@@ -21,6 +21,7 @@ SURPRISE = 1.5  # the factor by which a survey raises the error, if it finds som
 SEVERAL_PEAKS = "the posterior has several separate peaks"
 MAX_SEARCHES = 3
 WELL_SWEPT = 50  # effective points of the sweep on the peak's slopes. A far lighter peak would then have had some
+BARELY_SWEPT = 3
 MIN_PATHS, MAX_PATHS = 8, 256
 VALLEY_NATS, VALLEY_SHARE = 2, 0.2  # a dip on the way to the peak: in nats, plus a share of the depth there
 
@@ -46,13 +47,15 @@ def with_doubts(found: Estimate, sampler: Sampler) -> Estimate:
     if not sampler.is_unsearched:
         return found
     doubt = "The posterior may have several peaks, and the budget allowed no search for them. Raise it."
-    return replace(found, mcse=max(found.mcse, 1.0), doubts=(*found.doubts, doubt))
+    # As for a bridge, a peak that was never found may be higher by the whole of this one's Occam factor.
+    headroom = np.nanmax(np.fmax(sampler.pool.log_joint - sampler.pool.log_broad, -np.inf)) - found.log_z
+    return replace(found, mcse=float(max(found.mcse, headroom)), doubts=(*found.doubts, doubt))
 
 
 def look_out(sampler: Sampler, peak: Array, draws: Array, log_z: float) -> list[Mound]:
     """What a posterior lacks that has this highest point, these draws and this evidence."""
     target, aim = sampler.target, sampler.aim
-    has_valleys = _has_valleys(sampler, peak)
+    has_valleys = _has_valleys(sampler, peak) or (sampler.has_met_peaks and isinstance(target, Integrand))
     # In few dimensions, many draws are the surer search, and the only one where the density is too rough to climb.
     draws_first = isinstance(target, Integrand) and target.size <= BRUTE_FORCE and target.is_slow_to_bridge
     if has_valleys and draws_first and _survey(sampler, fewest=2):
@@ -60,16 +63,16 @@ def look_out(sampler: Sampler, peak: Array, draws: Array, log_z: float) -> list[
     calls = sampler.free_calls
     if target.is_costly and not aim.quick:
         calls = min(OF_DRAWS / aim.tolerance**2, OF_BUDGET * sampler.calls_left, 5 * len(sampler.pool.x))
-    climbs = int(np.clip(calls / calls_to_climb(target.size), MIN_CLIMBS * has_valleys, MAX_CLIMBS))
-    affordable = int(sampler.calls_left / 5 / calls_to_climb(target.size))
+    climbs = int(np.clip(calls / sampler.calls_per_climb, MIN_CLIMBS * has_valleys, MAX_CLIMBS))
+    affordable = int(sampler.calls_left / 5 / sampler.calls_per_climb)
     climbs = min(climbs, affordable)
-    sampler.is_unsearched = has_valleys and climbs < MIN_CLIMBS / 2
+    sampler.is_unsearched = has_valleys and sampler.climbs + climbs < MIN_CLIMBS / 2
     starts = [sampler.sweep.starts(climbs)] if climbs > 1 else []
     if isinstance(target, Integrand) and target.states > 1:
         starts.append(search.in_each_branch(target, peak, robust_spread(sampler.sweep.x), sampler.rng))
     if not starts:
         return []
-    if calls > search.FLOORS * calls_to_climb(target.size):
+    if calls > search.FLOORS * sampler.calls_per_climb:
         starts.append(search.from_within(target.terms, draws, calls, sampler.rng))
     summits = sampler.climb(np.vstack(starts))
     has_several = search.has_several_peaks(summits)  # so there may well be more
@@ -108,10 +111,12 @@ def _has_valleys(sampler: Sampler, peak: Array) -> bool:
     It could not if many of them fell on this one's slopes, or if the density rises towards it from everywhere.
     """
     sweep = sampler.sweep
-    if effective_size(sweep.log_weights / 4) > WELL_SWEPT and not sampler.stage.q.broad:  # one bell fits
+    if (effective := effective_size(sweep.log_weights / 4)) > WELL_SWEPT and not sampler.stage.q.broad:  # one bell fits
         return False
     count = np.clip(min(OF_BUDGET * sampler.calls_left / 20, len(sweep.x) / 8), MIN_PATHS, MAX_PATHS)
     best = np.argsort(-sweep.log_joint)[: int(count)]
+    if sampler.target.size <= BRUTE_FORCE and effective < BARELY_SWEPT:  # the best points then say little
+        best = np.r_[best, : len(best)]
     starts = np.vstack([np.median(sweep.x, axis=0), sweep.x[best]])
     steps = np.array([0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9])[:, None, None]
     paths = (starts + steps * (peak - starts)).reshape(-1, starts.shape[1])

@@ -18,7 +18,16 @@ from bayesmodels.samplers.integration.importance.mixture import Bell, Mixture, P
 from bayesmodels.samplers.integration.importance.pool import Estimate, Pool, Stage
 from bayesmodels.samplers.integration.importance.refitting import FLATTENED, flattened, refitted
 from bayesmodels.samplers.integration.integrand import Integrand
-from bayesmodels.samplers.numerics.ascent import Mound, Summits, ascend, by_differences, mound_at, robust_spread
+from bayesmodels.samplers.numerics.ascent import (
+    Mound,
+    Slopes,
+    Summits,
+    ascend,
+    by_differences,
+    calls_to_climb,
+    mound_at,
+    robust_spread,
+)
 from bayesmodels.samplers.numerics.lattice import even_points
 from bayesmodels.samplers.numerics.ridges import Ridge, calls_to_follow, follow, likely_parents
 from bayesmodels.samplers.numerics.sobol import REPLICATES, power_of_two
@@ -37,7 +46,7 @@ EVEN_ENOUGH = 0.02  # the effective share of the draws. With less, the replicate
 MANY_EFFECTIVE = 200  # draws, which have met those weights, however small their share
 BELL_SHAPED, QUICK_BELL_SHAPED = 0.75, 0.6  # efficiencies, below which there may be tails that no draw reached
 WORTH_A_FIT = 4  # times the draws of the last stage, which it would need to reach the aim without a better proposal
-MAX_RIDGES = 3
+MAX_RIDGES, FIRST_CLIMBS = 3, 8
 FLATTER = 0.08  # a power of the likelihood at which draws range over much of the prior
 BRUTE_FORCE = 4  # parameters, up to which many draws of a poor proposal are still the surest way
 
@@ -103,6 +112,8 @@ class Sampler:
             raise CannotVouch(f"it serves up to {MAX_PARAMETERS} parameters")
         target.budget.activity = "Importance sampling"
         self.target, self.aim, self.rng, self.pool = target, aim, rng, Pool(target.size)
+        self.climbs, self.has_met_peaks = 0, False
+        """How many climbs there have been, and whether the first ones ended at different heights."""
         self.sweep = self._sweep()
         is_possible = np.isfinite(self.sweep.log_joint)
         if is_possible.sum() >= MIN_PER_PARAMETER * target.size:
@@ -154,13 +165,29 @@ class Sampler:
 
     def climb(self, starts: Array) -> Summits:
         heights = self.target.heights
-        return ascend(heights, by_differences(heights), starts, robust_spread(self.sweep.x))
+        slopes = self._own_slopes or by_differences(heights)
+        self.climbs += len(starts)
+        return ascend(heights, slopes, starts, robust_spread(self.sweep.x))
+
+    @property
+    def _own_slopes(self) -> Slopes | None:
+        """Those of a solver in Python, such as PyMC's for differential equations, save most of a climb's calls."""
+        target = self.target
+        if isinstance(target, Integrand) and target.density.runs_users_python and target.density.has_gradient:
+            return lambda x, *_: target.gradient(x, 1.0).gradient
+        return None
+
+    @property
+    def calls_per_climb(self) -> float:
+        return calls_to_climb(self.target.size) * (3 / (self.target.size + 1) if self._own_slopes else 1)
 
     def _at_the_peak(self) -> Bell | None:
         """Laplace's approximation, where draws are too dear or too thinly spread to close in on the posterior."""
         if not self.target.is_costly and self.target.size <= FEW_PARAMETERS:
             return None
-        summits = self.climb(self.sweep.starts(2 if self.target.is_costly else 8))
+        count = 2 if self.target.is_costly and not self._own_slopes else FIRST_CLIMBS
+        summits = self.climb(self.sweep.starts(int(np.clip(self.calls_left / 2 / self.calls_per_climb, 2, count))))
+        self.has_met_peaks = len(summits.points) > 1 and summits.log_density[0] - summits.log_density[-1] > 1
         if not len(summits.points):
             return None
         mound = mound_at(self.target.heights, summits.points[0], summits.covariances[0])
