@@ -128,9 +128,8 @@ class Integrand:
         if np.isfinite(self.budget.meter.max_calls):
             return self.states * self.budget.seconds_per_call / SECONDS_PER_OPERATION
         if meter.python_seconds:  # in round numbers, so that runs seldom differ by the machine's mood
-            work = self.states * 1.5 ** round(
-                np.emath.logn(1.5, meter.python_seconds / meter.calls / SECONDS_PER_OPERATION)
-            )
+            each = meter.python_seconds / meter.calls / SECONDS_PER_OPERATION
+            work = self.states * 1.5 ** round(np.emath.logn(1.5, each))
         return work + BOOKKEEPING * self.size
 
     @property
