@@ -13,6 +13,7 @@ import scipy  # which loads scipy.stats on first use
 
 from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.base.result import Parts, Result
+from bayesmodels.samplers.base.text import as_list, require_among
 
 type Kind = Literal["exact", "estimate", "lower bound", "approximation"]
 
@@ -95,6 +96,9 @@ class Gaussian:
         Gaussian
             Over those parameters, in that order.
         """
+        labels = as_list(labels)
+        for label in labels:
+            require_among(label, self.labels, "parameter")
         return self.take([self.labels.index(label) for label in labels])
 
     def take(self, where: Sequence[int] | Array) -> Gaussian:
@@ -110,6 +114,7 @@ class Gaussian:
         Gaussian
             Over those parameters, in that order.
         """
+        where = list(where)
         labels = tuple(self.labels[k] for k in where)
         return Gaussian(mean=self.mean[where], covariance=self.covariance[np.ix_(where, where)], labels=labels)
 

@@ -65,15 +65,15 @@ class Trials(Mapping[Hashable, pd.DataFrame]):
 
     def constants(self) -> pd.DataFrame:
         """The columns that have one value for each subject, such as a group or an age."""
-        subjects = self.table.groupby(self.table[self.by], sort=False)
 
         def is_constant(name: Hashable) -> bool:
             try:
-                return subjects[name].nunique(dropna=False).max() == 1
+                return self.table[name].groupby(self.table[self.by], sort=False).nunique(dropna=False).max() == 1
             except TypeError:  # lists or arrays in the cells
                 return False
 
-        known = subjects.head(1)[[name for name in self.table.columns if name != self.by and is_constant(name)]]
+        first_rows = self.table.groupby(self.table[self.by], sort=False).head(1)
+        known = first_rows[[name for name in self.table.columns if name != self.by and is_constant(name)]]
         known.attrs = {}
         return known.infer_objects().assign(**{name: column for name, column in known.items() if mixed_problem(column)})
 

@@ -18,15 +18,18 @@ def draws_for(model: pm.Model, posterior: Dataset, names: Iterable[str]) -> dict
 
 
 def _aligned(draws: DataArray, dims: list[str], coords: dict[str, Array]) -> DataArray:
-    if set(dims) == set(draws.dims[2:]):
-        draws = draws.transpose(..., *dims)
+    if len(dims) == draws.ndim - 2:  # axes of one name go together, and the rest in order
+        others = (own for own in draws.dims[2:] if own not in dims)
+        draws = draws.transpose(..., *[dim if dim in draws.dims else next(others) for dim in dims])
     for own, dim in zip(draws.dims[2:], dims, strict=False):
         if dim not in coords or str(own).startswith(f"{draws.name}_dim_"):  # which is ArviZ's name for a bare axis
             continue
-        fitted, wanted = (pd.Index([*map(str, pd.Index(list(x)))]) for x in (draws[own].values, coords[dim]))
+        fitted, wanted = (pd.Index(list(x)) for x in (draws[own].values, coords[dim]))
+        if set(fitted) != set(wanted):  # a saved file may hold the labels as text
+            fitted, wanted = (pd.Index([*map(str, x)]) for x in (fitted, wanted))
         if fitted.equals(wanted):
             continue
-        if not fitted.is_unique or sorted(fitted) != sorted(wanted):
+        if not fitted.is_unique or len(fitted) != len(wanted) or set(fitted) != set(wanted):
             raise ModelError(f"For {draws.name!r} the fit has {listed(fitted)}, and the new model {listed(wanted)}.")
         draws = draws.isel({own: fitted.get_indexer(wanted)})
     return draws

@@ -66,7 +66,7 @@ def look_out(sampler: Sampler, peak: Array, draws: Array, log_z: float) -> list[
     climbs = int(np.clip(calls / sampler.calls_per_climb, MIN_CLIMBS * has_valleys, MAX_CLIMBS))
     affordable = int(sampler.calls_left / 5 / sampler.calls_per_climb)
     climbs = min(climbs, affordable)
-    sampler.is_unsearched = has_valleys and sampler.climbs + climbs < MIN_CLIMBS / 2
+    sampler.is_unsearched = has_valleys and sampler.climbs + climbs < MIN_CLIMBS
     starts = [sampler.sweep.starts(climbs)] if climbs > 1 else []
     if isinstance(target, Integrand) and target.states > 1:
         starts.append(search.in_each_branch(target, peak, robust_spread(sampler.sweep.x), sampler.rng))
