@@ -57,6 +57,7 @@ def by_bridge(
 
     evidence, points = _bridge_evidence(refiner), refiner.bridge.draws().reshape(-1, integrand.size)
     if explorer.was_rushed and evidence.warnings:  # so nothing says how far off it is
+        mass_beyond_the_draws(integrand, points[:: -(-len(points) // 2000)], evidence.log_z)  # it may know why
         raise ModelError("The budget ran out before the chains had reached the posterior. Give a larger budget=.")
     pilot = explorer.runs[-1]
     if method == "smc" or (method == "auto" and evidence.warnings and budget.left > MIN_FOR_SMC * explorer.cost):

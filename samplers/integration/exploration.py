@@ -23,6 +23,7 @@ MIN_PARTICLES, QUICK_PARTICLES, MAX_PARTICLES = 64, 384, 2048
 SEARCHING, SETTLING, CLIMBING = 0.3, 0.3, 0.1  # shares of what is left of the budget
 CLIMBING_WORK = 2e8  # operations: a tenth of a second
 MIN_CLIMBS, MAX_CLIMBS = 16, 128
+MIN_EFFORT = 0.75  # of the particles, at a loose tolerance. With fewer, the proposal's tails fall short
 MAX_SEARCHES = 8
 ABSURD = 1e22  # nats below zero, from where no schedule of temperatures walks back
 ADAPTATION_BIAS = 0.02  # nats by which a run that tunes itself on its own particles may be off
@@ -48,7 +49,7 @@ class Explorer:
         each_cost = (3 + 3 * size**0.5) * 20 * (integrand.gradient_price * integrand.work + 100 * size)
         affordable = 0.1 * self.budget.seconds / each_cost / SECONDS_PER_OPERATION
         fewest = np.clip(10 * affordable, MIN_PARTICLES, max(128, 3.2 * size if size <= 300 else 0))
-        most = max(fewest, QUICK_PARTICLES, aim.effort * MAX_PARTICLES)
+        most = max(fewest, QUICK_PARTICLES if aim.quick else max(aim.effort, MIN_EFFORT) * MAX_PARTICLES)
         self.each = int(np.ceil(np.clip(affordable, fewest, most) / 32)) * 32 // ISLANDS
         self._hasty = 3 * affordable < fewest and not careful
         self._is_rugged = self.was_rushed = False

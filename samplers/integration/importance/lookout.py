@@ -8,7 +8,7 @@ from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.integration import search
 from bayesmodels.samplers.integration.importance.pool import Estimate
 from bayesmodels.samplers.integration.importance.sampler import BRUTE_FORCE, POOR, CannotVouch, Sampler
-from bayesmodels.samplers.integration.integrand import Integrand
+from bayesmodels.samplers.integration.integrand import SLOW_TO_BRIDGE, Integrand
 from bayesmodels.samplers.numerics.ascent import Mound, robust_spread
 from bayesmodels.samplers.weights import effective_size
 
@@ -57,7 +57,7 @@ def look_out(sampler: Sampler, peak: Array, draws: Array, log_z: float) -> list[
     target, aim = sampler.target, sampler.aim
     has_valleys = _has_valleys(sampler, peak) or (sampler.has_met_peaks and isinstance(target, Integrand))
     # In few dimensions, many draws are the surer search, and the only one where the density is too rough to climb.
-    draws_first = isinstance(target, Integrand) and target.size <= BRUTE_FORCE and target.is_slow_to_bridge
+    draws_first = isinstance(target, Integrand) and target.size <= BRUTE_FORCE and target.work > SLOW_TO_BRIDGE
     if has_valleys and draws_first and _survey(sampler, fewest=2):
         return []
     calls = sampler.free_calls
