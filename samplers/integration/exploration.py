@@ -49,7 +49,8 @@ class Explorer:
         each_cost = (3 + 3 * size**0.5) * 20 * (integrand.gradient_price * integrand.work + 100 * size)
         affordable = 0.1 * self.budget.seconds / each_cost / SECONDS_PER_OPERATION
         fewest = np.clip(10 * affordable, MIN_PARTICLES, max(128, 3.2 * size if size <= 300 else 0))
-        most = max(fewest, QUICK_PARTICLES if aim.quick else max(aim.effort, MIN_EFFORT) * MAX_PARTICLES)
+        effort = aim.effort if careful or aim.quick else max(aim.effort, MIN_EFFORT)  # a careful run is only a pilot
+        most = max(fewest, QUICK_PARTICLES, effort * MAX_PARTICLES)
         self.each = int(np.ceil(np.clip(affordable, fewest, most) / 32)) * 32 // ISLANDS
         self._hasty = 3 * affordable < fewest and not careful
         self._is_rugged = self.was_rushed = False
