@@ -121,10 +121,10 @@ class Density(Layout):
 
         def evaluate(rows: slice) -> list[Array]:
             inputs = [x[rows] for x in (points, *others)]
-            batches = self._batches(function, inputs) if crew and crew.cores > 1 else []
-            if not crew or len(batches) < 2:
+            pieces = self._batches(function, inputs) if crew and crew.cores > 1 else []
+            if not crew or len(pieces) < 2:
                 return self.call(function, *inputs)
-            return joined(crew.map(self.evaluate, task, [[x[batch] for x in inputs] for batch in batches]))
+            return joined(crew.map(self.evaluate, task, [[x[piece] for x in inputs] for piece in pieces]))
 
         if function.is_opaque:
             return self.meter.in_python(evaluate, len(points))

@@ -13,7 +13,7 @@ from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.density import Density, Roles, check_roles
 from bayesmodels.samplers.engine.snapshot import model_and_setting
 from bayesmodels.samplers.fit import METHODS, checked_method, solve
-from bayesmodels.samplers.integration.budget import TOLERANCE, Aim, default_seconds, limited, longest_run
+from bayesmodels.samplers.integration.budget import TOLERANCE, Aim, limited, longest_run
 from bayesmodels.samplers.integration.integrand import require_integrable
 from bayesmodels.samplers.integration.integrate import within_budget
 from bayesmodels.samplers.integration.prior_mass import normalise, prior_mass
@@ -111,7 +111,7 @@ def evidence(
     options |= {name: value for name, value in given.items() if value is not None}
     check_estimate(method, options)
     options |= {"progressbar": progressbar, "cores": cores}
-    meter = Meter(longest_run(budget or default_seconds(0)) if budget or not max_calls else np.inf, max_calls or np.inf)
+    meter = Meter(longest_run(budget, max_calls), max_calls or np.inf)
     with refusing_overruns():
         density = Density(model, potentials, meter if method in ESTIMATORS else None)
     result = quiet_evidence(density, generator(random_seed), method, options)

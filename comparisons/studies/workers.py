@@ -16,8 +16,6 @@ from types import ModuleType
 from typing import Any
 
 import cloudpickle
-from joblib import cpu_count
-from joblib.externals.loky import ProcessPoolExecutor
 
 from bayesmodels.comparisons.studies.batches import GRACE_SECONDS, Batch, Promise, Results, Workers, fit_packed
 from bayesmodels.comparisons.studies.subject_fit import Outcome, Plan, Task, fit_subject, source_file
@@ -32,11 +30,13 @@ QUEUED = 2  # batches sent ahead for each worker: enough to keep it busy, few en
 type Receiver = Callable[[Task, Outcome], None]
 
 # Not loky's reusable executor: there is one of those to a process, and the user's joblib.Parallel fails on ours.
-_pools: dict[Hashable, ProcessPoolExecutor] = {}
+_pools: dict[Hashable, Any] = {}
 
 
 def run(plan: Plan, tasks: Iterator[Task], total: int, cores: int | None, scheduler: Any, keep: Receiver) -> None:
     """Give ``keep`` each task with its outcome as it ends. After an interrupt it may get one twice."""
+
+    from joblib import cpu_count  # which a group analysis of a table need not wait for
 
     cores = min(cores or cpu_count(), total)
     if scheduler is None and cores == 1:
@@ -170,6 +170,7 @@ class Processes:
             _stop_pools()
 
     def submit(self, batch: Batch) -> Promise:
+        from joblib.externals.loky import ProcessPoolExecutor
 
         if self.setting in _pools:
             with suppress(BrokenExecutor):

@@ -8,7 +8,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.pytensorf import pregrad_inner_graphs
 from pytensor.graph import rewrite_graph
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import (
     EquilibriumGraphRewriter,
@@ -53,7 +53,7 @@ def _softmax_is_valid(graph: FunctionGraph, node: Apply) -> list[Variable] | Non
         return [_ones(logits, output.dtype).max(node.op.axis)] if is_total else None
     bound = {ps.GE: 0, ps.LE: 1}.get(type(node.op.scalar_op))
     other = node.inputs[-1]
-    if isinstance(other, Constant) and other.data.size == 1 and np.all(other.data == bound):
+    if bound is not None and is_literal(other, bound):
         return [_ones(logits, output.dtype)]
     return None
 

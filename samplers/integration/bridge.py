@@ -19,7 +19,7 @@ from scipy import optimize
 from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.integration.hamiltonian import Particles, Tuning, move
 from bayesmodels.samplers.integration.proposal import Warped
-from bayesmodels.samplers.numerics.sobol import REPLICATES, Sobol
+from bayesmodels.samplers.numerics.sobol import REPLICATES, Sobol, power_of_two
 from bayesmodels.samplers.weights import log_mean_exp
 
 GROUPS = 32  # of neighbouring chains, whose spread measures the error of an average over the posterior
@@ -132,7 +132,7 @@ class Bridge:
 
     def draw_proposal(self, count: int) -> None:
         """Add ``count`` draws, a power of two, to each replicate."""
-        block = min(count, 2 ** int(np.log2(max(2**14 // self.warped.size, 8))))
+        block = min(count, power_of_two(max(2**14 // self.warped.size, 8)))
         ratios = [  # on a path that starts from q, the "likelihood" is w
             self.warped.terms(self.warped.from_uniform(self._sobol.take(block))).log_likelihood
             for _ in range(count // block)

@@ -27,6 +27,7 @@ from bayesmodels.samplers.weights import disagreement, effective_size, pooled, r
 type Start = Literal["prior", "reference"]
 
 ROUGH = 0.02  # nats of error at which the search begins
+CHECKED_DRAWS = 2000  # from which a neck is looked for
 MIN_FOR_SMC = 1.5  # times what a search took
 MIN_AGREEING = 6  # runs of SMC that carry the estimate. The spread of fewer is no error bar
 
@@ -57,7 +58,7 @@ def by_bridge(
 
     evidence, points = _bridge_evidence(refiner), refiner.bridge.draws().reshape(-1, integrand.size)
     if explorer.was_rushed and evidence.warnings:  # so nothing says how far off it is
-        mass_beyond_the_draws(integrand, points[:: -(-len(points) // 2000)], evidence.log_z)  # it may know why
+        mass_beyond_the_draws(integrand, _thinned(points), evidence.log_z)  # it may know why
         raise ModelError("The budget ran out before the chains had reached the posterior. Give a larger budget=.")
     pilot = explorer.runs[-1]
     if method == "smc" or (method == "auto" and evidence.warnings and budget.left > MIN_FOR_SMC * explorer.cost):
@@ -74,7 +75,7 @@ def by_bridge(
         else:
             evidence, points = _cross_checked(by_smc, evidence), particles
 
-    evidence = _with_doubts_of_search(evidence, explorer, missing, points[:: -(-len(points) // 2000)])
+    evidence = _with_doubts_of_search(evidence, explorer, missing, _thinned(points))
     from_prior, error = explorer.estimate
     found = {"modes": refiner.bridge.warped.proposal.modes, "from_prior": from_prior, "from_prior_mcse": error}
     rows = rng.permutation(max(len(points), draws))[:draws] % len(points)
@@ -105,6 +106,10 @@ def _with_doubts_of_search(evidence: Evidence, explorer: Explorer, missing: floa
         doubt = f"The draws stop short in a funnel along {scale}. Write its terms as mean + scale * z, or bound it."
         evidence = _doubted(evidence, doubt, np.log1p(share))
     return evidence
+
+
+def _thinned(points: Array) -> Array:
+    return points[:: -(-len(points) // CHECKED_DRAWS)]
 
 
 def _bridge_evidence(refiner: Refiner) -> Evidence:

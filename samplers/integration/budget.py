@@ -49,20 +49,21 @@ def default_seconds(size: int) -> float:
     return max(30, size / 10)
 
 
-def longest_run(seconds: float) -> float:
-    return STOP * max(seconds, MIN_TIMED)
+def longest_run(seconds: float | None, calls: int | None, size: int = 0) -> float:
+    """The limit on the clock. A limit on calls alone leaves the clock out of it."""
+    return np.inf if calls and not seconds else STOP * max(seconds or default_seconds(size), MIN_TIMED)
 
 
 @contextmanager
 def limited(density: Density, seconds: float | None, calls: int | None, cores: int | None = 1) -> Iterator[None]:
-    """Refuse a run that passes the user's limits. A limit on calls alone leaves the clock out of it.
+    """Refuse a run that passes the user's limits.
 
     The user's own Python may keep state, so it runs in other processes only if they give ``cores``.
     """
     meter = density.meter
     if np.isinf(meter.max_seconds):  # and so the clock was not started for this run
         meter.started = Meter().started
-    meter.max_seconds = np.inf if calls and not seconds else longest_run(seconds or default_seconds(density.size))
+    meter.max_seconds = longest_run(seconds, calls, density.size)
     meter.max_calls = calls or np.inf
     meter.crew = Crew(cores or (1 if density.runs_users_python else None), partial(_evaluator, density.model))
     try:

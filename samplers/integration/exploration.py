@@ -14,6 +14,7 @@ from bayesmodels.samplers.integration.hamiltonian import Particles, move, settle
 from bayesmodels.samplers.integration.integrand import Integrand, Target
 from bayesmodels.samplers.integration.proposal import Warped, broad_proposal
 from bayesmodels.samplers.integration.refiner import Refiner, fitting_draws
+from bayesmodels.samplers.integration.search import MAX_CLIMBS, MIN_CLIMBS
 from bayesmodels.samplers.integration.tempering import Run, temper
 from bayesmodels.samplers.numerics.ascent import Mound, ascend, robust_spread, steps_to_climb
 from bayesmodels.samplers.weights import STANDARD_ERRORS, normalised, pooled, resample
@@ -22,7 +23,6 @@ ISLANDS = 8
 MIN_PARTICLES, QUICK_PARTICLES, MAX_PARTICLES = 64, 384, 2048
 SEARCHING, SETTLING, CLIMBING = 0.3, 0.3, 0.1  # shares of what is left of the budget
 CLIMBING_WORK = 2e8  # operations: a tenth of a second
-MIN_CLIMBS, MAX_CLIMBS = 16, 128
 MIN_EFFORT = 0.75  # of the particles, at a loose tolerance. With fewer, the proposal's tails fall short
 MAX_SEARCHES = 8
 ABSURD = 1e22  # nats below zero, from where no schedule of temperatures walks back
@@ -53,7 +53,8 @@ class Explorer:
         most = max(fewest, QUICK_PARTICLES, effort * MAX_PARTICLES)
         self.each = int(np.ceil(np.clip(affordable, fewest, most) / 32)) * 32 // ISLANDS
         self._hasty = 3 * affordable < fewest and not careful
-        self._is_rugged = self.was_rushed = False
+        self._is_rugged = False
+        self.was_rushed = False
         """Whether the budget cut some chains short, while they were still drifting."""
         self._accounted_for: list[Array] = []
         """Peaks that climbs found, on a landscape with few. That no island reached them hints at no others."""

@@ -8,6 +8,7 @@ from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.proposal import Warped, fit_proposal
 from bayesmodels.samplers.numerics.ascent import Mound
+from bayesmodels.samplers.numerics.sobol import power_of_two
 from bayesmodels.samplers.weights import disagreement, normalised
 
 MIN_OVERLAPPING = 30  # draws that could be of either side. With fewer, the error is itself mostly noise
@@ -47,7 +48,7 @@ class Refiner:
         self._fit_cost, self._costs = self.budget.spent - before, {"posterior": 0.0, "proposal": 0.0}
         affordable = self.budget.left / 3 / self._fit_cost * WARM_UP
         self._draw("posterior", int(max(min(-(-min(self._wanted, 4096) // len(starts)), affordable), 4)))
-        self._draw("proposal", 2 ** int(np.log2(self.bridge.at_posterior.size / 2)))
+        self._draw("proposal", power_of_two(self.bridge.at_posterior.size / 2))
 
         # KL(posterior || q) says whether this fit was any better than the last.
         divergence = max(self.bridge.at_posterior.mean() - self.solved.log_z, 0)

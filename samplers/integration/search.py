@@ -14,6 +14,7 @@ from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.numerics.ascent import Heights, Mound, Summits, ascend, mound_at
 
 MAX_PARAMETERS = 150  # beyond which measuring one peak would cost as much as the evidence
+MIN_CLIMBS, MAX_CLIMBS = 16, 128  # from scattered points, in one search
 FLOORS, KEPT = 10, 0.1  # how often the likelihood's floor is raised, and the share of the draws that stay above it
 UNDERDRAWN = 4  # nats by which the posterior exceeds the proposal at a summit that it has missed
 NEGLIGIBLE_NATS = 9  # below the evidence: a ten-thousandth of it

@@ -51,10 +51,14 @@ class Ridge:
         is_open = (masses > masses.max() - STEEPEST) & (volumes < volumes.max() - NECK * len(self.slices[0].centre))
         return bool(is_open[0] or is_open[-1])
 
+    @cached_property
+    def _splines(self) -> tuple[interpolate.PPoly, interpolate.PPoly]:
+        centres = interpolate.CubicSpline(self.places, [each.centre for each in self.slices])
+        return centres, interpolate.PchipInterpolator(self.places, [each.cholesky for each in self.slices])
+
     def _shape(self, parent: Array) -> tuple[Array, Array]:
         parent = np.clip(parent, self.places[0], self.places[-1])
-        centres = interpolate.CubicSpline(self.places, [each.centre for each in self.slices])
-        choleskys = interpolate.PchipInterpolator(self.places, [each.cholesky for each in self.slices])
+        centres, choleskys = self._splines
         return centres(parent), choleskys(parent)
 
     def forward(self, z: Array) -> Array:

@@ -10,7 +10,9 @@ Which terms belong to which group is read from the graph, since the estimate res
 the curvature is zero are found by trying points. They only shape a proposal, so a mistake there costs time alone.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 
 import numpy as np
@@ -54,11 +56,12 @@ def find_effects(density: Density) -> Effects | None:
         if is_quadratic(density, (*gaussian, name), density.prior + density.likelihood, points):
             gaussian += (name,)
     if by_size[0] in gaussian and _rest(density, gaussian) <= min(FEW_HYPERPARAMETERS, density.size / 3):
-        return _arranged(density, gaussian, points[0], is_gaussian=True)
+        return _arranged(density, gaussian, points[0], touches=None)
+    links = cache(lambda names: scopes(density, names, points[0]))
     try:
-        names = _groups_or_field(density, by_size, points)
+        names = _groups_or_field(density, by_size, points, links)
         if names and _rest(density, names) <= min(MAX_HYPERPARAMETERS, density.size / 3):
-            return _arranged(density, names, points[0], is_gaussian=False)
+            return _arranged(density, names, points[0], links(names))
     except ModelError:  # too many elements interact
         pass
     return None
@@ -79,14 +82,14 @@ def is_quadratic(density: Density, names: Names, terms: Names, points: Array) ->
     return len(quadratic_terms(density, terms, ends)) == len(terms)
 
 
-def _groups_or_field(density: Density, by_size: list[str], points: Array) -> Names:
+def _groups_or_field(density: Density, by_size: list[str], points: Array, links: Callable[[Names], Links]) -> Names:
     """The largest variable, with those that fall into its groups. Others join only if too many would be left."""
     names: Names = (by_size[0],)
-    groups = _components(scopes(density, names, points[0]))
+    groups = _components(links(names))
     if _are_small(groups):
         for name in by_size[1:]:
             is_large = prod(density.shapes[name]) > groups.max()
-            if is_large and _are_small(_components(scopes(density, (*names, name), points[0]))):
+            if is_large and _are_small(_components(links((*names, name)))):
                 names += (name,)
         if _rest(density, names) <= MAX_HYPERPARAMETERS:
             return names
@@ -108,10 +111,12 @@ def _are_small(groups: Array) -> bool:
     return bool(groups.max() and np.bincount(groups).max() <= MAX_GROUP)
 
 
-def _arranged(density: Density, names: Names, point: Array, is_gaussian: bool) -> Effects | None:
+def _arranged(density: Density, names: Names, point: Array, touches: Links | None) -> Effects | None:
+    """Gaussian effects need no groups, and so no ``touches``."""
+    is_gaussian = touches is None
     kept = slice(0 if _rest(density, names) else 1, None)  # so that there is always something left to integrate
     columns = density.columns(*names)[kept]
-    touches = None if is_gaussian else scopes(density, names, point)[:, kept]
+    touches = None if touches is None else touches[:, kept]
     groups = np.zeros(len(columns), int) if touches is None else _components(touches)
     members = sparse.csr_array((np.ones(len(groups), bool), (np.arange(len(groups)), groups)))
     pattern = members @ members.T if _are_small(groups) else _curvature_pattern(density, columns, point)

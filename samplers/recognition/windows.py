@@ -7,7 +7,7 @@ So a population of millions costs little more than one of dozens.
 """
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -58,7 +58,7 @@ class Windows:
 
     @classmethod
     def joined(cls, parts: list["Windows"]) -> "Windows":
-        return cls(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
+        return cls(*map(np.concatenate, zip(*[vars(part).values() for part in parts], strict=True)))
 
     def grid(self, rows: Array) -> tuple[Array, Array]:
         """Values and their log weights, by point, node and count. Spare nodes repeat the last value, with no weight."""

@@ -9,7 +9,7 @@ from bayesmodels.samplers.integration.effects.marginal import MAX_NUMBERS, Margi
 from bayesmodels.samplers.integration.effects.plate import MIN_EFFECTIVE, Plate, Populations, defended
 from bayesmodels.samplers.integration.importance.mixture import Bell, Mixture, Part
 from bayesmodels.samplers.integration.importance.sampler import CannotVouch
-from bayesmodels.samplers.numerics.ascent import ascend, by_differences, mound_at
+from bayesmodels.samplers.numerics.ascent import ascend, by_differences
 from bayesmodels.samplers.numerics.sobol import power_of_two
 from bayesmodels.samplers.recognition.plates import OwnValues
 
@@ -67,18 +67,17 @@ class Population:
         means = offsets + (matrices @ np.linalg.solve(-curvatures, slopes[..., None]))[..., 0]
         return matrices, offsets, Populations(means, upper.mT * np.sign(upper.diagonal(0, 2, 3))[..., None, :])
 
-    def _points(self, values: Array, own: Array) -> Array:
+    def _points(self, values: Array, matrices: Array, offsets: Array, own: Array) -> Array:
         """The points at which the subjects have these own values. One row of ``values`` serves for many."""
-        matrices, offsets, _ = self._probed(values)
         effects = (np.linalg.inv(matrices) @ (own - offsets)[..., None])[..., 0]
         return self._whole(np.broadcast_to(values, (own.shape[1], self.size)), effects)
 
     def _log_likelihood(self, centre: Array, own: Array) -> Array:
         """Each subject's terms of the density, less the population's part in them."""
-        matrices, _, populations = self._probed(centre[None])
+        matrices, offsets, populations = self._probed(centre[None])
         parts = np.array_split(own, -(-own.size // MAX_NUMBERS), axis=1)
         log_joints = np.hstack(
-            [self.marginal.conditional.log_joints(self._points(centre[None], x))[:-1] for x in parts]
+            [self.marginal.conditional.log_joints(self._points(centre[None], matrices, offsets, x))[:-1] for x in parts]
         )
         if np.isnan(log_joints).any():
             raise CannotVouch("the likelihood is undefined at some draws")
@@ -110,14 +109,11 @@ class Population:
         proposals = self._from_laplace(bell.centre, peaks)
         for count in PILOT_DRAWS:
             self._draw(proposals, count, bell.centre)
-            summits = ascend(
-                self.heights, by_differences(self.heights), bell.centre[None], 4 * np.linalg.norm(bell.cholesky, axis=1)
-            )
-            if not (
-                len(summits.points) and (mound := mound_at(self.heights, summits.points[0], summits.covariances[0]))
-            ):
+            scale = 4 * np.linalg.norm(bell.cholesky, axis=1)
+            summits = ascend(self.heights, by_differences(self.heights), bell.centre[None], scale)
+            if (found := Bell.at_highest(summits, self.heights)) is None:
                 raise CannotVouch("the population has no peak")
-            bell = Bell(mound.centre, mound.cholesky)
+            bell = found
             population = self._probed(bell.centre[None])[2]
             proposals = self.plate.proposals(population, self._rng)
         self._check(bell.draw(self._rng.random((2, self.size))))
@@ -153,4 +149,5 @@ class Population:
 
     def complete(self, values: Array) -> Array:
         """Whole points for these hyperparameters."""
-        return self._points(values, self.plate.posterior(self._probed(values)[2], self._rng))
+        matrices, offsets, populations = self._probed(values)
+        return self._points(values, matrices, offsets, self.plate.posterior(populations, self._rng))

@@ -9,13 +9,13 @@ from bayesmodels.samplers.integration import search
 from bayesmodels.samplers.integration.importance.pool import Estimate
 from bayesmodels.samplers.integration.importance.sampler import BRUTE_FORCE, POOR, CannotVouch, Sampler
 from bayesmodels.samplers.integration.integrand import SLOW_TO_BRIDGE, Integrand
+from bayesmodels.samplers.integration.search import MAX_CLIMBS, MIN_CLIMBS
 from bayesmodels.samplers.numerics.ascent import Mound, robust_spread
 from bayesmodels.samplers.weights import effective_size
 
 ROUGH = 0.05  # nats of error at which the search begins
 OF_DRAWS = 0.2  # what the search may take, as a share of the draws that the tolerance calls for
 OF_BUDGET = 0.08
-MIN_CLIMBS, MAX_CLIMBS = 16, 128  # the fewer is for a posterior that has shown valleys
 SURVEY = 4096  # draws for each parameter, at first
 SURPRISE = 1.5  # the factor by which a survey raises the error, if it finds something
 SEVERAL_PEAKS = "the posterior has several separate peaks"

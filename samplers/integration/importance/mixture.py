@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from bayesmodels.samplers.base import Array
+from bayesmodels.samplers.numerics.ascent import Heights, Summits, mound_at
 from bayesmodels.samplers.numerics.gaussians import heavy_draws, heavy_log_density
 from bayesmodels.samplers.numerics.ridges import Ridge
 from bayesmodels.samplers.weights import largest_power, log_mean_exp, normalised, resample
@@ -49,6 +50,12 @@ class Bell:
         centre = weights @ x
         covariance = ((x - centre).T * weights) @ (x - centre)
         return cls(centre, np.linalg.cholesky(covariance + np.diag(1e-10 * covariance.diagonal() + 1e-300)))
+
+    @classmethod
+    def at_highest(cls, summits: Summits, heights: Heights) -> "Bell | None":
+        """Laplace's approximation where the best climb ended, if that is a peak."""
+        mound = mound_at(heights, summits.points[0], summits.covariances[0]) if len(summits.points) else None
+        return None if mound is None else cls(mound.centre, mound.cholesky)
 
     @property
     def _heaviness(self) -> float:

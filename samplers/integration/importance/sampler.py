@@ -25,7 +25,6 @@ from bayesmodels.samplers.numerics.ascent import (
     ascend,
     by_differences,
     calls_to_climb,
-    mound_at,
     robust_spread,
 )
 from bayesmodels.samplers.numerics.lattice import even_points
@@ -188,10 +187,7 @@ class Sampler:
         count = 2 if self.target.is_costly and not self._own_slopes else FIRST_CLIMBS
         summits = self.climb(self.sweep.starts(int(np.clip(self.calls_left / 2 / self.calls_per_climb, 2, count))))
         self.has_met_peaks = len(summits.points) > 1 and summits.log_density[0] - summits.log_density[-1] > 1
-        if not len(summits.points):
-            return None
-        mound = mound_at(self.target.heights, summits.points[0], summits.covariances[0])
-        return None if mound is None else Bell(mound.centre, mound.cholesky)
+        return Bell.at_highest(summits, self.target.heights)
 
     def _close_in(self, x: Array, log_weights: Array) -> Bell:
         """Fit a bell, draw from it and fit again. Weights that are too uneven are flattened, so it moves by stages."""
