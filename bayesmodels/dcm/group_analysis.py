@@ -16,9 +16,9 @@ from bayesmodels.comparisons.figures.effects import CONVINCING
 from bayesmodels.comparisons.nested.gaussians import choose
 from bayesmodels.comparisons.nested.reduction import Reduction
 from bayesmodels.comparisons.peb.analysis import PEB, peb
-from bayesmodels.comparisons.peb.design import design_matrix
 from bayesmodels.comparisons.reports.folder import Section, write_report
 from bayesmodels.comparisons.tables.columns import SUBJECT_NAMES, counting_order, find_column, require_column
+from bayesmodels.comparisons.tables.design import design_matrix
 from bayesmodels.comparisons.tables.reading import read_table
 from bayesmodels.comparisons.tables.subjects import in_order
 from bayesmodels.comparisons.tables.values import refuse_mixed

@@ -17,9 +17,10 @@ from bayesmodels.comparisons.nested.gaussians import GaussianFit, Patterns, choo
 from bayesmodels.comparisons.nested.reduction import Reduction, Templates
 from bayesmodels.comparisons.peb import algebra
 from bayesmodels.comparisons.peb.algebra import Estimate, Hierarchy, Variances
-from bayesmodels.comparisons.peb.design import covariates_of, design_matrix
+from bayesmodels.comparisons.peb.design import covariates_of
 from bayesmodels.comparisons.peb.prediction import LeaveOneOut, leave_one_out
 from bayesmodels.comparisons.studies.fits import ManyFits, ModelFits, fits_of
+from bayesmodels.comparisons.tables.design import design_matrix
 from bayesmodels.comparisons.tables.subjects import Facts
 from bayesmodels.samplers.base import ModelError, Positive, Seed, as_list, checked, generator, listed, require_among
 from bayesmodels.samplers.base.result import Parts, warned

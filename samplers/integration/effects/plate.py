@@ -5,105 +5,128 @@ draws of that subject's parameters, and only the population's density in it chan
 So the likelihood is evaluated once, and the same draws serve for every population.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.integration.importance.mixture import Bell, Mixture, Part, Sample, fit_bells
+from bayesmodels.samplers.integration.importance.mixture import Mixture
 from bayesmodels.samplers.numerics.lattice import even_points
-from bayesmodels.samplers.weights import normalised
 
 COPIES = 4  # of each subject's evenly spread points. Their spread is averaged over many subjects, so few will do
-BELLS = 4
-WIDE_SHARE, POPULATION_SHARE = 0.1, 0.1  # of a proposal: a bell twice as wide as the posterior, and the population
 MIN_EFFECTIVE = 20  # draws of a subject, below which a population is beyond what they cover
-BLOCK = 2**16  # weights at a time, which stay in the cache
+BLOCK = 2**17  # weights at a time, which stay in the cache
+RUN = 64  # draws. One is picked by first picking its run, which spares a running sum over them all
+FAINTEST = -40  # nats below the largest weight. The square of a smaller one would underflow in single precision
+NOWHERE = -1e30
 
 
-class Populations(NamedTuple):
-    """Normal distributions, by subject and then by population."""
+class Draws(NamedTuple):
+    """One subject's. They come copy by copy."""
+
+    values: Array
+    log_ratios: Array
+    """Each one's likelihood over its proposal's density. An undefined likelihood is NaN, and counts as zero."""
+
+
+class Normals(NamedTuple):
+    """The distribution of one subject's parameters under each of several populations."""
 
     means: Array
-    choleskys: Array
-
-
-@dataclass(frozen=True)
-class Plate:
-    values: Array
-    """By subject, draw and parameter. The draws come copy by copy."""
-    log_ratios: Array
-    """Each draw's likelihood over its proposal's density."""
+    precisions: Array
+    log_heights: Array
 
     @classmethod
-    def drawn(
-        cls, proposals: list[Mixture], count: int, log_likelihood: Callable[[Array], Array], rng: np.random.Generator
-    ) -> "Plate":
-        size = len(proposals[0].parts[0].bells[0].centre)
-        values, log_q = np.empty((len(proposals), count, size)), np.empty((len(proposals), count))
-        for subject, q in enumerate(proposals):
-            cube = even_points(size + 1, rng, COPIES).take(count // COPIES)
-            values[subject] = q.draw(cube)[0]
-            log_q[subject] = q.log_density(values[subject])
-        return cls(values, log_likelihood(values) - log_q)
+    def of(cls, means: Array, choleskys: Array) -> "Normals":
+        inverses = np.linalg.inv(choleskys)
+        return cls(means, inverses.mT @ inverses, np.log(inverses.diagonal(0, 1, 2) / np.sqrt(2 * np.pi)).sum(1))
 
-    def _weights(self, subject: int, populations: Populations, draws: slice = slice(None)) -> Callable[[slice], Array]:
-        """A subject's log weights under some of the populations. A normal's log density is linear in x and x xᵀ."""
-        origin = self.values[subject, :64].mean(0)
-        x, means = (self.values[subject, draws] - origin).T, populations.means[subject] - origin
-        inverses = np.linalg.inv(populations.choleskys[subject])
-        precisions = inverses.mT @ inverses
-        pulls, (i, j) = np.einsum("nij,nj->ni", precisions, means), np.triu_indices(len(x))
-        constants = np.log(inverses.diagonal(0, 1, 2) / np.sqrt(2 * np.pi)).sum(1) - (pulls * means).sum(1) / 2
-        coefficients = np.column_stack([constants, pulls, -precisions[:, i, j] / (1 + (i == j)), np.ones(len(means))])
-        features = np.vstack([np.ones(x.shape[1]), x, x[i] * x[j], np.fmax(self.log_ratios[subject, draws], -1e300)])
-        return lambda rows: coefficients[rows] @ features
-
-    def averages(self, populations: Populations) -> tuple[Array, Array, Array]:
-        """By subject and population: the log integral, the draws' effective number, and each copy's relative mean."""
-        (subjects, count), total = self.log_ratios.shape, populations.means.shape[1]
-        tops, squares, sums = (
-            np.empty((subjects, total)),
-            np.empty((subjects, total)),
-            np.empty((subjects, total, COPIES)),
-        )
-        for subject in range(subjects):
-            log_weights = self._weights(subject, populations)
-            for first in range(0, total, step := max(BLOCK // count, 4)):
-                weights = log_weights(rows := slice(first, first + step))
-                tops[subject, rows] = weights.max(1)
-                weights -= tops[subject, rows, None]
-                np.exp(np.maximum(weights, -200, out=weights), out=weights)
-                sums[subject, rows] = weights.reshape(len(weights), COPIES, -1).sum(2)
-                squares[subject, rows] = np.einsum("ij,ij->i", weights, weights)
-        totals = sums.sum(2)
-        return tops + np.log(totals / count), totals**2 / squares, COPIES * sums / totals[..., None]
-
-    def variance(self, populations: Populations) -> float:
-        """What the draws' noise adds to the variance of the log evidence, given draws of the population."""
-        return float(self.averages(populations)[2].mean(1).var(1, ddof=1).sum() / COPIES)
-
-    def proposals(self, population: Populations, rng: np.random.Generator) -> list[Mixture]:
-        """For each subject, a mixture fitted to its posterior under one population."""
-        proposals = []
-        for subject, values in enumerate(self.values):
-            sample = Sample.of(values, self._weights(subject, population)(slice(1))[0], rng)
-            own = Bell(population.means[subject, 0], population.choleskys[subject, 0])
-            proposals.append(defended(fit_bells(sample, rng, most=BELLS), Bell.fit(*sample), own))
-        return proposals
-
-    def posterior(self, populations: Populations, rng: np.random.Generator, most: int = 2048) -> Array:
-        """A draw of each subject's parameters under each population, picked among the first ``most`` by weight."""
-        picked = np.empty(populations.means.shape)
-        for subject, values in enumerate(self.values):
-            below = normalised(self._weights(subject, populations, slice(most))(slice(None))).cumsum(1)
-            picked[subject] = values[(below > rng.random((len(below), 1))).argmax(1)]
-        return picked
+    def take(self, rows: Array) -> "Normals":
+        return Normals(*[each[rows] for each in self])
 
 
-def defended(fitted: Part, whole: Bell, population: Bell) -> Mixture:
-    """A likelihood that levels off leaves the population's tails, so that is a part of every proposal."""
-    wide = Part.of(Bell(whole.centre, 2 * whole.cholesky), WIDE_SHARE)
-    return Mixture((fitted.times(1 - WIDE_SHARE - POPULATION_SHARE), wide, Part.of(population, POPULATION_SHARE)))
+class Averages(NamedTuple):
+    """One subject's integral under each of several populations."""
+
+    log_integrals: Array
+    copies: Array
+    """Each copy's estimate, relative to their mean."""
+    squares: Array
+    """Each copy's sum of squared weights, as shares of the whole."""
+    picks: Array
+    """A draw of the subject's posterior."""
+
+    @property
+    def effective(self) -> Array:
+        return 1 / self.squares.sum(-1)
+
+
+def even_draws(proposal: Mixture, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Points, copy by copy, and their log density."""
+    size = len(proposal.parts[0].bells[0].centre)
+    values = proposal.draw(even_points(size + 1, rng, COPIES).take(count // COPIES))[0]
+    return values, proposal.log_density(values)
+
+
+def quadratic_features(x: Array) -> Array:
+    """A normal's log density is linear in x and x xᵀ. The coordinates are on the last axis but one."""
+    i, j = np.triu_indices(x.shape[-2])
+    return np.concatenate([x, x[..., i, :] * x[..., j, :]], axis=-2)
+
+
+def quadratic_coefficients(precisions: Array) -> Array:
+    """Those of the products among the features."""
+    i, j = np.triu_indices(precisions.shape[-1])
+    return -precisions[:, i, j] / (1 + (i == j))
+
+
+def averages(draws: Draws, normals: Normals, rng: np.random.Generator, dtype: type = np.float64) -> Averages:
+    """Single precision is twice as quick. It errs by under 1e-5, which is too rough only for taking differences."""
+    log_ratios = np.fmax(draws.log_ratios, NOWHERE)
+    origin, top = draws.values[:RUN].mean(0), log_ratios.max()
+    offsets = normals.means - origin
+    pulls = np.einsum("nij,nj->ni", normals.precisions, offsets)
+    coefficients = np.column_stack([pulls, quadratic_coefficients(normals.precisions), np.ones(len(pulls))])
+    coefficients = coefficients.astype(dtype)
+    features: Array = np.vstack([quadratic_features((draws.values - origin).T), log_ratios - top], dtype=dtype)
+    found = tally(draws.values, lambda rows: coefficients[rows] @ features, len(pulls), rng)
+    return found._replace(log_integrals=found.log_integrals + top + normals.log_heights - (pulls * offsets).sum(1) / 2)
+
+
+def tally(values: Array, log_weights: Callable[[slice], Array], total: int, rng: np.random.Generator) -> Averages:
+    """Average the weights of ``values`` under ``total`` populations, which ``log_weights`` gives a few at a time."""
+    count = len(values)
+    run, step = min(RUN, count // COPIES), max(BLOCK // count, 4)
+    tops, squares, sums = np.empty(total), np.empty((total, COPIES)), np.empty((total, count // run))
+    runs, within, uniform = np.empty(total, int), np.empty((total, run)), rng.random((2, total, 1))
+    for first in range(0, total, step):
+        weights = log_weights(rows := slice(first, first + step))
+        tops[rows] = top = weights.max(1)
+        weights -= top[:, None]
+        np.exp(np.maximum(weights, FAINTEST, out=weights), out=weights)
+        by_copy, by_run = weights.reshape(len(weights), COPIES, -1), weights.reshape(-1, run)
+        squares[rows] = np.vecdot(by_copy, by_copy)
+        sums[rows] = (by_run @ np.ones(run, weights.dtype)).reshape(len(weights), -1)
+        runs[rows] = pick(sums[rows], uniform[0, rows])
+        within[rows] = by_run[np.arange(0, len(by_run), count // run) + runs[rows]]
+    totals = sums.sum(1, keepdims=True)
+    copies = COPIES * sums.reshape(total, COPIES, -1).sum(2) / totals
+    picks = values[runs * run + pick(within, uniform[1])]
+    return Averages(tops + np.log(totals[:, 0] / count), copies, squares / totals**2, picks)
+
+
+def pick(weights: Array, uniform: Array) -> Array:
+    """A column for each row, in proportion to its weights."""
+    below = weights.cumsum(-1)
+    return (below >= uniform * below[..., -1:]).argmax(-1)
+
+
+def stacked(each: Iterable[Averages]) -> Averages:
+    """Many subjects' averages, along a new first axis."""
+    return Averages(*map(np.array, zip(*each, strict=True)))
+
+
+def noise(copies: Array) -> Array:
+    """What each subject's draws add to the variance of the log evidence, given their copies' mean over a posterior."""
+    return copies.var(-1, ddof=1) / COPIES

@@ -1,12 +1,16 @@
-"""A hierarchical model as a ``Plate``: the density of its hyperparameters, from draws that are made once."""
+"""A hierarchical model as a plate of subjects: the density of its hyperparameters, from draws that are made once."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesmodels.samplers.base import Array, Terms
 from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION
+from bayesmodels.samplers.integration.effects import plate
 from bayesmodels.samplers.integration.effects.conditional import Peaks
+from bayesmodels.samplers.integration.effects.covering import Reference, defended, proposal
 from bayesmodels.samplers.integration.effects.marginal import MAX_NUMBERS, Marginal
-from bayesmodels.samplers.integration.effects.plate import MIN_EFFECTIVE, Plate, Populations, defended
+from bayesmodels.samplers.integration.effects.plate import MIN_EFFECTIVE, Averages, Draws, Normals
 from bayesmodels.samplers.integration.importance.mixture import Bell, Mixture, Part
 from bayesmodels.samplers.integration.importance.sampler import CannotVouch
 from bayesmodels.samplers.numerics.ascent import ascend, by_differences
@@ -15,16 +19,24 @@ from bayesmodels.samplers.recognition.plates import OwnValues
 
 PILOT_DRAWS = (512, 1024)  # for each subject, in the rounds that fit its proposal and find the population
 DRAWING_SHARE = 0.3  # of the budget, for the likelihood at the final draws
+PICKED_AMONG = 2048  # of a subject's draws, for a point of the posterior
 MAX_STORED = 2**25  # numbers
 WEIGHING_WORK, FITTING_WORK = 6, 5e6  # operations for each weight, and for each subject's proposal
 AGREEMENT = 1e-6  # of the size of a subject's log density
+
+
+class Populations(NamedTuple):
+    """Normal distributions, by subject and then by population."""
+
+    means: Array
+    choleskys: Array
 
 
 class Population:
     """An ``Integrable``. Call ``adapt`` first."""
 
     is_costly, can_be_bridged = True, False
-    plate: Plate
+    draws: list[Draws]
 
     def __init__(self, marginal: Marginal, own: OwnValues, rng: np.random.Generator):
         self.marginal, self.own, self._rng = marginal, own, rng
@@ -39,7 +51,7 @@ class Population:
 
     @property
     def work(self) -> float:
-        return WEIGHING_WORK * self.plate.log_ratios.size + 3 * self.marginal.integrand.work
+        return WEIGHING_WORK * len(self.draws) * len(self.draws[0].values) + 3 * self.marginal.integrand.work
 
     def _whole(self, values: Array, effects: Array) -> Array:
         """Points of the density. The effects come by subject, row and parameter."""
@@ -85,12 +97,16 @@ class Population:
         log_volumes = np.linalg.slogdet(np.sqrt(2 * np.pi) * populations.choleskys)[1] - np.linalg.slogdet(matrices)[1]
         return log_joints + (z * z).sum(1) / 2 + log_volumes
 
+    def _averages(self, populations: Populations, most: int | None = None) -> Averages:
+        draws, normals = (Draws(x[:most], ratios[:most]) for x, ratios in self.draws), map(Normals.of, *populations)
+        return plate.stacked(plate.averages(*each, self._rng) for each in zip(draws, normals, strict=True))
+
     def _integrals(self, values: Array) -> tuple[Array, Array]:
         self.budget.charge(len(values) * self.work)
-        log_integrals, effective, _ = self.plate.averages(self._probed(values)[2])
+        found = self._averages(self._probed(values)[2])
         points = np.tile(self.marginal.start, (len(values), 1))
         points[:, self.marginal.hyperparameters] = values
-        return log_integrals.sum(0) + self.marginal.conditional.log_joints(points)[-1], effective.min(0)
+        return found.log_integrals.sum(0) + self.marginal.conditional.log_joints(points)[-1], found.effective.min(0)
 
     def heights(self, values: Array) -> Array:
         return np.fmax(self._integrals(values)[0], -np.inf)
@@ -102,7 +118,8 @@ class Population:
 
     def _draw(self, proposals: list[Mixture], count: int, centre: Array) -> None:
         self.budget.charge(len(proposals) * (FITTING_WORK + 400 * count * self.own.cells.shape[1]))
-        self.plate = Plate.drawn(proposals, count, lambda own: self._log_likelihood(centre, own), self._rng)
+        values, log_q = map(np.array, zip(*[plate.even_draws(q, count, self._rng) for q in proposals], strict=True))
+        self.draws = list(map(Draws, values, self._log_likelihood(centre, values) - log_q))
 
     def adapt(self, bell: Bell, peaks: Peaks, tolerance: float) -> Bell:
         """Alternate between fitting each subject and climbing to the population's peak. Then make the final draws."""
@@ -114,10 +131,10 @@ class Population:
             if (found := Bell.at_highest(summits, self.heights)) is None:
                 raise CannotVouch("the population has no peak")
             bell = found
-            population = self._probed(bell.centre[None])[2]
-            proposals = self.plate.proposals(population, self._rng)
+            references = map(Reference, *[each[:, 0] for each in self._probed(bell.centre[None])[2]])
+            proposals = [proposal(*each, self._rng) for each in zip(self.draws, references, strict=True)]
         self._check(bell.draw(self._rng.random((2, self.size))))
-        needed = 4 * count * self.plate.variance(population) / tolerance**2
+        needed = 4 * count * self.variance(bell.centre[None]) / tolerance**2
         affordable = DRAWING_SHARE * self.budget.left / SECONDS_PER_OPERATION / self.marginal.integrand.work
         self._draw(
             proposals, power_of_two(max(min(needed, affordable, MAX_STORED / self.own.cells.size), count)), bell.centre
@@ -140,14 +157,15 @@ class Population:
 
     def _check(self, values: Array) -> None:
         """The model's own density must give the same likelihoods under other populations."""
-        first, second = (self._log_likelihood(each, self.plate.values[:, :16]) for each in values)
+        some = np.array([draws.values[:16] for draws in self.draws])
+        first, second = (self._log_likelihood(each, some) for each in values)
         if not np.allclose(first, second, rtol=AGREEMENT, atol=AGREEMENT):
             raise CannotVouch("the subjects' likelihoods depend on the population")
 
     def variance(self, values: Array) -> float:
-        return self.plate.variance(self._probed(values)[2])
+        return float(plate.noise(self._averages(self._probed(values)[2]).copies.mean(1)).sum())
 
     def complete(self, values: Array) -> Array:
         """Whole points for these hyperparameters."""
         matrices, offsets, populations = self._probed(values)
-        return self._points(values, matrices, offsets, self.plate.posterior(populations, self._rng))
+        return self._points(values, matrices, offsets, self._averages(populations, PICKED_AMONG).picks)
