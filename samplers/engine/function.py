@@ -21,7 +21,7 @@ from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from bayesmodels.samplers.base import Array, ModelError, cannot_evaluate
 from bayesmodels.samplers.batching import Costly, Ragged, Repeating, Stream, arranged, for_all_points, widest
-from bayesmodels.samplers.engine import rules, rules_indexing, rules_random, rules_scan  # noqa: F401  (they register)
+from bayesmodels.samplers.engine import rules, rules_indexing, rules_ode, rules_random, rules_scan  # noqa: F401
 from bayesmodels.samplers.engine.description import scalar_part
 from bayesmodels.samplers.engine.distributions import positional
 from bayesmodels.samplers.engine.interpreter import Program, Step, Trace
