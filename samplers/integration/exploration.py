@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.integration import search
+from bayesmodels.samplers.integration.aliases import SCATTERED, among_aliases
 from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION, Aim
 from bayesmodels.samplers.integration.hamiltonian import Particles, move, settle
 from bayesmodels.samplers.integration.integrand import Integrand, Target
@@ -16,12 +17,12 @@ from bayesmodels.samplers.integration.proposal import Warped, broad_proposal
 from bayesmodels.samplers.integration.refiner import Refiner, fitting_draws
 from bayesmodels.samplers.integration.search import MAX_CLIMBS, MIN_CLIMBS
 from bayesmodels.samplers.integration.tempering import Run, temper
-from bayesmodels.samplers.numerics.ascent import Mound, ascend, robust_spread, steps_to_climb
+from bayesmodels.samplers.numerics.ascent import Mound, Summits, ascend, robust_spread, steps_to_climb
 from bayesmodels.samplers.weights import STANDARD_ERRORS, normalised, pooled, resample
 
 ISLANDS = 8
 MIN_PARTICLES, QUICK_PARTICLES, MAX_PARTICLES = 64, 384, 2048
-SEARCHING, SETTLING, CLIMBING = 0.3, 0.3, 0.1  # shares of what is left of the budget
+SEARCHING, SETTLING, CLIMBING, VISITING = 0.3, 0.3, 0.1, 0.5  # shares of what is left of the budget
 CLIMBING_WORK = 2e8  # operations: a tenth of a second
 MIN_EFFORT = 0.75  # of the particles, at a loose tolerance. With fewer, the proposal's tails fall short
 MAX_SEARCHES = 8
@@ -53,11 +54,11 @@ class Explorer:
         most = max(fewest, QUICK_PARTICLES, effort * MAX_PARTICLES)
         self.each = int(np.ceil(np.clip(affordable, fewest, most) / 32)) * 32 // ISLANDS
         self._hasty = 3 * affordable < fewest and not careful
-        self._is_rugged = False
+        self._is_rugged = self._has_unvisited_peaks = self._has_visited_all = False
         self.was_rushed = False
         """Whether the budget cut some chains short, while they were still drifting."""
         self._accounted_for: list[Array] = []
-        """Peaks that climbs found, on a landscape with few. That no island reached them hints at no others."""
+        """Peaks that a thorough search found. That few islands reached them hints at no others."""
         self.budget.activity = "Exploring from the prior"
         self._search()
 
@@ -123,7 +124,8 @@ class Explorer:
                 length = min(known.shape[1], found.shape[1])
                 refiner.refit(np.vstack([known[:, -length:], found[:, -length:]]))
                 refiner.reach(0.02, reserve=0.7 * self.budget.left)
-        return 1.0 if doubt and self._is_rugged else doubt  # among very many peaks, the highest may be any other
+        # Among very many peaks, the highest may be any other.
+        return 1.0 if self._has_unvisited_peaks or (doubt and self._is_rugged) else doubt
 
     def missed_peaks(self, refiner: Refiner) -> list[Mound]:
         """What climbs find that the refiner's proposal lacks."""
@@ -141,12 +143,35 @@ class Explorer:
             search.from_within(integrand.terms, draws, work / integrand.work, rng),
             search.in_each_branch(integrand, draws[0], scale, rng),
         ]
-        summits = ascend(integrand.heights, lambda x, *_: integrand.gradient(x, 1.0).gradient, np.vstack(starts), scale)
-        log_q = np.where(summits.has_arrived, refiner.bridge.warped.proposal.log_density(summits.points), np.inf)
-        mounds = search.missed_peaks(integrand.heights, summits, log_q, refiner.solved.log_z)
+        summits = self._climb(starts, scale)
         self._is_rugged = search.is_rugged(summits)
-        self._accounted_for = [] if self._is_rugged else [mound.centre for mound in mounds]
+        if self._is_rugged:
+            summits = self._with_aliases(summits, draws)
+        elif len(mixed := search.recombined(summits, len(starts[1]), rng)):
+            summits = self._climb([summits.points, mixed], scale)
+        # A climb that is still under way is mostly down a funnel's neck, unless it has already passed much mass.
+        counts = summits.has_arrived | (summits.log_masses > refiner.solved.log_z)
+        log_q = np.where(counts, refiner.bridge.warped.proposal.log_density(summits.points), np.inf)
+        mounds = search.missed_peaks(integrand.heights, summits, log_q, refiner.solved.log_z)
+        self._accounted_for += [] if self._is_rugged else [mound.centre for mound in mounds]
         return mounds
+
+    def _climb(self, starts: list[Array], scale: Array) -> Summits:
+        integrand = self.integrand
+        return ascend(integrand.heights, lambda x, *_: integrand.gradient(x, 1.0).gradient, np.vstack(starts), scale)
+
+    def _with_aliases(self, summits: Summits, draws: Array) -> Summits:
+        integrand, rng = self.integrand, self._rng
+        calls = VISITING * self.budget.left / SECONDS_PER_OPERATION / integrand.work
+        found = among_aliases(integrand.heights, draws, integrand.starts(SCATTERED, rng), calls, rng)
+        if not found.axes:
+            return summits
+        summits = self._climb([summits.points, found.starts], found.scale)
+        self._has_unvisited_peaks = not found.is_complete
+        if found.axes == 1 and found.is_complete:  # with more, a higher peak may differ in two at once
+            self._is_rugged, self._has_visited_all = False, True
+            self._accounted_for.append(summits.points[0])
+        return summits
 
     def _is_lost(self, run: Run) -> Array:
         """The islands that ended somewhere else, with far less mass. They hold nothing of the posterior."""
@@ -163,6 +188,8 @@ class Explorer:
     def _missed(self, refiner: Refiner) -> float:
         """The share of the last search's posterior that lies where the proposal hardly ever draws."""
         run, known = self.runs[-1], refiner.bridge.at_posterior - refiner.solved.log_z
+        if self._has_visited_all and run.log_z.max() < refiner.solved.log_z - REMOTE_NATS:
+            return 0.0  # every island ended on an alias
         is_missed = self._log_ratios(run, refiner) > max(np.quantile(known, 0.999) + 3, REMOTE_NATS)
         share = float(normalised(run.log_z) @ is_missed.mean(1))
         return share if share > MISSED_SHARE else 0.0

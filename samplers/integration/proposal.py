@@ -211,6 +211,11 @@ class Warped:
     def to_model(self, points: Array) -> Array:
         return self._forward(points, 1)[0]
 
+    def log_density(self, x: Array) -> Array:
+        """The proposal's, on the model's scale."""
+        self.integrand.budget.charge(len(x) * max(self._work, self._mixture_work) + self._overhead)
+        return self.proposal.log_density(x)
+
     def terms(self, points: Array) -> Terms:
         x, log_q, _ = self._forward(points, 1)
         return Terms(standard_normal_log_density(points[:, :-1]), self._log_ratio(x, log_q, *self.integrand.terms(x)))

@@ -3,10 +3,11 @@
 import numpy as np
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.integration.bridge import GROUPS, WARM_UP, Bridge, Solved
+from bayesmodels.samplers.integration.bridge import GROUPS, WARM_UP, Bridge, Solved, Witnesses
 from bayesmodels.samplers.integration.budget import SECONDS_PER_OPERATION
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.proposal import Warped, fit_proposal
+from bayesmodels.samplers.integration.search import NEGLIGIBLE_NATS
 from bayesmodels.samplers.numerics.ascent import Mound
 from bayesmodels.samplers.numerics.sobol import power_of_two
 from bayesmodels.samplers.weights import disagreement, normalised
@@ -19,6 +20,7 @@ MAX_NUMBERS = 2**24  # in the draws that a proposal is fitted to
 FIRST_GRADIENTS = 100  # that a chain takes, at most, before it gives a first estimate
 MIN_SHARE = 0.1  # of the chains, for a peak that has just been found
 MAX_PROPOSALS = 2**24
+MAX_WITNESSES = 4  # earlier bridges whose draws are remembered
 DISCORD = 4.5 / 4  # widens the usual test, since it is repeated after every round
 
 
@@ -31,11 +33,15 @@ class Refiner:
     def __init__(self, integrand: Integrand, draws: Array, rng: np.random.Generator):
         self.integrand, self.budget, self._rng = integrand, integrand.budget, rng
         self._wanted, self._failures, self._divergence = fitting_draws(integrand), 0, np.inf
-        self._fits, self._mounds = 0, list[Mound]()
-        self.refit(draws)
+        self._fits, self._mounds, self._witnesses = 0, list[Mound](), list[Witnesses]()
+        self._start(draws)
 
     def refit(self, draws: Array) -> None:
         """Start a new bridge from draws shaped ``(chain, draw, coordinate)``."""
+        self._witnesses = [*self._witnesses, *self.bridge.witnesses()][-MAX_WITNESSES:]
+        self._start(draws)
+
+    def _start(self, draws: Array) -> None:
         self.budget.activity = "Fitting a proposal"
         before, x = self.budget.spent, draws.reshape(-1, self.integrand.size)
         proposal = fit_proposal(x, self.integrand, self._mounds)
@@ -44,7 +50,7 @@ class Refiner:
             starts = draws[np.sort(self._rng.permutation(len(draws))[:chains]), -1]
         else:
             starts = x[np.linspace(0, len(x) - 1, 8 * GROUPS).astype(int)]
-        self.bridge = Bridge(Warped(self.integrand, proposal), starts, self._rng)
+        self.bridge = Bridge(Warped(self.integrand, proposal), starts, self._witnesses, self._rng)
         self._fit_cost, self._costs = self.budget.spent - before, {"posterior": 0.0, "proposal": 0.0}
         affordable = self.budget.left / 3 / self._fit_cost * WARM_UP
         self._draw("posterior", int(max(min(-(-min(self._wanted, 4096) // len(starts)), affordable), 4)))
@@ -66,6 +72,7 @@ class Refiner:
         draws = self.bridge.draws()
         shares = normalised(np.array([self.solved.log_z, *[mound.log_mass for mound in mounds]]))
         counts = np.ceil(len(draws) * np.maximum(shares, MIN_SHARE)).astype(int)
+        counts[0] *= shares[0] > np.exp(-2 * NEGLIGIBLE_NATS)  # all that was known may have come to nothing
         found = [
             mound.centre + self._rng.standard_normal((count, *draws.shape[1:])) @ mound.cholesky.T
             for mound, count in zip(mounds, counts[1:], strict=True)

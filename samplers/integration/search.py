@@ -22,6 +22,8 @@ ROUGHNESS = 2  # nats for each parameter by which a climb's own idea of a peak's
 SAME_HEIGHT, MANY_SUMMITS = 0.05, 0.25  # nats, and a share of the climbs
 FAR = 9  # squared standard deviations, for each parameter
 MAX_MEASURED = 6  # summits
+NOTABLE_NATS = 4  # below the evidence, for a summit that is no peak. The neck of a funnel holds less
+NARROWINGS = 3.0 ** -np.arange(5)
 MAX_NUMBERS = 2**22  # in the matrices of the climbs through the branches
 
 
@@ -72,6 +74,20 @@ def has_several_peaks(summits: Summits) -> bool:
     return bool((is_far & (summits.log_density > summits.log_density[:1] - NEGLIGIBLE_NATS - size)).any())
 
 
+def recombined(summits: Summits, count: int, rng: np.random.Generator) -> Array:
+    """Starts whose coordinates come each from any of the peaks. Where two can switch apart, they can switch together."""
+    size, peaks = summits.points.shape[1], list[Array]()
+    is_open = summits.has_arrived & (summits.log_density > summits.log_density[:1] - NEGLIGIBLE_NATS - size)
+    for point, covariance in zip(summits.points[is_open], summits.covariances[is_open], strict=True):
+        if all(((point - peak) ** 2 / covariance.diagonal()).sum() > FAR * size for peak in peaks):
+            peaks.append(point)
+    if len(peaks) < 2 or size == 1:
+        return np.empty((0, size))
+    mixed = np.array(peaks)[rng.integers(len(peaks), size=(4 * count, size)), np.arange(size)]
+    cells = np.round((mixed - peaks[0]) / np.sqrt(FAR * summits.covariances[0].diagonal()))
+    return mixed[np.sort(np.unique(cells, axis=0, return_index=True)[1])[:count]]
+
+
 def is_rugged(summits: Summits) -> bool:
     """Whether so many climbs ended each at a height of its own that more would find more."""
     return bool((np.diff(summits.log_density) < -SAME_HEIGHT).sum() > MANY_SUMMITS * len(summits.points))
@@ -79,8 +95,7 @@ def is_rugged(summits: Summits) -> bool:
 
 def missed_peaks(heights: Heights, summits: Summits, log_q: Array, log_z: float) -> list[Mound]:
     """The summits that hold a notable mass, where the proposal's log density is too low to have counted it."""
-    size = summits.points.shape[1]
-    masses = summits.log_density + np.linalg.slogdet(2 * np.pi * summits.covariances)[1] / 2
+    size, masses = summits.points.shape[1], summits.log_masses
     is_open = (summits.log_density - log_q - log_z > UNDERDRAWN) & (masses + ROUGHNESS * size > log_z - NEGLIGIBLE_NATS)
     found = []
     for _ in range(MAX_MEASURED):
@@ -88,7 +103,26 @@ def missed_peaks(heights: Heights, summits: Summits, log_q: Array, log_z: float)
             break
         row = np.where(is_open, masses, -np.inf).argmax()
         is_open &= np.abs(summits.points - summits.points[row]).max(1) > 1e-3 * np.ptp(summits.points, axis=0).max()
-        if mound := mound_at(heights, summits.points[row], summits.covariances[row]):
+        point, covariance = summits.points[row], summits.covariances[row]
+        if mound := mound_at(heights, point, covariance) or _surely_there(heights, point, covariance, log_z):
             is_open &= mound.distance(summits.points) > 1
             found.append(mound)
-    return [mound for mound in found if mound.log_mass > log_z - NEGLIGIBLE_NATS]
+    heaviest = max([log_z, *[mound.log_mass for mound in found]])
+    return [mound for mound in found if mound.log_mass > heaviest - NEGLIGIBLE_NATS]
+
+
+def _surely_there(heights: Heights, point: Array, covariance: Array, log_z: float) -> Mound | None:
+    """A Gaussian under a summit that Laplace cannot measure, as on a curved ridge, if even that holds much.
+
+    Its mean log density plus its entropy is a lower bound on the mass there, whatever the shape.
+    """
+    size = len(point)
+    try:
+        roots = NARROWINGS[:, None, None] * np.linalg.cholesky(covariance)
+    except np.linalg.LinAlgError:
+        return None
+    around = point + size**0.5 * np.concatenate([roots.mT, -roots.mT], axis=1)  # with the Gaussian's moments
+    means = np.fmax(heights(around.reshape(-1, size)), -np.inf).reshape(len(roots), -1).mean(1)
+    mounds = [Mound(point, root, mean + size / 2) for root, mean in zip(roots, means, strict=True)]
+    best = max(mounds, key=lambda mound: mound.log_mass)
+    return best if best.log_mass > log_z - NOTABLE_NATS else None

@@ -30,6 +30,11 @@ class Summits:
     """Each climb's rough idea of the inverse curvature there."""
     has_arrived: Array
 
+    @property
+    def log_masses(self) -> Array:
+        """By Laplace's approximation, and as rough as the covariances."""
+        return self.log_density + np.linalg.slogdet(2 * np.pi * self.covariances)[1] / 2
+
 
 @dataclass(frozen=True)
 class Mound:

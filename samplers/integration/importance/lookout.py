@@ -117,7 +117,9 @@ def _has_valleys(sampler: Sampler, peak: Array) -> bool:
     best = np.argsort(-sweep.log_joint)[: int(count)]
     if sampler.target.size <= BRUTE_FORCE and effective < BARELY_SWEPT:  # the best points then say little
         best = np.r_[best, : len(best)]
-    starts = np.vstack([np.median(sweep.x, axis=0), sweep.x[best]])
+    # On a path from afar, what other coordinates gain can hide a dip in one. So some paths change that one alone.
+    ends = [np.where(np.eye(len(peak), dtype=bool), end, peak) for end in (sweep.x.min(0), sweep.x.max(0))]
+    starts = np.vstack([np.median(sweep.x, axis=0), sweep.x[best], *ends])
     steps = np.array([0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9])[:, None, None]
     paths = (starts + steps * (peak - starts)).reshape(-1, starts.shape[1])
     heights = sampler.target.terms(paths).log_joint.reshape(len(steps), -1)

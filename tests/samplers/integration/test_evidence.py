@@ -209,3 +209,19 @@ def test_pima(shared, tau, count, exact):
     with pm.Model() as model:
         pm.Bernoulli("y", logit_p=x @ pm.Normal("beta", 0, tau=tau, shape=count + 1), observed=data.diabetes)
     assert_right(bm.evidence(model, random_seed=1), exact, within=0.002)
+
+
+def test_a_bridge_remembers_a_tail_that_an_earlier_proposal_found():
+    """Neither the new proposal nor its chains reach a far 2% of the mass, which a wider proposal had drawn."""
+    rng = np.random.default_rng(1)
+
+    def log_joint(x):
+        return np.logaddexp(np.log(0.98) + stats.norm.logpdf(x), np.log(0.02) + stats.norm.logpdf(x, 12))
+
+    def log_ratio(x, sd=1.1):
+        return log_joint(x) - stats.norm.logpdf(x, 0, sd)
+
+    sides, wide = (log_ratio(rng.normal(0, sd, (32, 2000))) for sd in (1, 1.1)), rng.normal(0, 8, 10_000)
+    sides, earlier = [*sides], [(log_ratio(wide), log_ratio(wide, 8) - np.log(len(wide)))]
+    forgetful, solved = solve_bridge(*sides), solve_bridge(*sides, earlier=earlier)
+    assert 4 * forgetful.mcse < abs(solved.log_z) < 2 * solved.mcse < 0.06

@@ -137,5 +137,32 @@ def test_a_study_finds_every_sign_of_a_square(size, mean, sd):
         pm.Normal("y", pm.Normal("x", mean, 1, shape=size) ** 2, sd, observed=np.ones(size))
     x = np.linspace(-3, 3, 6001)
     exact = size * problems.log_integral(stats.norm.logpdf(x, mean) + stats.norm.logpdf(1, x**2, sd), x)
-    log_z, mcse = in_a_study(model, 5)
+    log_z, mcse = in_a_study(model, 9)
     assert (np.abs(log_z - exact) < 4.5 * mcse + 0.002).all()
+
+
+def sinusoid(span):
+    """A short period among thousands of aliases. Given the frequency, the evidence is that of a regression."""
+    rng = np.random.default_rng(0)
+    t = rng.uniform(-span / 2, span / 2, 25)
+    y = 2 * np.cos(5.3 * t) + np.sin(5.3 * t) + 0.6 * rng.normal(size=len(t))
+    with pm.Model() as model:
+        angles, weights = pt.exp(pm.Uniform("log_frequency", -6, 2)) * t, pm.Normal("weights", 0, 3, shape=3)
+        pm.Normal("y", weights[0] * pt.cos(angles) + weights[1] * pt.sin(angles) + weights[2], 0.6, observed=y)
+    frequencies = 5.3 + np.linspace(-3, 3, 300) / span  # the aliases hold under a millionth
+    designs = [np.column_stack([np.cos(each * t), np.sin(each * t), np.ones(len(t))]) for each in frequencies]
+    given = [stats.multivariate_normal.logpdf(y, cov=9 * x @ x.T + 0.36 * np.eye(len(t))) for x in designs]
+    return model, problems.log_integral(np.array(given) - np.log(8 * frequencies), frequencies)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_needle_among_aliases_is_found(seed):
+    model, exact = sinusoid(10_000)
+    assert_right(bm.evidence(model, "bridge", tolerance=0.01, budget=6, random_seed=seed), exact)
+
+
+def test_aliases_too_many_to_visit_leave_a_doubt_that_covers_the_needle():
+    model, exact = sinusoid(10**7)
+    with pytest.warns(bm.TrustWarning, match="more modes"):
+        found = bm.evidence(model, "bridge", tolerance=0.1, budget=2, random_seed=1)
+    assert abs(found.log_z - exact) < 4 * found.mcse
