@@ -17,6 +17,9 @@ from .comparisons.one_dataset.sensitivity import prior_sensitivity as prior_sens
 from .comparisons.peb.analysis import PEB as PEB
 from .comparisons.peb.analysis import peb as peb
 from .comparisons.peb.prediction import LeaveOneOut as LeaveOneOut
+from .comparisons.populations.diagnosis import Diagnosis as Diagnosis
+from .comparisons.populations.population import population as population
+from .comparisons.populations.result import Population as Population
 from .comparisons.reduce import reduce as reduce
 from .comparisons.selection.between import GroupDifference as GroupDifference
 from .comparisons.selection.between import between_conditions as between_conditions

@@ -149,6 +149,15 @@ class Density(Layout):
         part.prior, part.likelihood = prior, likelihood
         return part
 
+    def with_numbers(self, numbers: list[Array]) -> "Density":
+        """The density of another model of the same blueprint and shapes, which then need not be built.
+
+        Only its functions are that model's: ``model`` and what was read from it stay this one's.
+        """
+        other = copy.copy(self)
+        other._adopt(self.blueprint, numbers)
+        return other
+
     def terms(self, points: Array, jacobian: bool = True) -> Terms:
         """The log prior, Jacobian included, and the log likelihood."""
         return Terms(*map(_or_nothing, self.terms_or_nan(points, jacobian)))

@@ -35,7 +35,7 @@ from bayesmodels.samplers.results import Evidence, Kind
 if TYPE_CHECKING:
     import pymc as pm
 
-KINDS: dict[str, Kind] = {"nuts": "estimate", "exact": "exact", "vb": "lower bound"}
+KINDS: dict[str, Kind] = {"nuts": "estimate", "exact": "exact", "vb": "lower bound", "population": "estimate"}
 QUICK_EXACT = 0.05  # of the exact method's limit: about a second
 MIN_DRAWS = 100  # of a chain; fewer cannot tell their own error
 MAX_COUNT = 1e6  # of the prior. Beyond it, the difference of two log-gamma functions loses its digits
@@ -259,11 +259,12 @@ def select(
     solution = _solve(method, data.likelihood(), counts, draws, rng)
 
     risk, risk_error = _omnibus_risk(solution, data, np.full(len(models), 1 / len(models)))
-    table = _table(solution, None, data, method, risk).set_axis(models)
+    table = frequency_table(solution, None, data, method, risk).set_axis(models)
     family_table = family_risk = None
     if members is not None:
         family_risk = _family_risk(solution, data, members, method)
-        family_table = _table(solution, members.to_numpy(), data, method, family_risk).set_axis(members.columns)
+        family_table = frequency_table(solution, members.to_numpy(), data, method, family_risk)
+        family_table = family_table.set_axis(members.columns)
 
     doubts = data.warnings + solution.warnings
     worst = max(risk_error, *(each["exceedance_mcse"].max() for each in (table, family_table) if each is not None))
@@ -340,7 +341,7 @@ def prior_counts(prior: Prior, models: pd.Index, members: pd.DataFrame | None) -
     return np.broadcast_to(counts, len(models)).copy()
 
 
-def _table(
+def frequency_table(
     solution: GroupSolution, members: Array | None, data: EvidenceTable, method: str, risk: float
 ) -> pd.DataFrame:
     posterior = solution.posterior if members is None else solution.posterior.merge(members)

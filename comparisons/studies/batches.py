@@ -8,7 +8,7 @@ from typing import Protocol
 
 import cloudpickle
 
-from bayesmodels.comparisons.studies.subject_fit import Outcome, Task, fit_subject
+from bayesmodels.comparisons.studies.subject_fit import Outcome, Task
 
 GRACE_SECONDS = 2.0  # how long an interrupted study waits for the fits that its workers still hold
 
@@ -42,4 +42,4 @@ def fit_packed(packed: bytes, task: Task) -> tuple[Outcome, float]:
     except Exception as error:  # loading runs the user's code
         return Outcome(error=f"a worker could not load the model functions: {error!r}"), 0.0
     started = time.perf_counter()
-    return fit_subject(plan, task), time.perf_counter() - started
+    return plan.perform(task), time.perf_counter() - started

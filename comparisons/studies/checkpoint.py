@@ -1,4 +1,4 @@
-"""A study's fits, saved one by one as they end.
+"""A study's fits, or a population's draws, saved one by one as they end.
 
 The file is JSON Lines, and is only ever appended to, so a kill can damage no more than its last line.
 Each fit is filed under a key that covers its model, data and settings, and ends in a checksum.
@@ -32,7 +32,7 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str]):
         self._path = Path(path) / "fits.jsonl" if Path(path).is_dir() else Path(path)
         self._places: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-        self._waiting: deque[tuple[Hashable, Hashable, str, SubjectFit]] = deque()
+        self._waiting: deque[tuple[Hashable, Hashable, str, Any]] = deque()
         self._has_warned = False
         with ExitStack() as stack:
             try:
@@ -60,11 +60,11 @@ class Checkpoint:
     def keys(self, subject: Hashable, model: Hashable) -> tuple[str, ...]:
         return tuple(self._places.get((str(subject), str(model)), ()))
 
-    def read(self, subject: Hashable, model: Hashable, key: str) -> SubjectFit:
+    def read(self, subject: Hashable, model: Hashable, key: str) -> Any:
         self._reader.seek(self._places[str(subject), str(model)][key])
         return decode(json.loads(self._reader.readline())["fit"], _from_text)
 
-    def write(self, subject: Hashable, model: Hashable, key: str, fit: SubjectFit) -> None:
+    def write(self, subject: Hashable, model: Hashable, key: str, fit: Any) -> None:
         self._waiting.append((subject, model, key, fit))
         self._write_waiting()
 
@@ -94,7 +94,7 @@ class Checkpoint:
             text = text[self._writer.write(text) :]
 
 
-def _line(subject: Hashable, model: Hashable, key: str, fit: SubjectFit) -> bytes:
+def _line(subject: Hashable, model: Hashable, key: str, fit: Any) -> bytes:
     record = {"subject": str(subject), "model": str(model), "key": key, "fit": encode(fit, _to_text, "")}
     body = json.dumps(record).encode().removesuffix(b"}")
     return body + CHECKSUM + b"%d}" % zlib.crc32(body)

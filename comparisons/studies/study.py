@@ -20,7 +20,7 @@ from bayesmodels.comparisons.figures.groups import bayes_factors
 from bayesmodels.comparisons.studies.checkpoint import Checkpoint
 from bayesmodels.comparisons.studies.failures import describe_failures
 from bayesmodels.comparisons.studies.subject_fit import Builder, Outcome, Plan, SubjectFit, Task, build, rebuild
-from bayesmodels.comparisons.studies.trials import Trials, by_subject, check_builds, named
+from bayesmodels.comparisons.studies.trials import Trials, by_subject, check_builds, doubt_of, named
 from bayesmodels.comparisons.studies.workers import check_scheduler, run
 from bayesmodels.comparisons.tables.evidence_checks import declared
 from bayesmodels.comparisons.tables.evidence_reading import summarise_doubts
@@ -282,7 +282,7 @@ def study(
 
     def keep(task: Task, outcome: Outcome) -> None:
         nonlocal reused
-        pair, fit = (task.subject, task.model), outcome.fit
+        pair, fit = (task.subject, task.model), outcome.result
         if saved and fit:
             saved.write(*pair, outcome.key, fit)
         elif saved and outcome.key:
@@ -324,8 +324,7 @@ def _tasks(data: Mapping[Hashable, Any], models: Iterable[Hashable], saved: Chec
 
 
 def _doubted(fit: SubjectFit, gap: str) -> SubjectFit:
-    doubt = f"In the trials, {gap}. If the model function deals with that, pass allow_missing=True (--allow-missing)."
-    return replace(fit, evidence=replace(fit.evidence, warnings=(*fit.evidence.warnings, doubt)))
+    return replace(fit, evidence=replace(fit.evidence, warnings=(*fit.evidence.warnings, doubt_of(gap))))
 
 
 def _assemble(

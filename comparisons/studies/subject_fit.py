@@ -5,14 +5,15 @@ from __future__ import annotations
 import copy
 import threading
 import traceback
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
 from math import prod
 from pathlib import Path
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -83,6 +84,15 @@ class SubjectFit(Result):
         return [*self.evidence._parts(), self.table]
 
 
+class Work(Protocol):
+    """What a worker is sent once, and then does for each task."""
+
+    @property
+    def functions(self) -> Mapping[Hashable, Builder]: ...
+
+    def perform(self, task: Task) -> Outcome: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """What all the fits of a study share."""
@@ -93,6 +103,9 @@ class Plan:
     seed: int | None
     entropy: int
     """The seed, or a fresh one where the user gave none."""
+
+    def perform(self, task: Task) -> Outcome:
+        return fit_subject(self, task)
 
 
 @dataclass(frozen=True)
@@ -106,16 +119,15 @@ class Task:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A new fit, or the key of a saved one that still holds, or the reason that there is neither."""
+    """A new result, such as a fit, or the key of a saved one that still holds, or the reason that there is neither."""
 
     key: str = ""
-    fit: SubjectFit | None = None
+    result: Any = None
     error: str = ""
 
 
 def fit_subject(plan: Plan, task: Task) -> Outcome:
     """Build the subject's model and estimate its evidence, unless that very fit has been saved."""
-    from bayesmodels.samplers.base.runtime import one_thread, short_lived_graphs
     from bayesmodels.samplers.density import Density
     from bayesmodels.samplers.engine.description import digest
     from bayesmodels.samplers.engine.structure import structure_of
@@ -124,10 +136,10 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
 
     options: dict[str, Any] = {"quick": True, **plan.options}
     try:
-        with _ONE_AT_A_TIME, one_thread(), short_lived_graphs():
+        with alone():
             model = build(plan.functions[task.model], task.data)
             density = Density(model, options.pop("potentials", None))
-            derived = [variable for variable in model.deterministics if _is_small(variable, model)]
+            derived = small_deterministics(model)
             names = [str(task.subject), str(task.model)]
             parts = [VERSION, fingerprint(density), plan.method, plan.seed, *names, *_flat(plan.options)]
             parts += [*_flat(model.named_vars_to_dims), *_flat(model.coords)]
@@ -141,6 +153,15 @@ def fit_subject(plan: Plan, task: Task) -> Outcome:
             return Outcome(key, _summarise(solution, density, derived, rng))
     except Exception as error:  # whatever the user's function does, the other fits go on
         return Outcome(error=describe_error(error, plan.functions[task.model]))
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """The settings under which a task runs."""
+    from bayesmodels.samplers.base.runtime import one_thread, short_lived_graphs
+
+    with _ONE_AT_A_TIME, one_thread(), short_lived_graphs():
+        yield
 
 
 def build(function: Builder, data: Any) -> pm.Model:
@@ -242,6 +263,10 @@ def _normal_prior(density: Density) -> Gaussian | None:
             return None
         _PRIORS[key] = prior if names and len(density.prior) == len(density.names) else None
     return _PRIORS[key]
+
+
+def small_deterministics(model: pm.Model) -> list[TensorVariable]:
+    return [variable for variable in model.deterministics if _is_small(variable, model)]
 
 
 def _is_small(variable: TensorVariable, model: pm.Model) -> bool:

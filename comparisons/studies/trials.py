@@ -93,6 +93,10 @@ class Trials(Mapping[Hashable, pd.DataFrame]):
         return found
 
 
+def doubt_of(gap: str) -> str:
+    return f"In the trials, {gap}. If the model function deals with that, pass allow_missing=True (--allow-missing)."
+
+
 def by_subject(trials: pd.DataFrame | File | Mapping[Any, Any], by: str) -> Mapping[Hashable, Any]:
     """Take a table, the path of one, or a mapping from each subject to data of any kind."""
     if not isinstance(by, Hashable):

@@ -18,7 +18,7 @@ from typing import Any
 import cloudpickle
 
 from bayesmodels.comparisons.studies.batches import GRACE_SECONDS, Batch, Promise, Results, Workers, fit_packed
-from bayesmodels.comparisons.studies.subject_fit import Outcome, Plan, Task, fit_subject, source_file
+from bayesmodels.comparisons.studies.subject_fit import Outcome, Task, Work, source_file
 from bayesmodels.samplers.base.crew import ONE_THREAD
 
 IDLE_SECONDS = 120  # workers stay this long, so that the next study does not wait for PyMC to load
@@ -33,7 +33,7 @@ type Receiver = Callable[[Task, Outcome], None]
 _pools: dict[Hashable, Any] = {}
 
 
-def run(plan: Plan, tasks: Iterator[Task], total: int, cores: int | None, scheduler: Any, keep: Receiver) -> None:
+def run(plan: Work, tasks: Iterator[Task], total: int, cores: int | None, scheduler: Any, keep: Receiver) -> None:
     """Give ``keep`` each task with its outcome as it ends. After an interrupt it may get one twice."""
 
     from joblib import cpu_count  # which a group analysis of a table need not wait for
@@ -41,7 +41,7 @@ def run(plan: Plan, tasks: Iterator[Task], total: int, cores: int | None, schedu
     cores = min(cores or cpu_count(), total)
     if scheduler is None and cores == 1:
         for task in tasks:
-            keep(task, fit_subject(plan, task))
+            keep(task, plan.perform(task))
         return
     seconds = dict.fromkeys(plan.functions, BATCH_SECONDS)
 
@@ -52,7 +52,7 @@ def run(plan: Plan, tasks: Iterator[Task], total: int, cores: int | None, schedu
 
     def receive(batch: Batch, results: Results) -> None:
         for place, (outcome, taken) in results.items():
-            if outcome.fit:
+            if outcome.result:
                 seconds[batch[place].model] = taken
             keep(batch[place], outcome)
 
@@ -73,7 +73,7 @@ def check_scheduler(scheduler: object) -> None:
         raise TypeError(f"scheduler must be a Dask client, cluster or address, not {scheduler!r}.")
 
 
-def _workers(plan: Plan, cores: int, scheduler: Any) -> AbstractContextManager[Workers]:
+def _workers(plan: Work, cores: int, scheduler: Any) -> AbstractContextManager[Workers]:
     modules = _own_modules(plan)
     if scheduler is None:
         return Processes(_pack(plan, modules), cores, modules)
@@ -82,7 +82,7 @@ def _workers(plan: Plan, cores: int, scheduler: Any) -> AbstractContextManager[W
     return cluster(_pack(plan, modules), scheduler)
 
 
-def _own_modules(plan: Plan) -> list[ModuleType]:
+def _own_modules(plan: Work) -> list[ModuleType]:
     """The user's own modules: those beside the model functions or under the working directory."""
     sources = filter(None, map(source_file, plan.functions.values()))
     folders = (os.getcwd(), *(os.path.dirname(os.path.abspath(source)) for source in sources))
@@ -99,7 +99,7 @@ def _own_modules(plan: Plan) -> list[ModuleType]:
     ]
 
 
-def _pack(plan: Plan, modules: list[ModuleType]) -> bytes:
+def _pack(plan: Work, modules: list[ModuleType]) -> bytes:
     """Send the user's code itself: a worker may not have the file, or may have an older copy."""
     added = [module for module in modules if module.__name__ not in cloudpickle.list_registry_pickle_by_value()]
     for module in added:

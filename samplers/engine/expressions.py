@@ -32,6 +32,19 @@ def evaluate(layout: Layout, expressions: Sequence[Variable], points: Array) -> 
     return by(Function(layout.value_vars, graphs, sure=True) if record.has_failed else ours)(points)
 
 
+def with_pullback(layout: Layout, expressions: Sequence[Variable]) -> tuple[Callable, Callable]:
+    """Two functions of points: the expressions, and the gradient of their sum under weights of the same shapes."""
+    graphs = [*map(positional, layout.model.replace_rvs_by_values(list(expressions)))]
+    weights = [graph.type() for graph in graphs]
+    total = sum((weight * graph).sum() for weight, graph in zip(weights, graphs, strict=True))
+    forward = Function(layout.value_vars, graphs).bind()
+    backward = Function([*layout.value_vars, *weights], [total], gradient=len(layout.value_vars)).bind()
+    return (
+        lambda points: forward(*layout.split(points), count=len(points)),
+        lambda points, weights: layout.join(backward(*layout.split(points), *weights), layout.order, len(points)),
+    )
+
+
 def deterministics(layout: Layout, variables: Sequence[Variable], points: Array) -> dict[str, Array]:
     """Deterministics by name. One that is the same all along a named dimension is repeated along it."""
     values = (

@@ -47,14 +47,21 @@ class Score(IntFlag):
 
 
 def observed_by(density: Density) -> Observed:
-    return Observed(_data_digest(density), _scored(density))
+    return Observed(data_digest(observed_values(density)), _scored(density))
 
 
-def _data_digest(density: Density) -> str:
-    """The same for models of the same observed values, in any order or pieces. Empty if a Potential hides them."""
+def observed_values(density: Density) -> Array | None:
+    """All of them in a row. None if a Potential hides them."""
     if _has_hidden_data(density):
+        return None
+    return np.concatenate([x.ravel() for x in density.observations.values()]).astype(np.float32)
+
+
+def data_digest(values: Array | None) -> str:
+    """The same for the same values in any order."""
+    if values is None:
         return ""
-    values = np.sort(np.concatenate([x.ravel() for x in density.observations.values()]).astype(np.float32)) + 0
+    values = np.sort(values) + 0
     return f"{values.size} values, {digest([values])[:12]}"
 
 
