@@ -55,7 +55,7 @@ def log_bayes_factor(inference: Inference, full: Posterior, column: int) -> tupl
     """In favour of the effect at this coordinate, and its error. Both ends are corrected for the sketches."""
     path = TowardsNoEffect(inference.sketched, full.points, column)
     run = temper(path, ISLANDS, EACH, inference.rng)
-    log_weights, weighed = inference.corrections(path.to_model(run.points))
+    log_weights, weighed = inference.weigh(path.to_model(run.points))
     reduced, error = pooled(run.log_z + log_mean_exp(log_weights.reshape(ISLANDS, -1)))
     whole, own_error = pooled(log_mean_exp(full.log_weights.reshape(ISLANDS, -1)))
     # Both rest on the same draws of the subjects, so most of that noise cancels.

@@ -49,9 +49,10 @@ class Cohort:
         data: Sessions,
         setting: Setting,
         parameters: Mapping[Hashable, Parameters],
+        rng: np.random.Generator,
     ):
         self.models, self.subjects, self.data, self.setting = list(functions), list(data), list(data.values()), setting
-        self.sessions = len(self.data[0])
+        self.sessions, self.rng = len(self.data[0]), rng
         if (size := self.sessions * max(len(each.labels) for each in parameters.values())) > MAX_PARAMETERS:
             raise ModelError(f"A subject's sessions have {size} parameters, and the limit is {MAX_PARAMETERS}.")
         self.parameters = [parameters[name] for name in functions]
@@ -95,18 +96,19 @@ class Cohort:
         bindings = (each for model in range(len(self.models)) for *_, each in self.bound(model))
         return tuple(dict.fromkeys(doubt for each in bindings for doubt in each.doubts))
 
-    def run(self, title: str, jobs: Mapping[Pair, partial], rng: np.random.Generator) -> dict[Pair, tuple]:
+    def run(self, title: str, jobs: Mapping[Pair, partial]) -> dict[Pair, tuple]:
         """Each job's result. One that the checkpoint holds for the same model, data and seed is not run again."""
         orders, keys, found, saved = {}, {}, {}, self.setting.checkpoint
-        for ((model, subject), job), seed in zip(jobs.items(), rng.integers(2**63, size=len(jobs)), strict=True):
+        for (model, subject), job in jobs.items():
             pair, names = (model, subject), (self.subjects[subject], self.models[model])
+            seed = int(self.rng.integers(2**63))
             if saved:
                 own = [x and x.fingerprint for x in self.bindings[pair]], list(vars(self.parameters[model]).values())
                 keys[pair] = digest(_leaves([own, job.func.__name__, list(job.keywords.items()), seed]))
             if saved and keys[pair] in saved.keys(*names):
                 found[pair] = saved.read(*names, keys[pair])
             else:
-                orders[pair] = Order(self.data[subject], self.bindings[pair], job, int(seed))
+                orders[pair] = Order(self.data[subject], self.bindings[pair], job, seed)
         self.reused += len(found)
         found |= self._perform(title, orders, keys) if orders else {}
         return {pair: found[pair] for pair in jobs}

@@ -152,14 +152,14 @@ class CustomFamily:
         return log_mean_exp(log_weights)[None] + np.log(count), pullback
 
     def averages(
-        self, points: Array, plates: Plates, references: References, cohort: Cohort, rng: np.random.Generator
+        self, points: Array, plates: Plates, references: References, shares: Array, cohort: Cohort
     ) -> list[Averages]:
         count = max(len(draws.values) for draws in plates[0])
         z = np.array([x.repeat(count // len(x), 0) for x, _ in plates[0]])
         log_ratios, parts = np.fmax([x.repeat(count // len(x)) for _, x in plates[0]], NOWHERE), []
         for rows in self._in_parts(points, count):
             log_weights = (self._log_densities(points[rows], z)[0] + log_ratios[:, None]).reshape(-1, count)
-            found = tally(np.arange(count), log_weights.__getitem__, len(log_weights), rng)
+            found = tally(np.arange(count), log_weights.__getitem__, len(log_weights), cohort.rng)
             parts.append([x.reshape(len(z), -1, *x.shape[1:]) for x in found])
         found = Averages(*[np.concatenate(each, axis=1) for each in zip(*parts, strict=True)])
         return [found._replace(picks=np.take_along_axis(z, found.picks[..., None], 1))]

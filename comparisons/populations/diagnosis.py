@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from bayesmodels.comparisons.populations import subjects
@@ -48,13 +47,12 @@ def diagnosed(
     examples: Mapping[Hashable, Density],
     points: Array,
     cells: pd.Index,
-    rng: np.random.Generator,
 ) -> Diagnosis:
     """Each subject is taken alone. Their likelihood weights the population's draws, as a refit with them would."""
-    inference = Inference(family, cohort, rng)
+    inference = Inference(family, cohort)
     inference.follow(points)
     inference.draw_for(points[:: -(-len(points) // TRIED)], TOLERANCE * len(cohort.subjects) ** 0.5)
-    weighed, index = inference.weigh(points), cells.unique(0)
+    weighed, index = inference.weigh(points)[1], cells.unique(0)
     weights, doubts = normalised(weighed.log_likelihoods), inference.doubts_of_draws()
     if (is_unusual := (weights**2).sum(1) > 1 / MIN_WORTH).any():
         doubts += (f"Subject {listed(index[is_unusual])} is unlike the population. Fit it again with them.",)

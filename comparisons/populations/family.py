@@ -48,9 +48,9 @@ class Family(Protocol):
     def log_frequencies(self, points: Array) -> Array: ...
 
     def averages(
-        self, points: Array, plates: Plates, references: References, cohort: Cohort, rng: np.random.Generator
+        self, points: Array, plates: Plates, references: References, shares: Array, cohort: Cohort
     ) -> list[Averages]:
-        """The true integrals, for each component."""
+        """The true integrals, for each component. The sketches' ``shares`` say which of them matter."""
 
     def quantities(self, points: Array) -> dict[Row, Array]:
         """What the table shows."""
@@ -102,13 +102,15 @@ class Sketched(Integrand):
         step = max(int(AT_ONCE / self.family.work / len(self.sketches[0].centres)), 1)
         return [points[first : first + step] for first in range(0, len(points), step)]
 
-    def log_likelihood(self, points: Array) -> Array:
-        parts = [mixed(self.family.on_sketches(part, self.sketches)[0])[0].sum(0) for part in self._in_parts(points)]
-        return np.fmax(np.concatenate(parts), -np.inf)
+    def log_likelihood(self, points: Array) -> tuple[Array, Array]:
+        """And the components' shares in each subject's."""
+        parts = [self.family.on_sketches(part, self.sketches)[0] for part in self._in_parts(points)]
+        log_likelihoods, shares = mixed(np.concatenate(parts, axis=2))
+        return np.fmax(log_likelihoods.sum(0), -np.inf), shares
 
     def terms(self, points: Array) -> Terms:
         log_prior, further = super().terms(points)
-        return Terms(log_prior, further + self.log_likelihood(points))
+        return Terms(log_prior, further + self.log_likelihood(points)[0])
 
     def gradient(self, points: Array, beta: float) -> TermsAndGradient:
         log_prior, further, gradient = super().gradient(points, beta)

@@ -70,15 +70,16 @@ class Inference:
     references: References
     sketched: Sketched
 
-    def __init__(self, family: Family, cohort: Cohort, rng: np.random.Generator, plates: Plates | None = None):
-        self.family, self.cohort, self.rng, self.plates = family, cohort, rng, plates or []
+    def __init__(self, family: Family, cohort: Cohort, plates: Plates | None = None):
+        self.family, self.cohort, self.rng, self.plates = family, cohort, cohort.rng, plates or []
+        self._budget = Budget(SECONDS * max(len(cohort.pairs) / 400, 1), cohort.setting.progressbar)
         affordable = power_of_two(SKETCHING_WORK / family.work / len(cohort.subjects))
         self._kernels = int(np.clip(affordable, MIN_KERNELS, MAX_KERNELS // 4))
 
     def solve(self, tolerance: float, draws: int) -> Posterior:
         if not self.family.density.size:
             return self._without_hyperparameters(tolerance, draws)
-        with Budget(SECONDS * max(len(self.cohort.pairs) / 400, 1), self.cohort.setting.progressbar) as self._budget:
+        with self._budget:
             points, doubts = self._locate()
             self.draw_for(points, DRAWS_SHARE * tolerance)
             for refits in range(MAX_REFITS + 1):
@@ -91,14 +92,12 @@ class Inference:
                 self.references = self.family.references(found.points, self.rng)
         return _with_doubts(found, doubts + self.doubts_of_draws())
 
-    def weigh(self, points: Array) -> Weighed:
-        found = self.family.averages(points, self.plates, self.references, self.cohort, self.rng)
-        return Weighed(self.family.log_frequencies(points), found)
-
-    def corrections(self, points: Array) -> tuple[Array, Weighed]:
-        """The log weights that take draws from the sketches' posterior to the true one."""
-        weighed = self.weigh(points)
-        return np.fmax(weighed.log_likelihoods.sum(0) - self.sketched.log_likelihood(points), -np.inf), weighed
+    def weigh(self, points: Array) -> tuple[Array, Weighed]:
+        """The log weights that take draws from the sketches' posterior to the true one, and what they rest on."""
+        on_sketches, shares = self.sketched.log_likelihood(points)
+        found = self.family.averages(points, self.plates, self.references, shares, self.cohort)
+        weighed = Weighed(self.family.log_frequencies(points), found)
+        return np.fmax(weighed.log_likelihoods.sum(0) - on_sketches, -np.inf), weighed
 
     def _cover(self, title: str, counts: dict[Pair, int]) -> None:
         """Draw again for some models and subjects. A count of zero asks only for enough to sketch."""
@@ -107,15 +106,16 @@ class Inference:
             (k, i): partial(cover, reference=self.references[k][i], earlier=old[k][i] if old else None, count=n)
             for (k, i), n in counts.items()
         }
-        found = {pair: Draws(*each) for pair, each in self.cohort.run(title, jobs, self.rng).items()}
+        found = {pair: Draws(*each) for pair, each in self.cohort.run(title, jobs).items()}
         self.plates = [[found.get((k, i)) or old[k][i] for i in subjects] for k in range(len(self.cohort.models))]
 
     def follow(self, points: Array) -> None:
-        """Set the reference by these populations, and cover it."""
+        """Set the reference by these populations, cover it, and sketch the subjects under it."""
         self.references = references = self.family.references(points, self.rng)
         pairs = self.cohort.pairs
         thin = [(k, i) for k, i in pairs if not (self.plates and is_covered(self.plates[k][i], references[k][i]))]
         self._cover("Finding the subjects", dict.fromkeys(thin, 0))
+        self._sketch()
 
     def _sketch(self) -> None:
         pairs = zip(self.plates, self.references, strict=True)
@@ -126,7 +126,6 @@ class Inference:
         """Rough draws of the hyperparameters, and a doubt if they never came to rest."""
         self._budget.activity = "Finding the population"
         self.follow(Sketched(self.family, [], self._budget).starts(1024, self.rng))
-        self._sketch()
         run = temper(self.sketched, ISLANDS, EACH, self.rng, hasty=True)
         points, tuning = run.points, run.schedule[-1].tunings[-1]
         for _ in range(MAX_ROUNDS):
@@ -134,7 +133,6 @@ class Inference:
             self.follow(points)
             if _distance(before, self.references) < SETTLED:
                 return points, ()
-            self._sketch()
             particles = Particles.at(self.sketched, points, 1.0)
             watched, spare = np.ones(self.sketched.size, bool), self._budget.spare(0.1)
             particles, tuning = settle(self.sketched, particles, tuning, watched, spare, self.rng)
@@ -153,7 +151,7 @@ class Inference:
         for _ in range(MAX_REDRAWS + 1):
             self._cover("Drawing the subjects", {pair: int(counts[pair]) for pair in self.cohort.pairs})
             variances = np.zeros(sizes.shape)
-            np.add.at(variances, self.family.models, noise(self.weigh(points).copies(even)))
+            np.add.at(variances, self.family.models, noise(self.weigh(points)[1].copies(even)))
             shortfalls = MIN_EFFECTIVE / self._effective() * (sizes > 0)
             if variances.sum() < tolerance**2 and shortfalls.max() < 1:
                 return
@@ -187,7 +185,7 @@ class Inference:
             doubts.append("The chains of the population's parameters did not settle.")
         chains = bridge.draws()
         points = chains[:, :: -(chains.shape[1] // steps)][:, :steps].reshape(-1, target.size)
-        log_weights, weighed = self.corrections(points)
+        log_weights, weighed = self.weigh(points)
         correction, error = pooled(log_mean_exp(log_weights.reshape(GROUPS, -1)))
         variance = weighed.variance(normalised(log_weights))
         # The log of a noisy estimate runs low by half its variance.
@@ -205,7 +203,7 @@ class Inference:
         points = np.empty((draws, 0))
         self.follow(points)
         self.draw_for(points[:1], tolerance)
-        weighed = self.weigh(points)
+        weighed = self.weigh(points)[1]
         log_z, variance = float(weighed.log_likelihoods[:, 0].sum()), weighed.variance(np.ones(draws) / draws)
         found = Posterior(points=points, log_weights=np.zeros(draws), weighed=weighed, log_z=log_z, mcse=variance**0.5)
         return _with_doubts(found, self.doubts_of_draws())

@@ -21,6 +21,7 @@ WIDE = 0.85  # the quantile of a spread's posterior that the reference reaches
 MAX_VARIANCE = 1e8  # in standard units, where the prior has long ended
 ROUNDING = 1e-12  # of a variance, which keeps a covariance positive definite
 FEWEST, MOST = 32, 128  # effective draws, below which a population gets its own. In between, a quarter of the subjects
+FAINT = 1e-3  # the other copies' share of the weight, below which one copy has all of it
 OWN_DRAWS = 4  # times as many
 
 
@@ -92,16 +93,15 @@ class NormalFamily:
         return np.array([log_integrals for log_integrals, _ in found]) + log_frequencies[:, None], pullback
 
     def averages(
-        self, points: Array, plates: Plates, references: References, cohort: Cohort, rng: np.random.Generator
+        self, points: Array, plates: Plates, references: References, shares: Array, cohort: Cohort
     ) -> list[Averages]:
-        log_frequencies, normals = self._normals(points)
+        normals, rng = self._normals(points)[1], cohort.rng
         found, by_subject = [], []
         for model, (coefficients, covariances) in zip(self.models, normals, strict=True):
             common = Normals.of(np.empty(0), np.linalg.cholesky(covariances))
             by_subject.append([common._replace(means=means.T) for means in self._means(coefficients)])
             pairs = zip(plates[model], by_subject[-1], strict=True)
             found.append(stacked(averages(draws, own, rng, np.float32) for draws, own in pairs))
-        shares = mixed(np.array([each.log_integrals for each in found]) + log_frequencies[:, None])[1]
         needed = np.clip(len(self.design) / 4, FEWEST, MOST)
         for model, own, each, share in zip(self.models, by_subject, found, shares, strict=True):
             is_thin = _is_thin(each, needed * share**2) & bool(each.picks.shape[2])
@@ -114,7 +114,7 @@ class NormalFamily:
                 )
                 for subject in np.flatnonzero(is_thin.any((1, 2))).tolist()
             }
-            for (_, subject), fresh in cohort.run("Drawing for narrow populations", jobs, rng).items():
+            for (_, subject), fresh in cohort.run("Drawing for narrow populations", jobs).items():
                 _mend(Averages(*[x[subject] for x in each]), is_thin[subject], *fresh)
         return found
 
@@ -136,7 +136,8 @@ def _is_thin(found: Averages, needed: Array) -> Array:
     """For each copy, whether the others have too few draws under a population. To ask itself would bias it."""
     sums = (COPIES - found.copies) / COPIES
     squares = found.squares.sum(-1, keepdims=True) - found.squares
-    return ~(sums**2 * COPIES / (COPIES - 1) > needed[..., None] * squares) & (needed[..., None] > 1 / FEWEST)
+    is_covered = (sums > FAINT) & (sums**2 * COPIES / (COPIES - 1) > needed[..., None] * squares)
+    return ~is_covered & (needed[..., None] > 1 / FEWEST)
 
 
 def _mend(found: Averages, is_thin: Array, log_integrals: Array, picks: Array) -> None:

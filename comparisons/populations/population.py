@@ -156,13 +156,13 @@ def population(
             potentials=potentials,
             same_data=same_data,
         )
-        cohort = Cohort(functions, group.data, setting, own)
+        cohort = Cohort(functions, group.data, setting, own, rng)
         if written:
             family = CustomFamily(written, cohort, *first.values())
         else:
             cohort.require_one_prior()
         assert family is not None
-        inference = Inference(family, cohort, rng)
+        inference = Inference(family, cohort)
         found, by_number = inference.solve(tolerance, draws), None
         if numbers:
             inference, found, by_number = most_probable(inference, found, numbers, tolerance, draws)
@@ -170,7 +170,7 @@ def population(
         if found.mcse > 2 * tolerance and not found.doubts:
             notes += (f"The evidence's error is {found.mcse:.2g}, and more draws could not make it {tolerance:.2g}.",)
         found = replace(found, doubts=(*notes, *group.doubts, *cohort.doubts(), *found.doubts))
-        fields = _described(inference, found, group, first) | {"functions": functions}
+        fields: dict[str, Any] = _described(inference, found, group, first) | {"functions": functions}
     by = data.by if isinstance(data, Trials) else by
     options = {"by": by, "sessions": sessions, "potentials": potentials, "same_data": same_data}
     seconds = time.perf_counter() - started

@@ -109,12 +109,8 @@ class Population(Plotted):
             raise ValueError("Only the default population can diagnose. Fit yours again with the new subjects.")
         if not (models := models or self.functions):
             raise ValueError("A population loaded from a file has no model functions. Give them again, as models=.")
-        given, parameters, options = (
-            self.functions if models is None else named(models),
-            self.hierarchy.parameters,
-            self.options,
-        )
-        if given is None or set(given) != set(parameters):
+        given, parameters, options = named(models), self.hierarchy.parameters, self.options
+        if set(given) != set(parameters):
             raise ValueError(f"The models must be the population's own: {listed(parameters, 20)}.")
         functions, fewest = {name: given[name] for name in parameters}, min(self.hierarchy.sessions, 2)
         new = arranged(functions, by_subject(trials, options["by"]), options["sessions"], allow_missing, fewest)
@@ -125,11 +121,11 @@ class Population(Plotted):
         design = new.design(values, self.covariates)[0]
         with one_thread(), np.errstate(all="ignore"):
             setting = Setting(potentials=options["potentials"], same_data=options["same_data"])
-            cohort = Cohort(functions, new.data, setting, parameters)
+            cohort = Cohort(functions, new.data, setting, parameters, generator(random_seed))
             cohort.require_one_prior()
             family = NormalFamily(replace(self.hierarchy, sessions=cohort.sessions), design)
             first = examples(functions, new.data, setting.potentials)
-            found = diagnosed(family, cohort, first, self.points, new.cells, generator(random_seed))
+            found = diagnosed(family, cohort, first, self.points, new.cells)
         return warned(replace(found, warnings=(*self.warnings, *new.doubts, *cohort.doubts(), *found.warnings)))
 
     def _parts(self) -> Parts:

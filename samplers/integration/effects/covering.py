@@ -21,7 +21,7 @@ from bayesmodels.samplers.weights import effective_size, largest_power, log_mean
 type LogLikelihood = Callable[[Array], Array]
 
 BELLS = 4
-WIDE_SHARE, POPULATION_SHARE = 0.1, 0.1  # of a proposal: a bell twice as wide as the posterior, and the population
+WIDE_SHARE, POPULATION_SHARE = 1 / 8, 1 / 8  # of a proposal: a bell twice as wide as the posterior, and the population
 FIRST_DRAWS, DRAWS_PER_PARAMETER, MAX_STEP_DRAWS = 512, 160, 2**14  # in one step towards the posterior
 MAX_STEPS, PATIENCE = 40, 3  # steps in all, and those after which the draws are doubled
 KEPT = 1 / 8  # the effective share of the draws that a step keeps, so that no mode is lost on the way

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.integration.importance.mixture import Mixture
+from bayesmodels.samplers.integration.importance.mixture import Mixture, Part
 from bayesmodels.samplers.numerics.lattice import even_points
 
 COPIES = 4  # of each subject's evenly spread points. Their spread is averaged over many subjects, so few will do
+SLICES = 16  # of a copy, in which the shares of a proposal's bells are counted
 MIN_EFFECTIVE = 20  # draws of a subject, below which a population is beyond what they cover
 BLOCK = 2**17  # weights at a time, which stay in the cache
 RUN = 64  # draws. One is picked by first picking its run, which spares a running sum over them all
@@ -63,10 +64,17 @@ class Averages(NamedTuple):
 
 
 def even_draws(proposal: Mixture, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Points, copy by copy, and their log density."""
-    size = len(proposal.parts[0].bells[0].centre)
-    values = proposal.draw(even_points(size + 1, rng, COPIES).take(count // COPIES))[0]
-    return values, proposal.log_density(values)
+    """Points, copy by copy, and their log density. Each bell takes whole slices of a copy, which are even too."""
+    bells = [bell for part in proposal.parts for bell in part.bells]
+    shares = np.concatenate([part.shares for part in proposal.parts])
+    slices = np.maximum(np.floor(SLICES * shares), 1)
+    while surplus := np.sign(slices.sum() - SLICES):
+        slices[np.where(slices > surplus, surplus * (slices - SLICES * shares), -np.inf).argmax()] -= surplus
+    size, each = len(bells[0].centre), count // COPIES
+    cube = even_points(size, rng, COPIES).take(each).reshape(COPIES, each, size)
+    parts = zip(bells, np.split(cube, slices.cumsum()[:-1].astype(int) * each // SLICES, axis=1), strict=True)
+    values = np.hstack([bell.draw(own.reshape(-1, size)).reshape(own.shape) for bell, own in parts]).reshape(-1, size)
+    return values, Mixture((Part(tuple(bells), slices / SLICES),)).log_density(np.asfortranarray(values))
 
 
 def quadratic_features(x: Array) -> Array:
@@ -104,7 +112,7 @@ def tally(values: Array, log_weights: Callable[[slice], Array], total: int, rng:
         weights = log_weights(rows := slice(first, first + step))
         tops[rows] = top = weights.max(1)
         weights -= top[:, None]
-        np.exp(np.maximum(weights, FAINTEST, out=weights), out=weights)
+        np.exp(np.clip(weights, FAINTEST, 0, out=weights), out=weights)
         by_copy, by_run = weights.reshape(len(weights), COPIES, -1), weights.reshape(-1, run)
         squares[rows] = np.vecdot(by_copy, by_copy)
         sums[rows] = (by_run @ np.ones(run, weights.dtype)).reshape(len(weights), -1)

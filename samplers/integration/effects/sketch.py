@@ -27,7 +27,8 @@ from bayesmodels.samplers.integration.effects.plate import (
 from bayesmodels.samplers.integration.importance.mixture import Bell
 from bayesmodels.samplers.weights import log_mean_exp, normalised, resample
 
-WIDEST = 0.9  # a kernel's share of the posterior's variance, where the likelihood hardly narrows the reference
+WIDEST = 0.9  # of a kernel, as a share of the posterior's variance
+CENTRES_PER_SUBJECT = 3  # within a narrow population, times the subjects, which keeps their summed noise small
 
 type Pullback = Callable[[Array], tuple[Array, Array]]
 
@@ -65,7 +66,7 @@ class Sketch:
             weights = own.mT @ coefficients[: len(own)]
             peaks[rows] = peak = weights.max(1)
             weights -= peak[:, None]
-            np.exp(np.maximum(weights, FAINTEST, out=weights), out=weights)
+            np.exp(np.clip(weights, FAINTEST, 0, out=weights), out=weights)
             own[:, -1] = 1
             np.matmul(own, weights, out=sums[rows])
 
@@ -130,17 +131,15 @@ def _thinned(draws: Draws, reference: Reference, count: int, rng: np.random.Gene
 def _blur(covariances: Array, count: int) -> Array:
     """The part of a typical posterior's covariance that the kernel takes.
 
-    It is Silverman's share at least. Where a posterior is nearly the reference it is nearly normal, and any other shape
-    that a few draws show is noise.
+    A spread can be near zero only along the *weak* axes, where a posterior is nearly as wide as the reference. There the
+    kernel must be wide enough to leave any population a few centres for each subject. Any wider, it would hide skew.
     """
-    size = covariances.shape[-1]
-    silverman = min((4 / (size + 2) / count) ** (2 / (size + 4)), WIDEST)
-
-    def share_of(log_variances: Array) -> Array:
-        variances = np.minimum(np.exp(log_variances), 1)
-        return variances * np.maximum(silverman, WIDEST * variances**2)
-
-    return _mapped(_mapped(covariances, lambda x: np.log(np.maximum(x, 1e-300))).mean(0), share_of)
+    subjects = len(covariances)
+    log_variances, axes = np.linalg.eigh(_mapped(covariances, lambda x: np.log(np.maximum(x, 1e-300))).mean(0))
+    variances = np.exp(np.minimum(log_variances, 0))
+    weak = max((variances**2).sum(), 1)
+    widest = min((CENTRES_PER_SUBJECT * subjects / count) ** (2 / weak), WIDEST)
+    return axes * variances * np.maximum(widest * variances**2, count**-0.5) @ axes.T
 
 
 def _root(x: Array) -> Array:

@@ -24,7 +24,7 @@ def level(rows, centre=0.0, scale=1.0):
 
 def levels(rows):
     with pm.Model() as model:
-        x = pm.Normal("x", 0, 1, shape=rows["which"].max() + 1)[rows["which"].to_numpy()]
+        x = pm.Normal("x", 0, 1, shape=rows["which"].nunique())[rows["which"].to_numpy()]
         pm.Normal("y", x, rows["noise"].to_numpy(), observed=rows["y"].to_numpy())
     return model
 
