@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import _thread
-import importlib.util
-import inspect
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,6 +17,8 @@ from bayesmodels.dcm.command import FILE, dcm
 
 if TYPE_CHECKING:
     from bayesmodels.comparisons.selection.evidences import EvidenceTable
+
+type Verdicts = tuple[bm.GroupSelection, bm.FixedEffects | None]
 
 TABLE = click.Path(exists=True, path_type=Path)  # or a folder of them
 FOLDER = click.Path(file_okay=False, writable=True, path_type=Path)
@@ -155,6 +154,16 @@ def group_options(command: Callable[..., None]) -> Callable[..., None]:
     metavar="[NAME=]ROLE",
     help="Whether Potentials beside observed data are prior or likelihood. Repeat it with names if they differ.",
 )
+@click.option(
+    "--population",
+    is_flag=True,
+    help="Also fit the subjects and their population together. Each of the next five options implies it.",
+)
+@click.option("--covariate", "covariates", multiple=True, metavar="COLUMN", help="Test its effects. Repeat it.")
+@click.option("--parameter", "parameters", multiple=True, metavar="NAME", help="Only these have a population.")
+@click.option("--correlations", is_flag=True, help="Let the parameters be correlated over subjects.")
+@click.option("--subgroups", type=click.IntRange(2), metavar="N", help="Compare from one up to N subgroups.")
+@click.option("--sessions", metavar="COLUMN", help="Give each session its own parameters, and fit only the population.")
 @group_options
 def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) -> None:
     """Fit every subject under every model, then compare the models.
@@ -167,51 +176,66 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
     """
     import pandas as pd
 
-    from bayesmodels.comparisons.reports.folder import Section, write_report
-    from bayesmodels.comparisons.reports.sections import study_sections
     from bayesmodels.comparisons.studies.failures import describe_failures
     from bayesmodels.comparisons.studies.study import check_study
+    from bayesmodels.comparisons.tables.columns import require_column
     from bayesmodels.comparisons.tables.families import membership
+    from bayesmodels.model_files import load_models
 
-    fitting = {name: options[name] for name in ("potentials", "tolerance") if options[name] is not None}
+    fitting = {"method": options["route"]} | _given(options, "potentials", "tolerance")
     try:
-        check_study({"method": options["route"], **fitting})
+        check_study(fitting)
     except TypeError as error:  # an option that this method does not take
         raise click.UsageError(str(error)) from error
     warnings.simplefilter("ignore", bm.TrustWarning)  # results print their own
     out = out or Path(f"{data.absolute().stem}-study")
-    functions = _load_models(models, chosen)
+    functions = load_models(models, chosen)
     trials = bm.read_trials(data, options["by"], text=options["text"], sheet=options["sheet"])
+    # A slip should not wait for the fits.
     if options["families"]:
-        membership(options["families"], pd.Index(functions))  # a slip should not wait for the fits
-    kept = f"The fits saved so far are in {out / 'fits.jsonl'}. Run the same command to go on."
+        membership(options["families"], pd.Index(functions))
+    for name in options["covariates"]:
+        require_column(trials, name, data)
+    kept = f"The fits saved so far are in {out}. Run the same command to go on."
     click.get_current_context().meta["kept"] = kept
-    result = bm.study(
-        functions,
-        trials,
-        options["by"],
-        method=options["route"],
-        cores=options["cores"],
-        scheduler=options["scheduler"],
-        checkpoint=out / "fits.jsonl",
-        same_data=not options["allow_different_data"],
-        allow_missing=options["allow_missing"],
-        random_seed=options["seed"],
-        **fitting,
-    )
-    click.echo(f"{result}\n")
-    anyone_left = len(result.log_z.dropna()) > 0
-    blocked = len(result.failures) and not (options["drop_failed"] and anyone_left)
-    if not blocked and len(functions) > 1:
-        return _compare(result, out, options)
-    sections = [Section(title="Log evidences", tables={"log_z": result.log_z}), *study_sections(result)]
-    _announce(write_report(out, "Study", sections, warnings=result.warnings, results={"study": result}))
-    if blocked:
+    running = {name: options[name] for name in ("by", "cores", "scheduler", "allow_missing")}
+    running |= {"same_data": not options["allow_different_data"], "random_seed": options["seed"]}
+    design = _given(options, "covariates", "parameters", "correlations", "sessions", "subgroups")
+
+    def population(source: Any, rows: Any = None) -> bm.Population:
+        saved = out / "population.jsonl"
+        people = bm.population(source, rows, checkpoint=saved, potentials=options["potentials"], **running, **design)
+        click.echo(f"{people}\n")
+        return people
+
+    if options["sessions"]:
+        _refuse_beside_sessions()
+        return _report(out, people=population(functions, trials))
+    fitted = bm.study(functions, trials, checkpoint=out / "fits.jsonl", **running, **fitting)
+    click.echo(f"{fitted}\n")
+    anyone_left = len(fitted.log_z.dropna()) > 0
+    if len(fitted.failures) and not (options["drop_failed"] and anyone_left):
+        _report(out, fitted)
         way_out = "leave those subjects out with --drop-failed" if anyone_left else "choose other models with --model"
         raise click.ClickException(
-            f"There is no group result, because of {describe_failures(result.failures)}. "
+            f"There is no group result, because of {describe_failures(fitted.failures)}. "
             f"The other fits are saved. Mend that and run this again, or {way_out}."
         )
+    people = population(fitted.without_failures()) if design or options["population"] else None
+    _report(out, fitted, _compare(fitted, options) if len(functions) > 1 else None, people)
+
+
+def _given(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: options[name] for name in names if options[name]}
+
+
+def _refuse_beside_sessions() -> None:
+    """A function then describes one session, so no subject is fitted alone."""
+    ctx = click.get_current_context()
+    for option in ctx.command.params:
+        is_given = ctx.get_parameter_source(str(option.name)) != click.core.ParameterSource.DEFAULT
+        if is_given and option.name in ("route", "tolerance", "method", "prior", "families", "drop_failed"):
+            raise click.UsageError(f"With --sessions only the population is fitted, so {option.opts[0]} has no effect.")
 
 
 @main.command()
@@ -238,7 +262,7 @@ def bms(table: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) 
     if table.suffix.lower() != ".nc":
         if options["drop_failed"]:
             raise click.UsageError("--drop-failed needs a saved study (.nc). From a table, delete those subjects.")
-        return _compare(as_evidences(table, models=chosen, **reading), out, options)
+        return _report(out, verdicts=_compare(as_evidences(table, models=chosen, **reading), options))
     if given := [name for name, value in reading.items() if value is not None]:
         raise click.UsageError(f"--{given[0]} describes a table, and cannot be used with a saved study.")
     saved = bm.load(table)
@@ -246,7 +270,7 @@ def bms(table: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) 
         raise ValueError(f"{table} holds a {type(saved).__name__}, not a study.")
     if chosen:
         raise click.UsageError("--model cannot be used with a saved study. Use it with the study's evidences.csv.")
-    _compare(saved, out, options)
+    _report(out, saved, _compare(saved, options))
 
 
 @main.command()
@@ -259,58 +283,31 @@ def demo(out: Path) -> None:
     run(out)
 
 
-def _compare(evidences: bm.Study | EvidenceTable, out: Path, options: dict[str, Any]) -> None:
-    """Select among the models, print the result and write the report."""
-    from bayesmodels.comparisons.reports.folder import write_report
-    from bayesmodels.comparisons.reports.sections import closing_sections, group_sections, study_sections
-
-    fitted = evidences if isinstance(evidences, bm.Study) else None
-    if fitted is not None and options["drop_failed"]:
-        evidences = fitted.without_failures()
+def _compare(evidences: bm.Study | EvidenceTable, options: dict[str, Any]) -> Verdicts:
+    """Select among the models, by random effects and, where one model can explain everyone, by fixed effects."""
+    if isinstance(evidences, bm.Study) and options["drop_failed"]:
+        evidences = evidences.without_failures()
     method, prior, families = options["method"], options["prior"], options["families"]
     group = bm.group_bms(evidences, method, prior=prior, families=families, random_seed=options["seed"])
     click.echo(group)
     one_fits_all = group.log_z.sum().max() > -float("inf")
-    fixed = bm.fixed_effects(evidences, families=families) if one_fits_all else None
-    sections = group_sections(group, fixed) + (study_sections(fitted) if fitted else [])
-    sections += closing_sections(group, fitted)
-    results = {"group": group} | ({"study": fitted} if fitted else {})
-    _announce(write_report(out, "Bayesian model selection", sections, warnings=group.warnings, results=results))
+    return group, bm.fixed_effects(evidences, families=families) if one_fits_all else None
 
 
-def _announce(page: Path) -> None:
-    earlier = page.parent / "earlier"
+def _report(
+    out: Path, fitted: bm.Study | None = None, verdicts: Verdicts | None = None, people: bm.Population | None = None
+) -> None:
+    from bayesmodels.comparisons.reports.folder import write_report
+    from bayesmodels.comparisons.reports.sections import report_sections
+
+    group, fixed = verdicts or (None, None)
+    found = {"population": people, "group": group, "study": fitted}
+    results = {name: result for name, result in found.items() if result is not None}
+    title = "Population" if people else "Bayesian model selection" if group else "Study"
+    doubts = [doubt for result in (people, group or fitted) if result for doubt in result.warnings]
+    page = write_report(out, title, report_sections(fitted, group, fixed, people), warnings=doubts, results=results)
+    earlier = out / "earlier"
     click.echo(f"Wrote {page}" + (f". Earlier results are in {earlier}" if earlier.is_dir() else ""))
-
-
-def _load_models(path: Path, chosen: tuple[str, ...]) -> dict[Hashable, Callable]:
-    """The file's ``MODELS``, or else its public functions of one argument."""
-    from bayesmodels.comparisons.studies.trials import named
-
-    spec = importlib.util.spec_from_file_location("user_models", path.resolve())
-    if spec is None or spec.loader is None:
-        raise ValueError(f"{path} is not a Python file. The order is: bayesmodels study MODELS.py DATA.csv")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.resolve().parent))  # so that it can import the files beside it
-    try:
-        exec(compile(path.read_bytes(), path.resolve(), "exec"), vars(module))  # never from a stale .pyc
-        models = named(module.MODELS) if "MODELS" in vars(module) else _functions(module)
-    except Exception as error:
-        raise ValueError(f"Cannot load {path}: {type(error).__name__}: {error}") from error
-    if not models:
-        raise ValueError(f"{path} defines no model: no dict MODELS, and no function of one argument.")
-    if unknown := [name for name in chosen if name not in models]:
-        raise ValueError(f"{path} has no model {unknown[0]!r}. It has: {', '.join(map(str, models))}.")
-    return {name: models[name] for name in chosen or models}
-
-
-def _functions(module: ModuleType) -> dict[Hashable, Callable]:
-    def is_model(name: str, value: object) -> bool:
-        if name.startswith("_") or not inspect.isfunction(value) or value.__module__ != module.__name__:
-            return False
-        return sum(each.default is each.empty for each in inspect.signature(value).parameters.values()) == 1
-
-    return {name: value for name, value in vars(module).items() if is_model(name, value)}
 
 
 if __name__ == "__main__":

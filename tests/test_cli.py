@@ -72,6 +72,31 @@ def test_a_study_goes_from_files_to_a_report_and_grows(run):
     assert "Left out because a fit failed: subject odd" in run("bms out/study.nc --drop-failed").output
 
 
+def test_a_population_joins_the_report_and_resumes(run):
+    rows = [f"s{k},{k % 2},{visit},{int(t < 2 + k)}" for k in range(6) for visit in (1, 2) for t in range(10)]
+    Path("trials.csv").write_text("\n".join(["subject,<b>ill,visit,heads", *rows]))
+    command = "study models.py trials.csv --out out --cores 1 --model loose"
+    assert "no column 'age'" in run(f"{command} --covariate age").stderr
+    assert not Path("out").exists()
+
+    assert run(f"{command} --model tight --covariate <B>ill").exit_code == 0
+    people, page = bm.load("out/population.nc"), Path("out/report.html").read_text()
+    written = pd.read_csv("out/population.csv", index_col=[0, 1, 2])
+    assert written.loc[("loose", "<b>ill", "rate"), "mean"] == pytest.approx(people.table["mean"].iloc[2])
+    assert pd.read_csv("out/population_models.csv")["frequency"].sum() == pytest.approx(1)
+    assert "<b>" not in page
+    assert "Models under fixed priors" in page
+    assert "each effect was Normal" in page
+    assert "LKJ(2)" not in page
+
+    assert "--family has no effect" in run(f"{command} --sessions visit --family a=loose").stderr
+    first, again = (run(f"{command} --sessions visit") and bm.load("out/population.nc") for _ in range(2))
+    assert ("loose", "reliability", "rate") in first.table.index
+    assert not Path("out/study.nc").exists()
+    assert again.table.equals(first.table)
+    assert again.evidence.diagnostics["reused"] > first.evidence.diagnostics["reused"]
+
+
 def test_bms_keeps_labels_as_text_and_passes_on_doubts(run):
     rows = [
         "s1,=evil(),-1,0.01,",

@@ -23,7 +23,7 @@ from tests.comparisons.examples import line, make_results
 
 EXPORTED = [getattr(room, name) for room in (bm, bm.dcm, bm.models) for name in room.__all__]
 RESULTS = list(dict.fromkeys(x for x in EXPORTED if inspect.isclass(x) and bm.Result in x.__mro__[1:]))
-NOTHING_TO_SEE = {"EmpiricalBayes", "Evidence", "Findings", "Specification", "SubjectFit"}
+NOTHING_TO_SEE = {"Diagnosis", "EmpiricalBayes", "Evidence", "Findings", "Specification", "SubjectFit"}
 MARKUP = "<b>&$x$"
 ROWS = pd.DataFrame({"x": [-1.0, 0, 1], "y": [0.3, 0.1, 1.2]})
 

@@ -14,6 +14,7 @@ TOPICS = {
     "Posteriors and evidence": ("samplers",),
     "Comparisons on one data set": ("one_dataset",),
     "Studies": ("studies", "averaging"),
+    "Populations": ("populations",),
     "Group model selection": ("selection",),
     "Model reduction and PEB": ("nested", "peb", "reduce"),
     "Files": ("files", "tables"),

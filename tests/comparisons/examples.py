@@ -44,6 +44,8 @@ def make_results():
             ),
             "empirical_bayes": bm.empirical_bayes(hierarchy, "spread", random_seed=1),
             "study": study,
+            "population": (people := bm.population(study, covariates="patient", draws=256, cores=1, random_seed=1)),
+            "diagnosis": people.diagnose(trials[:3].assign(subject="new"), random_seed=1),
             "subject_fit": study.fits["wide"]["b"],
             "specification": bm.dcm.specify(
                 ["V1"], events, repetition_time=2, echo_time=0.03, drives=["cue -> V1"], scans=12

@@ -131,8 +131,8 @@ def _thinned(draws: Draws, reference: Reference, count: int, rng: np.random.Gene
 def _blur(covariances: Array, count: int) -> Array:
     """The part of a typical posterior's covariance that the kernel takes.
 
-    A spread can be near zero only along the *weak* axes, where a posterior is nearly as wide as the reference. There the
-    kernel must be wide enough to leave any population a few centres for each subject. Any wider, it would hide skew.
+    A spread can be near zero only along the *weak* axes, where a posterior is nearly as wide as the reference. There
+    the kernel must be wide enough to leave any population a few centres for each subject. Wider, it would hide skew.
     """
     subjects = len(covariances)
     log_variances, axes = np.linalg.eigh(_mapped(covariances, lambda x: np.log(np.maximum(x, 1e-300))).mean(0))

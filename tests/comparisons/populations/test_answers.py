@@ -187,7 +187,7 @@ def test_the_evidence_for_the_number_of_subgroups():
     trials = readings(np.array([-1, -1, -1, 1, 1, 1, 1, 1.0]), 0.2)
     people = fit(level, trials, subgroups=2)
     truths = one_level(trials).log_z, special.logsumexp(np.add(*by_assignment(trials, log_evidence)[1:]))
-    assert (np.abs(people.subgroups["log_z"] - truths) < 4 * people.subgroups["mcse"]).all()
+    assert (np.abs(people.subgroups["log_z"] - list(truths)) < 4 * people.subgroups["mcse"]).all()
     assert people.evidence.log_z == people.subgroups.loc[2, "log_z"]
     assert (people.selection.attributions["subgroup 2"] > 0.5).tolist() == [False] * 3 + [True] * 5
     new = pd.DataFrame({"subject": [1, 2], "y": [-1.0, 1.0], "noise": 0.2})
