@@ -1,6 +1,6 @@
 """Likelihoods beside hand-written Numba, and warm NUTS beside nutpie.
 
-    python -m benchmarks.loops [likelihoods|prices|nuts]
+    python -m benchmarks.loops [likelihoods|prices|nuts [NAME ...]]
 
 It needs ``../shared``, which holds the models, their data and the Numba loops.
 """
@@ -96,21 +96,24 @@ def nuts():
         az.rhat(free), az.ess(free, method="tail")
         return min(float(ess.min()) for ess in az.ess(free).data_vars.values())
 
-    print("Least bulk ESS a CPU second: ours, nutpie's, their ratio, and that if nutpie's draws are checked too")
-    for name in SAMPLED:
+    print("Least bulk ESS a CPU second: ours, nutpie's, their ratio, that if nutpie's draws are checked too,")
+    print("and the ratio, with and without those checks, when ours is given nutpie's settings")
+    for name in [name for name in SAMPLED if name in sys.argv] or SAMPLED:
         model = real.PROBLEMS[name]()[0]
         compiled = nutpie.compile_pymc_model(model)
-        totals = np.zeros((2, 4))
+        totals = np.zeros((3, 4))
         for seed in (0, 0, *SEEDS):  # the first two runs compile, and compare our density with PyMC's
             fit, ours = timed(bm.fit, model, "nuts", cores=1, random_seed=seed)
             peer, theirs = timed(nutpie.sample, compiled, chains=4, cores=1, seed=seed, progress_bar=False)
-            for total, idata, seconds in zip(totals, (fit.idata, peer), (ours, theirs), strict=True):
+            alike, same = timed(bm.fit, model, "nuts", cores=1, random_seed=seed, tune=400, target_accept=0.8)
+            for total, idata, seconds in zip(totals, (fit.idata, peer, alike.idata), (ours, theirs, same), strict=True):
                 if seed in SEEDS:
                     total += [*timed(checked, idata, model), seconds, int(idata.sample_stats.diverging.sum())]
         ess, checking, seconds, divergences = totals.T
-        (ours, theirs), with_checks = ess / seconds, ess[1] / (seconds[1] + checking[1])
+        (ours, theirs, same), with_checks = ess / seconds, ess[1] / (seconds[1] + checking[1])
         print(
             f"{name:28}{ours:8.0f}{theirs:8.0f}{ours / theirs:7.2f}{ours / with_checks:7.2f}",
+            f"{same / with_checks:7.2f}{same / theirs:7.2f}",
             f" {Density(model).size} parameters, {divergences[0]:.0f} and {divergences[1]:.0f} divergences",
             flush=True,
         )

@@ -17,10 +17,13 @@ import pytensor.tensor as pt
 from cachetools import LRUCache
 from numba.extending import intrinsic
 from nutpie.compile_pymc import CompiledPyMCModel
+from pytensor.graph import rewrite_graph
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
+from pytensor.tensor.rewriting.subtensor import bool_idx_to_nonzero
 from pytensor.tensor.type import TensorType
 
 from bayesmodels.samplers.base import Array
@@ -114,6 +117,8 @@ def _machine_code(blueprint: Blueprint) -> tuple[tuple[Any, Function], list[Arra
 def _compile(values: list[Variable], slots: list[Variable], log_joint: Variable, sure: bool) -> tuple[Any, Function]:
     (log_joint,) = stabilise([log_joint])
     outputs = economise(stabilise([log_joint, *derivatives(log_joint, values)]))
+    # Numba would find a mask's indices anew at every point.
+    outputs = rewrite_graph(outputs, include=(), custom_rewrite=in2out(bool_idx_to_nonzero), clone=False)
     data = _from_data_alone(values, outputs)
     stand_ins = [pt.tensor(dtype=x.type.dtype, shape=getattr(x.type, "shape", ())) for x in data]
     as_typed = [

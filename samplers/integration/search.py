@@ -75,7 +75,7 @@ def has_several_peaks(summits: Summits) -> bool:
 
 
 def recombined(summits: Summits, count: int, rng: np.random.Generator) -> Array:
-    """Starts whose coordinates come each from any of the peaks. Where two can switch apart, they can switch together."""
+    """Starts that take each coordinate from any of the peaks. Two that can switch alone may switch together."""
     size, peaks = summits.points.shape[1], list[Array]()
     is_open = summits.has_arrived & (summits.log_density > summits.log_density[:1] - NEGLIGIBLE_NATS - size)
     for point, covariance in zip(summits.points[is_open], summits.covariances[is_open], strict=True):

@@ -29,7 +29,7 @@ STATS = {  # nutpie's names, and those that ArviZ looks for
 }
 OFTEN_CUT_SHORT = 0.05  # the share of paths at which PyMC warns too
 CAREFUL = {"tune": 600, "target_accept": 0.85, "adaptation": "diag"}
-QUICK = {"tune": 300, "target_accept": 0.8, "adaptation": "low_rank"}
+QUICK = {"tune": 200, "target_accept": 0.8, "adaptation": "low_rank"}
 MAX_QUICK = 20  # parameters. Larger models tend to have hierarchies, whose necks a pilot is too short to find
 PILOT = 150  # draws, after as many to tune
 REPAYS_PILOT = 2000  # draws in all chains
@@ -53,7 +53,7 @@ def nuts(
     """Sample the posterior with the No-U-Turn sampler.
 
     The defaults are ``tune=600``, ``target_accept=0.85`` and ``adaptation="diag"``. If none of the three is given,
-    a model of up to 20 parameters first tries a short pilot chain with quicker ones: 300, 0.8 and ``"low_rank"``.
+    a model of up to 20 parameters first tries a short pilot chain with quicker ones: 200, 0.8 and ``"low_rank"``.
     They are kept if the pilot's draws are nearly independent, and neither it nor the real chains ever diverge.
 
     Parameters
