@@ -11,17 +11,13 @@ stopped at a cap on their CPU time. The first seed's time includes preparing the
 import argparse
 import os
 import signal
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import SHARED, timed, use_shared
+from benchmarks.common import SHARED, in_the_release, timed, use_shared
 
-RELEASE = "3e94f02"
 CALLS_TOLERANCE = 0.02
 
 
@@ -71,7 +67,7 @@ def estimate(who, group, name, model, truth, options, seed, cap):
     return peers.smc(model, seed), np.nan, np.nan, False
 
 
-def run(who, args):
+def run(who, args, cap):
     def stop(*_):
         raise Capped
 
@@ -80,17 +76,17 @@ def run(who, args):
     rows = []
     for name in args.names or builders:
         model, truth, error = (*builders[name](), 0.0)[:3]
+        if truth is None and who != "ours":  # there is nothing to judge them by
+            continue
         runs, failure = [], ""
         for seed in range(1, 1 + (args.seeds if who == "ours" else 1)):
-            signal.setitimer(signal.ITIMER_PROF, args.cap)
+            signal.setitimer(signal.ITIMER_PROF, cap)
             before = os.times().user + os.times().system
             try:
-                found, seconds = timed(
-                    estimate, who, args.set, name, model, truth, options.get(name, {}), seed, args.cap
-                )
+                found, seconds = timed(estimate, who, args.set, name, model, truth, options.get(name, {}), seed, cap)
             except (Capped, Exception) as cause:
                 found, seconds = (np.nan, np.nan, np.nan, False), os.times().user + os.times().system - before
-                failure = "unfinished" if seconds >= args.cap - 1 else f"{type(cause).__name__}: {str(cause)[:60]}"
+                failure = "unfinished" if seconds >= cap - 1 else f"{type(cause).__name__}: {str(cause)[:60]}"
             signal.setitimer(signal.ITIMER_PROF, 0)
             runs.append((*found, seconds))
         own = pd.DataFrame(runs, columns=["log_z", "mcse", "calls", "doubted", "seconds"])
@@ -103,22 +99,24 @@ def run(who, args):
             f"doubted {own.doubted.sum()} seconds {own.seconds.mean():5.1f} at most {own.seconds.max():5.1f} {failure}",
             flush=True,
         )
+    if not rows:
+        return np.nan
     known = pd.concat(rows).query("has_truth")
     total = known.groupby("name").seconds.mean().sum()
     print(f"{who}: the models with a truth took {total:.0f} CPU s a seed", end="; ")
     print(f"{known.z.count()} errors of {known.z.mean():.2f} ± {known.z.std():.2f} standard errors")
+    return total
 
 
-def in_the_release(args):
-    root = Path(__file__).resolve().parents[1]
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(
-            ["git", "archive", RELEASE, "bayesmodels", "samplers", "comparisons"], cwd=root
-        )
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        command = [sys.executable, "-P", "-m", __spec__.name, args.set, *args.names, "--cap", str(args.cap)]
-        paths = os.pathsep.join([folder, str(root)])
-        subprocess.run([*command, "--who", "inside"], env=os.environ | {"PYTHONPATH": paths}, check=True)
+def compare(args):
+    seconds = {}
+    for who in args.who:
+        if who == "release":
+            seconds[who] = in_the_release(__spec__.name, args.set, *args.names, "--cap", args.release_cap)
+        else:
+            seconds[who] = run(who, args, args.peer_cap if who == "peer" else args.cap)
+    for who in [who for who in seconds if who != "ours" and "ours" in seconds]:
+        print(f"Ours took {seconds['ours'] / seconds[who]:.2f} of the {who}'s CPU, its unfinished runs at their cap")
 
 
 if __name__ == "__main__":
@@ -128,9 +126,11 @@ if __name__ == "__main__":
     parser.add_argument("--who", nargs="+", default=["ours", "release", "peer"])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--cap", type=float, default=240, help="CPU seconds for one run")
+    parser.add_argument("--release-cap", type=float, default=100)
+    parser.add_argument("--peer-cap", type=float, default=100)
+    parser.add_argument("--report", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    for who in args.who:
-        if who == "release":
-            in_the_release(args)
-        else:
-            run("release" if who == "inside" else who, args)
+    if args.report:
+        Path(args.report).write_text(str(run("release", args, args.cap)))
+    else:
+        compare(args)

@@ -1,18 +1,19 @@
 """Studies of four tasks at their defaults, beside importance sampling of a likelihood written by hand in Numba.
 
-    python -m benchmarks.tasks [--seeds 5] [NAME ...]
+    python -m benchmarks.tasks [--seeds 5] [NAME ...] [--release NAME ...]
 
-It needs ``../shared``. Times are CPU seconds on one core, after a first fit of each kind. With the first release on
-the path, ``--subjects 1 --seeds 1`` keeps the run short.
+It needs ``../shared``. Times are CPU seconds on one core, after a first fit of each kind. The first release gets
+one seed of the tasks named after ``--release``, by default the HGF alone.
 """
 
 import argparse
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import bayesmodels as bm
-from benchmarks.common import SHARED, timed, use_shared
+from benchmarks.common import SHARED, in_the_release, timed, use_shared
 
 
 def compare(task, exact, seeds, subjects):
@@ -46,6 +47,8 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--subjects", type=int)
+    parser.add_argument("--release", nargs="*", default=["hgf"])
+    parser.add_argument("--report", help=argparse.SUPPRESS)
     args = parser.parse_args()
     use_shared("study")
     from tasks import TASKS
@@ -54,3 +57,10 @@ if __name__ == "__main__":
     for name in args.names or TASKS:
         found = compare(TASKS[name], exact.loc[name], args.seeds, args.subjects)
         print(name, {key: float(f"{value:.3g}") for key, value in found.items()}, flush=True)
+        if args.report:
+            Path(args.report).write_text(str(found["seconds"]))
+        elif name in args.release:
+            print("The release:", end=" ", flush=True)
+            some = ["--subjects", args.subjects] if args.subjects else []
+            seconds = in_the_release(__spec__.name, name, "--seeds", 1, *some)
+            print(f"Ours took {found['seconds'] / seconds:.3f} of the release's CPU", flush=True)
