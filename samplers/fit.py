@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from arviz_base import dict_to_dataset
-from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants
+from pymc.backends.arviz import find_constants
 from xarray import Dataset, DataTree
 
 from bayesmodels.samplers.base import Array, ModelError, Seed, check_options, checked, generator
@@ -16,6 +16,7 @@ from bayesmodels.samplers.base.result import warned
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.density import Density, Roles
 from bayesmodels.samplers.engine.expressions import deterministics
+from bayesmodels.samplers.engine.labelled_draws import coords_and_dims
 from bayesmodels.samplers.engine.snapshot import model_and_setting, snapshot
 from bayesmodels.samplers.integration.prior_mass import normalise, prior_mass
 from bayesmodels.samplers.methods.belief_propagation import belief_propagation
@@ -150,7 +151,7 @@ def _label(density: Density, solution: Solution) -> DataTree:
     model = density.model
     layout, points = solution.points.shape[:2], solution.points.reshape(-1, density.size)
     values = density.constrain(points) | deterministics(density, model.deterministics, points)
-    coords, dims = coords_and_dims_for_inferencedata(model)
+    coords, dims = coords_and_dims(model)
 
     def dataset(arrays: dict[str, Array], sample_dims: list[str]) -> Dataset:
         return dict_to_dataset(arrays, coords=coords, dims=dims, sample_dims=sample_dims, check_conventions=False)

@@ -38,3 +38,14 @@ def test_a_column_named_by_a_tuple_does_not_stop_a_study():
     models = {"means": lambda rows: means({"trial": [0, 1]}, rows["y"].to_numpy())}
     study = bm.study(models, trials, by="subject", cores=1, random_seed=1)
     assert study.log_z["means"].to_numpy() == pytest.approx(stats.norm.logpdf(Y, 0, 2**0.5).sum(1), abs=0.01)
+
+
+@pytest.mark.parametrize("cells", [pd.MultiIndex.from_product([["a", "b"], [1, 2]]), [("a",), ("a", 1), "b", (2, 3)]])
+def test_tuples_label_one_axis(cells, tmp_path):
+    y = Y.ravel()
+    fit = bm.fit(means({"cell": cells}, y), "exact", random_seed=1)
+    assert fit.table["mean"].to_numpy() == pytest.approx(y / 2, abs=0.1)
+    assert fit.table.index[1] == f"mu[{list(cells)[1]}]"
+    assert bm.load(bm.save(fit, tmp_path / "fit.nc")).idata.posterior["cell"].values.tolist() == list(cells)
+    found = fit.log_predictive(means({"cell": cells[::-1]}, y[::-1]))
+    assert abs(found.log_z - stats.norm.logpdf(y, y / 2, 1.5**0.5).sum()) < 4 * found.mcse + 1e-6
