@@ -23,9 +23,10 @@ def heavy_draws(z: Array, heaviness: Array | float) -> Array:
 
 def heavy_log_density(x: Array, heaviness: Array | float) -> Array:
     """The log density that ``heavy_draws`` gives each element."""
-    stretched = x * (heaviness / _width(heaviness))
-    z = np.arcsinh(stretched) / heaviness
-    return -0.5 * (z * z + np.log1p(stretched * stretched) + np.log(2 * np.pi * _width(heaviness) ** 2))
+    sinh = np.abs(x) * (heaviness / _width(heaviness))
+    cosh = np.sqrt(1 + sinh * sinh)
+    z = np.log(sinh + cosh) / heaviness  # on most processors, arcsinh and log1p take several times as long as log
+    return -0.5 * z * z - np.log(cosh * (np.sqrt(2 * np.pi) * _width(heaviness)))
 
 
 def _width(heaviness: Array | float) -> Array | float:
