@@ -18,6 +18,7 @@ SECONDS_PER_OPERATION = 0.45e-9
 QUIET_SECONDS = 2
 MIN_TIMED = 2  # seconds that any budget is allowed for a first estimate. Preparing a model can take that long
 WIND_UP, STOP = 1.4, 1.9  # times the budget, on the clock: when no more work is begun, and when a run is broken off
+TRUSTED = 0.02  # of the limit on the clock: the weight of the count beside the pace that a run has shown
 CHECKING_CALLS = 150  # of a limit on calls, which are kept for the checks before and after the estimate
 TOLERANCE = 0.002  # nats
 CHEAP_SECONDS = 0.15  # up to which a study's fit goes on to its finer tolerance
@@ -88,6 +89,7 @@ class Budget(ExitStack):
         super().__init__()
         self.seconds, self.spent, self.activity = seconds, 0.0, ""
         self.meter = meter or Meter()
+        self._preparing = self.meter.seconds
         self._show_at = time.monotonic() + QUIET_SECONDS if progressbar else float("inf")
         self._advance: Callable[..., None] | None = None
 
@@ -101,7 +103,10 @@ class Budget(ExitStack):
         left, elapsed = self.seconds - self.spent, self.meter.seconds
         if elapsed < self.meter.max_seconds / 4:
             return left
-        return min(left, (self.meter.max_seconds * WIND_UP / STOP - elapsed) * self.spent / elapsed)
+        # Preparing the model took time from the run, but says nothing of its pace. Nor do its first moments.
+        trusted = TRUSTED * self.meter.max_seconds
+        pace = (self.spent + trusted) / (elapsed - self._preparing + trusted)
+        return min(left, (self.meter.max_seconds * WIND_UP / STOP - elapsed) * pace)
 
     def spare(self, share: float) -> Callable[[], float]:
         """A function that gives what remains, at any later time, of this share of what is left now."""

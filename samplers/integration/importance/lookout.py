@@ -65,6 +65,9 @@ def look_out(sampler: Sampler, peak: Array, draws: Array, log_z: float) -> list[
         calls = min(OF_DRAWS / aim.tolerance**2, OF_BUDGET * sampler.calls_left, 5 * len(sampler.pool.x))
     climbs = int(np.clip(calls / sampler.calls_per_climb, MIN_CLIMBS * has_valleys, MAX_CLIMBS))
     affordable = int(sampler.calls_left / 5 / sampler.calls_per_climb)
+    lacking = has_valleys * (MIN_CLIMBS - sampler.climbs)
+    if affordable < lacking <= sampler.calls_left / 2 / sampler.calls_per_climb:
+        affordable = max(lacking, 2)  # without them the result is doubted, however precise
     climbs = min(climbs, affordable)
     sampler.is_unsearched = has_valleys and sampler.climbs + climbs < MIN_CLIMBS
     starts = [sampler.sweep.starts(climbs)] if climbs > 1 else []

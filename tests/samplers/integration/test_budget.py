@@ -14,6 +14,7 @@ import bayesmodels as bm
 from bayesmodels.samplers import density
 from bayesmodels.samplers.base import crew, meter
 from bayesmodels.samplers.evidence import estimate
+from bayesmodels.samplers.integration.budget import Budget, longest_run
 from benchmarks import problems
 
 Y = np.array([0.9, -0.2, 1.4, 0.3, 2.0, -1.1])
@@ -113,3 +114,27 @@ def test_the_time_of_earlier_methods_is_not_held_against_a_budget():
     used = density.Density(model, meter=meter.Meter(started=-1e6))
     found = estimate(used, np.random.default_rng(1)).evidence
     assert abs(found.log_z - exact) < 4 * found.mcse + 1e-6
+
+
+def test_a_long_preparation_takes_only_its_own_time_from_the_budget(monkeypatch):
+    """As when a solver is compiled. The run goes on at the counted pace, and must wind up at 1.4 times the budget."""
+    clock = Clock(monkeypatch, 20)
+    timed = meter.Meter(max_seconds=longest_run(30, None))
+    with timed.calling_python(1):
+        clock.wait()
+    assert Budget(30, meter=timed).left == pytest.approx(1.4 * 30 - 20)
+
+
+def test_a_tight_budget_goes_on_the_search_before_precision():
+    """The peaks at plus and minus 1 show a valley, so an estimate without a search would be doubted."""
+
+    @wrap_py(itypes=[pt.dvector], otypes=[pt.dscalar])
+    def log_likelihood(x):
+        return np.asarray(-((x[0] ** 2 - 1) ** 2 + (x[0] - 1) ** 2 / 10 + (x[1:] ** 2).sum()) / 0.02)
+
+    with pm.Model() as model:
+        pm.Potential("likelihood", log_likelihood(pm.Normal("x", shape=5)))
+    x = np.linspace(-3, 3, 6001)
+    exact = problems.log_integral(stats.norm.logpdf(x) - ((x**2 - 1) ** 2 + (x - 1) ** 2 / 10) / 0.02, x)
+    found = bm.evidence(model, max_calls=6000, random_seed=1)
+    assert abs(found.log_z - exact + 2 * np.log(101)) < 4 * found.mcse < 0.1
