@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 import bayesmodels as bm
+from bayesmodels.samplers.base.meter import Meter
 from bayesmodels.samplers.integration.bridge import solve_bridge
 from benchmarks import calibration, problems, unseen
 
@@ -126,7 +127,8 @@ def test_an_unmet_tolerance_is_reported_and_stays_in_the_result():
 
 @pytest.mark.filterwarnings("ignore::bayesmodels.TrustWarning")
 @pytest.mark.parametrize("options", [{}, {"method": "smc", "start": "prior"}])
-def test_too_small_a_budget_never_gives_a_small_error_on_a_wrong_value(options):
+def test_too_small_a_budget_never_gives_a_small_error_on_a_wrong_value(options, monkeypatch):
+    monkeypatch.setattr(Meter, "seconds", 0.0)  # or a slower machine's clock would refuse these runs
     for model, exact in (unseen.frequency(600), problems.regression(100, 30)):
         found = bm.evidence(model, budget=0.3, random_seed=1, **options)
         assert found.warnings or abs(found.log_z - exact) < 4 * found.mcse
