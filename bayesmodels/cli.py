@@ -276,7 +276,7 @@ def bms(table: Path, out: Path | None, chosen: tuple[str, ...], **options: Any) 
 @main.command()
 @click.option("--out", type=FOLDER, default="bayesmodels-demo", show_default=True, help="Folder for the figures.")
 def demo(out: Path) -> None:
-    """Compare posteriors of one model, then run a simulated study."""
+    """Compare posteriors of one model, then fit a simulated group."""
     click.get_current_context().meta["kept"] = "Run it again for its figures."
     from bayesmodels.demo import run
 

@@ -1,4 +1,4 @@
-"""``bayesmodels demo``: one posterior by several routes, then a simulated study and the group's verdict."""
+"""``bayesmodels demo``: one posterior by several routes, then a simulated group and its population."""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,15 +23,14 @@ def run(out: Path) -> None:
     print(posteriors)
     posteriors.plot().savefig(out / "posteriors.png", dpi=150)
 
-    print(f"\n2. A simulated study of {SUBJECTS} learners, of whom {STICKY_SHARE:.0%} are sticky\n")
+    print(f"\n2. The population of {SUBJECTS} learners, of whom {STICKY_SHARE:.0%} are sticky\n")
     trials = bm.models.simulate_bandit(SUBJECTS, TRIALS, sticky_share=STICKY_SHARE, random_seed=1)
     rivals: dict[str, Callable] = {
         "learner": bm.models.rescorla_wagner,
         "sticky learner": partial(bm.models.rescorla_wagner, sticky=True),
         "win-stay, lose-shift": bm.models.win_stay_lose_shift,
     }
-    study = bm.study(rivals, trials, by="subject", cores=1, random_seed=1)  # over before a worker would start
-    group = bm.group_bms(study, random_seed=1)
-    print(study, group, sep="\n\n")
-    group.plot().savefig(out / "group.png", dpi=150)
+    people = bm.population(rivals, trials, by="subject", cores=1, random_seed=1)  # a worker would only delay it
+    print(people)
+    people.plot().savefig(out / "group.png", dpi=150)
     print(f"\nThe figures are {out / 'posteriors.png'} and {out / 'group.png'}.")

@@ -14,7 +14,7 @@ from bayesmodels.samplers.base import Array, Terms, TermsAndGradient
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.integration.budget import Budget
 from bayesmodels.samplers.integration.effects.covering import Reference
-from bayesmodels.samplers.integration.effects.plate import Averages, Draws, noise
+from bayesmodels.samplers.integration.effects.plate import BLOCK, Averages, Draws, noise
 from bayesmodels.samplers.integration.effects.sketch import Sketch
 from bayesmodels.samplers.integration.integrand import Integrand
 
@@ -99,7 +99,8 @@ class Sketched(Integrand):
         return 1.5
 
     def _in_parts(self, points: Array) -> list[Array]:
-        step = max(int(AT_ONCE / self.family.work / len(self.sketches[0].centres)), 1)
+        subjects, kernels = self.sketches[0].log_masses.shape
+        step = max(int(min(AT_ONCE / self.family.work / subjects, BLOCK / kernels)), 1)
         return [points[first : first + step] for first in range(0, len(points), step)]
 
     def log_likelihood(self, points: Array) -> tuple[Array, Array]:
