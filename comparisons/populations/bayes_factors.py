@@ -6,8 +6,9 @@ posterior. Tempering from the one posterior to the other covers what is left, us
 
 import numpy as np
 
+from bayesmodels.comparisons.populations.draws import Posterior
 from bayesmodels.comparisons.populations.hierarchy import EFFECT_SD
-from bayesmodels.comparisons.populations.inference import Inference, Posterior
+from bayesmodels.comparisons.populations.inference import Inference
 from bayesmodels.samplers.base import Array, Terms, TermsAndGradient
 from bayesmodels.samplers.integration.effects.plate import noise
 from bayesmodels.samplers.integration.integrand import Integrand

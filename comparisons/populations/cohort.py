@@ -53,8 +53,9 @@ class Cohort:
     ):
         self.models, self.subjects, self.data, self.setting = list(functions), list(data), list(data.values()), setting
         self.sessions, self.rng = len(self.data[0]), rng
-        if (size := self.sessions * max(len(each.labels) for each in parameters.values())) > MAX_PARAMETERS:
-            raise ModelError(f"A subject's sessions have {size} parameters, and the limit is {MAX_PARAMETERS}.")
+        self.size = self.sessions * max(len(each.labels) for each in parameters.values())
+        if self.size > MAX_PARAMETERS:
+            raise ModelError(f"A subject's sessions have {self.size} parameters, and the limit is {MAX_PARAMETERS}.")
         self.parameters = [parameters[name] for name in functions]
         self._work = Likelihoods(functions=functions, parameters=parameters, potentials=setting.potentials)
         self.pairs = list(product(range(len(functions)), range(len(data))))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bayesmodels.comparisons.populations.inference import Posterior
+from bayesmodels.comparisons.populations.draws import Posterior
 from bayesmodels.comparisons.selection.dirichlet import DirichletMixture, GroupSolution
 from bayesmodels.comparisons.selection.evidences import EvidenceTable
 from bayesmodels.comparisons.selection.random_effects import GroupSelection, frequency_table

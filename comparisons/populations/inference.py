@@ -8,12 +8,13 @@
    evidence and the weights correct the posterior, so no approximation is left.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from bayesmodels.comparisons.populations.cohort import Cohort, Pair
+from bayesmodels.comparisons.populations.draws import Posterior, controls_at
 from bayesmodels.comparisons.populations.family import Family, Plates, References, Sketched, Weighed
 from bayesmodels.samplers.base import Array, listed
 from bayesmodels.samplers.integration.bridge import GROUPS
@@ -30,38 +31,16 @@ from bayesmodels.samplers.weights import effective_size, log_mean_exp, normalise
 
 ISLANDS, EACH = 4, 32  # of the particles that follow the population while the reference moves
 MAX_ROUNDS, SETTLED = 40, 0.3  # rounds, and the reference's last move, in its own SDs
-SKETCHING_WORK = 1e5  # operations for one model's sketches at one point
+SKETCHING_WORK = 1e5  # operations for the sketches at one point
 MIN_KERNELS, MAX_KERNELS = 64, 2048  # in each sketch
 MIN_DRAWS, DRAWS_PER_PARAMETER, MAX_DRAWS, MAX_STORED = 2048, 512, 2**17, 2**26  # of a subject, and numbers in all
 MAX_REDRAWS, MAX_REFITS = 3, 2
 MIN_EFFECTIVE = 200  # draws of a subject under the reference, with fewer of which the copies' spread means little
-DRAWS_SHARE, BRIDGE_SHARE = 0.85, 0.3  # of the tolerance
+DRAWS_SHARE, BRIDGE_SHARE = 0.85, 0.5  # of the tolerance
 EVEN_ENOUGH, MIN_WORTH = 0.5, 200  # the effective share and number of the weighted draws
 DOUBTED_ERROR = 1.0  # nats, at least
 UNDEFINED = 0.005  # the share of a subject's draws
 SECONDS = 120  # nominal, for exploring the sketches, and more for large studies
-
-
-@dataclass(frozen=True, kw_only=True)
-class Posterior:
-    """Weighted draws of the hyperparameters, chain by chain."""
-
-    points: Array
-    log_weights: Array
-    weighed: Weighed
-    log_z: float
-    mcse: float
-    doubts: tuple[str, ...] = ()
-
-    @property
-    def weights(self) -> Array:
-        return normalised(self.log_weights)
-
-    def mcse_of(self, values: Array) -> Array:
-        """Of the weighted mean of each column, from the spread of groups of chains."""
-        weights = self.weights
-        sums = (weights[:, None] * (values - weights @ values)).reshape(GROUPS, -1, values.shape[1]).sum(1)
-        return sums.std(0, ddof=1) * np.sqrt(GROUPS)
 
 
 class Inference:
@@ -73,8 +52,9 @@ class Inference:
     def __init__(self, family: Family, cohort: Cohort, plates: Plates | None = None):
         self.family, self.cohort, self.rng, self.plates = family, cohort, cohort.rng, plates or []
         self._budget = Budget(SECONDS * max(len(cohort.pairs) / 400, 1), cohort.setting.progressbar)
-        affordable = power_of_two(SKETCHING_WORK / family.work / len(cohort.subjects))
-        self._kernels = int(np.clip(affordable, MIN_KERNELS, MAX_KERNELS // 4))
+        affordable = power_of_two(SKETCHING_WORK / family.work / len(cohort.pairs))
+        useful = MIN_KERNELS * 2 ** (cohort.size - 1)
+        self._kernels = int(np.clip(min(affordable, useful), MIN_KERNELS, MAX_KERNELS // 4))
 
     def solve(self, tolerance: float, draws: int) -> Posterior:
         if not self.family.density.size:
@@ -190,8 +170,10 @@ class Inference:
         variance = weighed.variance(normalised(log_weights))
         # The log of a noisy estimate runs low by half its variance.
         mcse = np.sqrt(solved.mcse**2 + error**2 + variance + variance**2 / 4)
+        is_smooth = self.family.is_normal  # a user's own population may have walls
         return Posterior(
             points=points,
+            controls=controls_at(points, target.gradient(points, 1.0).gradient) if is_smooth else points[:, :0],
             log_weights=log_weights,
             weighed=weighed,
             log_z=solved.log_z + correction,
@@ -205,7 +187,14 @@ class Inference:
         self.draw_for(points[:1], tolerance)
         weighed = self.weigh(points)[1]
         log_z, variance = float(weighed.log_likelihoods[:, 0].sum()), weighed.variance(np.ones(draws) / draws)
-        found = Posterior(points=points, log_weights=np.zeros(draws), weighed=weighed, log_z=log_z, mcse=variance**0.5)
+        found = Posterior(
+            points=points,
+            controls=points,
+            log_weights=np.zeros(draws),
+            weighed=weighed,
+            log_z=log_z,
+            mcse=variance**0.5,
+        )
         return _with_doubts(found, self.doubts_of_draws())
 
     def doubts_of_draws(self) -> tuple[str, ...]:

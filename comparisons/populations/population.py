@@ -16,9 +16,10 @@ from bayesmodels.comparisons.populations import frequencies, summary
 from bayesmodels.comparisons.populations.cohort import Cohort, Setting, examples
 from bayesmodels.comparisons.populations.custom import CustomFamily, described
 from bayesmodels.comparisons.populations.design import Arranged, arranged
+from bayesmodels.comparisons.populations.draws import Posterior
 from bayesmodels.comparisons.populations.family import Family, Row
 from bayesmodels.comparisons.populations.hierarchy import Hierarchy
-from bayesmodels.comparisons.populations.inference import Inference, Posterior
+from bayesmodels.comparisons.populations.inference import Inference
 from bayesmodels.comparisons.populations.normal import NormalFamily
 from bayesmodels.comparisons.populations.parameters import Parameters, parameters_of
 from bayesmodels.comparisons.populations.result import Population
@@ -55,7 +56,7 @@ def population(
     subgroups: Count | Sequence[int] | None = None,
     prior: Callable[[pd.DataFrame], pm.Model] | None = None,
     tolerance: Positive | None = None,
-    draws: Count = 2000,
+    draws: Count = 1000,
     cores: Count | None = None,
     scheduler: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -249,7 +250,7 @@ def _described(
         data=observed.data,
         scored=observed.scored,
     )
-    rows = resample(found.log_weights, len(found.points), rng)
+    rows = resample(np.log(found.weights), len(found.points), rng)
     quantities, assigned = family.quantities(found.points), frequencies.assignments(found, rng)
     subjects = Subjects(cohort, first, family.models, found.weighed, group.cells)
     hierarchy, selection, shares, moments = None, None, None, dict[Row, Array]()

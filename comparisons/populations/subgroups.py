@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bayesmodels.comparisons.populations.inference import Inference, Posterior
+from bayesmodels.comparisons.populations.draws import Posterior
+from bayesmodels.comparisons.populations.inference import Inference
 from bayesmodels.comparisons.populations.normal import NormalFamily
 from bayesmodels.samplers.base import Array
 

@@ -8,8 +8,9 @@ import xarray as xr
 
 from bayesmodels.comparisons.intervals import weighted_columns
 from bayesmodels.comparisons.populations.bayes_factors import log_bayes_factor
+from bayesmodels.comparisons.populations.draws import Posterior
 from bayesmodels.comparisons.populations.family import Row
-from bayesmodels.comparisons.populations.inference import Inference, Posterior
+from bayesmodels.comparisons.populations.inference import Inference
 from bayesmodels.samplers.base import Array
 from bayesmodels.samplers.base.progress import progress
 
