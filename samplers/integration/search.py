@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesmodels.samplers.base import Array, Terms
 from bayesmodels.samplers.integration.integrand import Integrand
-from bayesmodels.samplers.numerics.ascent import Heights, Mound, Summits, ascend, mound_at
+from bayesmodels.samplers.numerics.ascent import ARRIVED, Heights, Mound, Summits, ascend, mound_at
 
 MAX_PARAMETERS = 150  # beyond which measuring one peak would cost as much as the evidence
 MIN_CLIMBS, MAX_CLIMBS = 16, 128  # from scattered points, in one search
@@ -21,6 +21,7 @@ NEGLIGIBLE_NATS = 9  # below the evidence: a ten-thousandth of it
 ROUGHNESS = 2  # nats for each parameter by which a climb's own idea of a peak's mass may be off
 SAME_HEIGHT, MANY_SUMMITS = 0.05, 0.25  # nats, and a share of the climbs
 FAR = 9  # squared standard deviations, for each parameter
+BETWEEN = np.array([0.1, 0.3, 0.5, 0.7, 0.9, 0.97])  # of the way from one summit to a lower one
 MAX_MEASURED = 6  # summits
 NOTABLE_NATS = 4  # below the evidence, for a summit that is no peak. The neck of a funnel holds less
 NARROWINGS = 3.0 ** -np.arange(5)
@@ -67,11 +68,18 @@ def in_each_branch(integrand: Integrand, point: Array, scale: Array, rng: np.ran
     return summits.points[np.argsort(-masses)[: 2 * MAX_MEASURED], 1:]
 
 
-def has_several_peaks(summits: Summits) -> bool:
-    """Whether a climb has arrived far from the highest, at a height that could matter."""
+def has_several_peaks(heights: Heights, summits: Summits) -> bool:
+    """Whether a climb has ended far from the highest, at a height that could matter, and across a valley.
+
+    On a thin ridge, climbs stall at different places on one peak, and each takes it for narrower than it is.
+    """
     size, offsets = summits.points.shape[1], summits.points - summits.points[:1]
     is_far = (offsets**2 / summits.covariances[:1].diagonal(0, 1, 2)).sum(1) > FAR * size
-    return bool((is_far & (summits.log_density > summits.log_density[:1] - NEGLIGIBLE_NATS - size)).any())
+    is_other = is_far & (summits.log_density > summits.log_density[:1] - NEGLIGIBLE_NATS - size)
+    return any(
+        not (heights(summits.points[0] + np.outer(BETWEEN, offset)) > level - ARRIVED).all()
+        for offset, level in zip(offsets[is_other], summits.log_density[is_other], strict=True)
+    )
 
 
 def recombined(summits: Summits, count: int, rng: np.random.Generator) -> Array:

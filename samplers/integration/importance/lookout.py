@@ -78,7 +78,7 @@ def look_out(sampler: Sampler, peak: Array, draws: Array, log_z: float) -> list[
     if calls > search.FLOORS * sampler.calls_per_climb:
         starts.append(search.from_within(target.terms, draws, calls, sampler.rng))
     summits = sampler.climb(np.vstack(starts))
-    has_several = search.has_several_peaks(summits)  # so there may well be more
+    has_several = search.has_several_peaks(target.heights, summits)  # so there may well be more
     if has_several and isinstance(target, Integrand) and not target.is_slow_to_bridge:
         raise CannotVouch(SEVERAL_PEAKS)
     if has_several and climbs < min(MAX_CLIMBS, affordable):

@@ -166,3 +166,17 @@ def test_aliases_too_many_to_visit_leave_a_doubt_that_covers_the_needle():
     with pytest.warns(bm.TrustWarning, match="more modes"):
         found = bm.evidence(model, "bridge", tolerance=0.1, budget=2, random_seed=1)
     assert abs(found.log_z - exact) < 4 * found.mcse
+
+
+def test_a_thin_ridge_is_not_taken_for_several_peaks():
+    """Years that are not centred tie the intercept to the slope."""
+    years, u = 4000 + np.arange(60.0), np.linspace(-1, 1.2, 200)
+    y = 9 + 0.02 * (years - 4030) + np.random.default_rng(0).normal(size=60)
+    with pm.Model() as model:
+        line = pm.Normal("intercept", 0, 100) + pm.Normal("slope", 0, 0.03) * years
+        pm.Normal("y", line, pm.LogNormal("sd"), observed=y)
+    shared = 100**2 + 0.03**2 * np.outer(years, years)
+    given = [stats.multivariate_normal.logpdf(y, cov=shared + np.exp(2 * each) * np.eye(60)) for each in u]
+    exact = problems.log_integral(given + stats.norm.logpdf(u), u)
+    for seed in range(12):
+        assert_right(bm.evidence(model, "importance", random_seed=seed), exact)
