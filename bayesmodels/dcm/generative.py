@@ -164,6 +164,7 @@ def model(spec: Specification, like: Like = None) -> pm.Model:
         predicted = Bold()(pt.concatenate(values), *arrays)
         sigma = pt.sqrt(pt.exp(-log_precision)[:, None] + confound_variance)
         pm.Normal("bold", predicted, sigma, observed=bold, dims=("region", "component"))
+    dcm.traits = tuple(rv.name for rv in dcm.free_RVs)  # all describe the person, so PEB pools them
     if spm:
         priors = Priors(spec.parameters["prior_sd"].to_numpy() ** 2, CONFOUND_VARIANCE, noise_mean, noise_variance)
         route = partial(spm_route, arrays._replace(mirrors=mirrors[:0]), series, spec.confounds, priors)

@@ -9,6 +9,7 @@ Parameters are measured from the first level's prior mean, in its prior SDs, and
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -27,6 +28,7 @@ type Variances = Literal["each", "variable", "single"]
 # As in SPM, subjects are expected to differ by a quarter of the prior SD, and never by more than 14 of them.
 BETWEEN_PRECISION, FLOOR = 16.0, float(np.exp(-8))
 SPM_SD, WIDE_SD = 0.25, 3.0  # the prior SD of the log of the factor by which that precision is off
+ROUGH_SLOPE = 3e-3  # nats per unit of a log precision, which is then within 0.01 SD of its peak
 MIN_INFORMATION = 1e-8  # of the prior's precision, so that a direction that the data leave alone has a reading too
 
 
@@ -65,6 +67,14 @@ class Estimate:
     mean: Array
     covariance: Array
     variances: Array
+    expected: Array
+    """What the effects predict of each subject's parameters."""
+    uncertainty: Array
+    """That prediction's covariance."""
+    pulls: Array
+    """The gradient, by that prediction, of each subject's log evidence."""
+    weights: Array
+    """Its curvature."""
     log_joint: float
     """Of the readings and log precisions, with the effects integrated out."""
     objective: float
@@ -97,9 +107,13 @@ def units_of(design: pd.DataFrame) -> Array:
 
 
 def hierarchy(
-    first_level: list[tuple[Gaussian, Gaussian]], design: pd.DataFrame, variances: Variances, like: str | None
+    first_level: list[tuple[Gaussian, Gaussian]],
+    design: pd.DataFrame,
+    variances: Variances,
+    like: str | None,
+    pooled: Collection[str] = (),
 ) -> Hierarchy:
-    """The second level in standard units."""
+    """The second level in standard units. Each parameter that is only ``pooled`` has a variance of its own."""
     priors, labels = [prior for prior, _ in first_level], first_level[0][0].labels
     centre = np.mean([p.mean for p in priors], axis=0)
     covariance = np.mean([p.covariance for p in priors], axis=0)
@@ -111,6 +125,7 @@ def hierarchy(
         rows.append(readings_of(prior, posterior, centre, sd))
     readings, loadings, offsets, widening = map(np.array, zip(*rows, strict=True))
     groups = {"each": labels, "variable": [label.split("[")[0] for label in labels], "single": [""] * len(labels)}
+    names = [label if label in pooled else f" {name}" for label, name in zip(labels, groups[variances], strict=True)]
     matrix = (design - design.mean()).to_numpy() / units_of(design) + np.eye(design.shape[1])[0]
     return Hierarchy(
         readings=readings,
@@ -118,31 +133,33 @@ def hierarchy(
         offsets=offsets,
         design=matrix,
         correlation=covariance / np.outer(sd, sd),
-        components=pd.factorize(np.array(groups[variances]))[0],
+        components=pd.factorize(np.array(names))[0],
         spm=like == "spm",
         first_prior=Gaussian(mean=centre, covariance=covariance, labels=labels),
         widening=widening,
     )
 
 
-def updated(prior: Gaussian, posterior: Gaussian, labels: list[str], mean: Array, variances: Array) -> Gaussian:
-    """A subject's posterior when the prior of some parameters becomes the group's, which may be wider."""
-    where = [prior.labels.index(label) for label in labels]
-    before, after = prior.take(where), posterior.take(where)
-    readings, loadings, _, _ = readings_of(before, after, mean, np.ones(len(where)))
-    covariance = np.linalg.inv(loadings.T @ loadings + np.diag(1 / variances))
-    regression = np.linalg.solve(after.covariance, posterior.covariance[where]).T
+def updated(posterior: Gaussian, new: Gaussian) -> Gaussian:
+    """A subject's posterior when that of some parameters becomes ``new``. The others follow by their regression."""
+    where = [posterior.labels.index(label) for label in new.labels]
+    old = posterior.take(where)
+    regression = np.linalg.solve(old.covariance, posterior.covariance[where]).T
     return Gaussian(
-        mean=posterior.mean + regression @ (mean + covariance @ loadings.T @ readings - after.mean),
-        covariance=posterior.covariance + regression @ (covariance - after.covariance) @ regression.T,
+        mean=posterior.mean + regression @ (new.mean - old.mean),
+        covariance=posterior.covariance + regression @ (new.covariance - old.covariance) @ regression.T,
         labels=posterior.labels,
     )
+
+
+def variances_of(log_precisions: Array) -> Array:
+    return 1 / (BETWEEN_PRECISION * (FLOOR + np.exp(log_precisions)))
 
 
 def given(h: Hierarchy, log_precisions: Array) -> Estimate:
     (subjects, covariates), size = h.design.shape, len(h.components)
     growth = np.exp(log_precisions[h.components])
-    variances = 1 / (BETWEEN_PRECISION * (FLOOR + growth))
+    variances = variances_of(log_precisions[h.components])
     cholesky = np.linalg.cholesky(np.eye(size) + h.loadings * variances @ h.loadings.mT)
     whitened = np.linalg.solve(cholesky, np.concatenate([h.loadings, h.readings[..., None]], axis=-1))
     loadings, readings = whitened[..., :-1], whitened[..., -1]
@@ -152,35 +169,45 @@ def given(h: Hierarchy, log_precisions: Array) -> Estimate:
     precision = prior_precision + np.tensordot(pairs, weights, (0, 0)).swapaxes(1, 2).reshape(prior_precision.shape)
     covariance = np.linalg.inv(precision)
     mean = covariance @ (h.design.T @ np.vecmat(readings, loadings)).ravel()
-    errors = readings - np.matvec(loadings, h.design @ mean.reshape(covariates, size))
+    expected = h.design @ mean.reshape(covariates, size)
+    uncertainty = np.tensordot(pairs, covariance.reshape(covariates, size, covariates, size), ((1, 2), (0, 2)))
+    errors = readings - np.matvec(loadings, expected)
+    pulls = np.vecmat(errors, loadings)
 
     scores = log_precisions / h.log_precision_sd
     peak = h.offsets.sum() - np.log(np.linalg.diagonal(cholesky)).sum() - subjects * size * np.log(2 * np.pi) / 2
     peak -= ((errors**2).sum() + mean @ prior_precision @ mean + scores @ scores) / 2
     occam = (np.linalg.slogdet(prior_precision)[1] - np.linalg.slogdet(precision)[1]) / 2
-    by_variance = (np.vecmat(errors, loadings) ** 2 - np.linalg.diagonal(weights)).sum(axis=0) / 2
+    by_variance = (pulls**2 - np.linalg.diagonal(weights)).sum(axis=0) / 2
     if not h.spm:  # SPM finds the joint peak, which takes the effects as known and so underestimates the variances
-        uncertainty = np.tensordot(pairs, covariance.reshape(covariates, size, covariates, size), ((1, 2), (0, 2)))
         by_variance += (weights @ uncertainty * weights).sum(axis=(0, 2)) / 2
     gradient = np.bincount(h.components, -by_variance * variances * growth / (FLOOR + growth))
     return Estimate(
         mean=mean,
         covariance=covariance,
         variances=variances,
+        expected=expected,
+        uncertainty=uncertainty,
+        pulls=pulls,
+        weights=weights,
         log_joint=peak + occam,
         objective=peak if h.spm else peak + occam,
         gradient=gradient - scores / h.log_precision_sd,
     )
 
 
-def best_log_precisions(h: Hierarchy, start: Array | None = None) -> Array:
+def best_log_precisions(
+    h: Hierarchy, start: Array | None = None, *, reach: float = 30, is_rough: bool = False
+) -> Array:
     def loss(log_precisions: Array) -> tuple[float, Array]:
         estimate = given(h, log_precisions)
         return -estimate.objective, -estimate.gradient
 
     start = np.zeros(h.components.max() + 1) if start is None else start
-    options = {"ftol": 1e-14, "gtol": 1e-6}
-    return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(-30, 30)] * len(start), options=options).x
+    options = {"ftol": 1e-14, "gtol": ROUGH_SLOPE if is_rough else 1e-6}
+    return minimize(
+        loss, start, jac=True, method="L-BFGS-B", bounds=np.c_[start - reach, start + reach], options=options
+    ).x
 
 
 def free_energy(h: Hierarchy, log_precisions: Array) -> float:

@@ -15,14 +15,16 @@ from bayesmodels.comparisons.figures.effects import plot_effects
 from bayesmodels.comparisons.nested import gaussians, reduction
 from bayesmodels.comparisons.nested.gaussians import GaussianFit, Patterns, choose
 from bayesmodels.comparisons.nested.reduction import Reduction, Templates
-from bayesmodels.comparisons.peb import algebra
-from bayesmodels.comparisons.peb.algebra import Estimate, Hierarchy, Variances
+from bayesmodels.comparisons.peb import algebra, spreads
+from bayesmodels.comparisons.peb.algebra import Hierarchy, Variances
 from bayesmodels.comparisons.peb.design import covariates_of
+from bayesmodels.comparisons.peb.first_level import chosen_labels, first_level_of
 from bayesmodels.comparisons.peb.prediction import LeaveOneOut, leave_one_out
-from bayesmodels.comparisons.studies.fits import ManyFits, ModelFits, fits_of
+from bayesmodels.comparisons.peb.spreads import Average
+from bayesmodels.comparisons.studies.fits import ManyFits, fits_of
 from bayesmodels.comparisons.tables.design import design_matrix
 from bayesmodels.comparisons.tables.subjects import Facts
-from bayesmodels.samplers.base import ModelError, Positive, Seed, as_list, checked, generator, listed, require_among
+from bayesmodels.samplers.base import Positive, Seed, as_list, checked, generator, listed, require_among
 from bayesmodels.samplers.base.result import Parts, warned
 from bayesmodels.samplers.figures.plotted import Plotted
 from bayesmodels.samplers.figures.style import Drawn, Place
@@ -31,7 +33,6 @@ from bayesmodels.samplers.results import Evidence, Findings, Gaussian
 if TYPE_CHECKING:
     import pymc as pm
 
-MAX_EFFECTS = 3000  # whose covariance is inverted at each step
 MAX_COMBINATIONS = 200_000  # of templates, each a row of every effect's prior
 LEVELS = ("covariate", "parameter")
 MAX_WIDENING = 1.5  # of a posterior variance over the prior's; sampling noise stays below it
@@ -49,7 +50,8 @@ class PEB(Plotted):
         For each covariate and parameter: the ``mean``, ``sd`` and 95% interval, and the ``probability`` that
         the effect is present when all the others are. Covariates are centred, so ``mean`` is the group's.
     between_sd
-        How much subjects differ in each parameter, beyond the design.
+        How much subjects most probably differ in each parameter, beyond the design. The effects are averaged over
+        its uncertainty.
     subjects
         Each subject's posterior under the empirical prior, over the chosen parameters and, if these all have a
         Gaussian prior, over the others that do.
@@ -70,7 +72,7 @@ class PEB(Plotted):
     design: pd.DataFrame
     model_offset: float
     first_level: list[tuple[Gaussian, Gaussian]]
-    """Each subject's prior and posterior of the chosen parameters."""
+    """Each subject's prior and posterior of the chosen parameters, and then of the pooled ones."""
     variances: Variances
     like: Literal["spm"] | None
     warnings: tuple[str, ...] = ()
@@ -83,6 +85,11 @@ class PEB(Plotted):
         return pd.DataFrame([pd.Series(g.mean, g.labels) for g in self.subjects.values()], self.design.index)
 
     @property
+    def pooled(self) -> tuple[str, ...]:
+        """The parameters that were not chosen, but have a group model too, lest their priors bias the rest."""
+        return self.first_level[0][0].labels[len(self.between_sd) :]
+
+    @property
     def findings(self) -> Findings:
         """The effects as a fit."""
         return Findings(gaussian=self.gaussian, prior=self.prior, evidence=self.evidence, warnings=self.warnings)
@@ -90,7 +97,7 @@ class PEB(Plotted):
     @cached_property
     def model(self) -> pm.Model:
         """The second level as a PyMC model of ``effects`` and ``between_sd``, for ``bm.fit``."""
-        h = algebra.hierarchy(self.first_level, self.design, self.variances, self.like)
+        h = algebra.hierarchy(self.first_level, self.design, self.variances, self.like, self.pooled)
         return algebra.as_model(h, self.design)
 
     def compare(self, templates: Templates, covariates: str | Sequence[str] | None = None) -> Reduction:
@@ -216,6 +223,9 @@ def peb(
 ) -> PEB:
     """Explain subjects' parameters by a design, taking account of how well each is known.
 
+    A fit by Laplace's method or a variational one gives a peak, which is not the mean of a skewed posterior. So its
+    model is evaluated again under the group's prior. Without the models, the result is in doubt.
+
     Parameters
     ----------
     fits
@@ -234,7 +244,8 @@ def peb(
         Whether ``"each"`` parameter has its own variance between subjects, each ``"variable"``, or a
         ``"single"`` one.
     like
-        ``"spm"`` takes SPM's tight prior on those variances, its joint peak, and its narrowed posteriors.
+        ``"spm"`` takes SPM's tight prior on those variances, its joint peak, and its narrowed posteriors. It takes
+        each peak for a mean, as SPM does.
 
     Returns
     -------
@@ -263,28 +274,34 @@ def peb(
     """
     group = fits_of(fits, model)
     matrix = design_matrix(covariates_of(design, group))
-    labels = _chosen(group, matrix, parameters)
-    individual, further, unsettled = _first_level(group, labels, matrix, variances)
-    first_level = [(g.prior.marginal(labels), g.posterior.marginal(labels)) for g in individual]
+    labels = chosen_labels(group, matrix, parameters)
+    individual, whole, pooled, further, unsettled = first_level_of(group, labels, matrix, variances, like)
+    modelled = [*labels, *pooled]
+    first_level = [(g.prior.marginal(modelled), g.posterior.marginal(modelled)) for g in individual]
 
-    h = algebra.hierarchy(first_level, matrix, variances, like)
-    log_precisions = algebra.best_log_precisions(h)
-    estimate = algebra.given(h, log_precisions)
-    prior, posterior = _in_own_units(h, estimate, matrix)
-    between_sd = np.sqrt(estimate.variances) * h.first_prior.sd
-    expected = h.first_prior.mean + h.first_prior.sd * (h.design @ estimate.mean.reshape(matrix.shape[1], -1))
-    pairs = zip(individual, expected, strict=True)
-    subjects = [algebra.updated(g.prior, g.posterior, labels, mean, between_sd**2) for g, mean in pairs]
+    h = algebra.hierarchy(first_level, matrix, variances, like, pooled)
+    peak = algebra.best_log_precisions(h)
+    if like:
+        found = spreads.at_peak(h, peak, algebra.hierarchy(first_level, matrix, variances, None))
+    else:
+        found = spreads.averaged(h, peak)
+    prior, posterior = _in_own_units(h, found, matrix)
+    places = np.arange(len(prior.mean)).reshape(matrix.shape[1], -1)
+    own, aside = places[:, : len(labels)].ravel(), places[1:, len(labels) :].ravel()
+    base, mcse = _first_level_evidence(individual)
+    # The evidence is for a design that acts on the chosen parameters alone, by the Savage-Dickey ratio.
+    base += _log_density_at_zero(posterior.take(aside)) - _log_density_at_zero(prior.take(aside))
+    prior, posterior = prior.take(own), posterior.take(own)
+    between_sd = (np.sqrt(algebra.variances_of(peak[h.components])) * h.first_prior.sd)[: len(labels)]
 
     for k in np.flatnonzero(h.widening > MAX_WIDENING):
         further[k] += ("The posterior is wider than the prior, so its likelihood is not Gaussian.",)
-    doubts = group.warnings(further, matrix.index) + unsettled
-    base, mcse = _first_level_evidence(individual)
-    log_z = base + algebra.free_energy(h, log_precisions)
+    doubts = group.warnings(further, matrix.index) + unsettled + found.warnings
+    log_z, mcse = base + found.log_factor, float(np.hypot(mcse, found.mcse))
     result = PEB(
         effects=_effects(prior, posterior).set_axis(pd.MultiIndex.from_product([matrix.columns, labels], names=LEVELS)),
         between_sd=pd.Series(between_sd, pd.Index(labels, name="parameter"), name="between_sd"),
-        subjects=dict(zip(matrix.index, subjects, strict=True)),
+        subjects=dict(zip(matrix.index, _subjects(h, found, whole), strict=True)),
         evidence=Evidence(log_z=log_z, mcse=mcse, method="peb", kind="approximation", warnings=doubts),
         gaussian=posterior,
         prior=prior,
@@ -298,7 +315,21 @@ def peb(
     return warned(result)
 
 
-def _in_own_units(h: Hierarchy, estimate: Estimate, matrix: pd.DataFrame) -> tuple[Gaussian, Gaussian]:
+def _subjects(h: Hierarchy, found: Average, individual: list[GaussianFit]) -> list[Gaussian]:
+    unit = h.first_prior
+    means = unit.mean + unit.sd * found.subject_means
+    covariances = found.subject_covariances * np.outer(unit.sd, unit.sd)
+    return [
+        algebra.updated(fit.posterior, replace(unit, mean=mean, covariance=covariance))
+        for fit, mean, covariance in zip(individual, means, covariances, strict=True)
+    ]
+
+
+def _log_density_at_zero(gaussian: Gaussian) -> float:
+    return float(gaussians.log_normal(np.zeros((1, len(gaussian.mean))), gaussian)[0])
+
+
+def _in_own_units(h: Hierarchy, estimate: Average, matrix: pd.DataFrame) -> tuple[Gaussian, Gaussian]:
     """The effects' prior and posterior, per unit of each covariate."""
     labels = tuple(f"{covariate} on {parameter}" for covariate in matrix for parameter in h.first_prior.labels)
     identity = np.eye(matrix.shape[1])
@@ -321,34 +352,3 @@ def _first_level_evidence(individual: list[GaussianFit]) -> tuple[float, float]:
     if len(found) < len(individual):
         return 0.0, 0.0
     return sum(each.log_z for each in found), float(np.linalg.norm([each.mcse for each in found]))
-
-
-def _chosen(group: ModelFits, matrix: pd.DataFrame, parameters: Patterns | None) -> list[str]:
-    """The labels to take to the group level, which every subject must have."""
-    labels = list(dict.fromkeys(label for fit in group.fits for label in fit.posterior.labels))
-    if parameters is not None:
-        labels = [labels[k] for k in choose(labels, parameters, transformed=True)]
-    if not 0 < len(labels) * matrix.shape[1] <= MAX_EFFECTS:
-        raise ValueError(f"PEB takes from 1 to {MAX_EFFECTS} effects, not {len(labels)} x {matrix.shape[1]}.")
-    for name, fit in zip(matrix.index, group.fits, strict=True):
-        if missing := [label for label in labels if label not in fit.posterior.labels]:
-            raise ModelError(f"Subject {name} has no parameter {missing[0]!r}. Fit the same model to everyone.")
-    group.require_same_categories(labels)
-    return labels
-
-
-def _first_level(
-    group: ModelFits, labels: list[str], matrix: pd.DataFrame, variances: Variances
-) -> tuple[list[GaussianFit], list[tuple[str, ...]], tuple[str, ...]]:
-    """Each subject's fit as two Gaussians, the doubts that this raises about each, and those about all."""
-    normals = [gaussians.normal_prior(fit, labels) for fit in group.fits]
-    if all(set(labels) <= set(normal.labels) for normal in normals):
-        doubts = [gaussians.shape_doubts(fit.skewed, labels) for fit in group.fits]
-        return list(map(gaussians.gaussian_fit, group.fits, normals)), doubts, ()
-    # Only these pay for importing PyMC.
-    from bayesmodels.comparisons.peb.bounded import refitted
-    from bayesmodels.comparisons.peb.priors import first_priors
-
-    priors = first_priors(matrix.index, group.fits, normals, labels)
-    individual, unsettled = refitted(group.fits, priors, matrix, variances)
-    return individual, [each.warnings for each in individual], unsettled

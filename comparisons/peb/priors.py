@@ -1,19 +1,19 @@
-"""The first level's prior of the parameters that PEB takes to the group, where it is not Gaussian."""
+"""The first level's prior of the parameters that PEB takes to the group, and a Gaussian like it."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from bayesmodels.comparisons.nested.gaussians import log_normal
+from bayesmodels.comparisons.populations.units import prior_units
 from bayesmodels.comparisons.studies.fits import Fitted
 from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.recognition.hazards import angles
 from bayesmodels.samplers.results import Gaussian
 
-PRIOR_DRAWS = 20_000  # which give its median and width to 1% of that width
+PRIOR_DRAWS = 2000  # to see whether a transform cuts the prior off
 MAX_LOST = 0.01  # the share of a prior's draws that may round to a bound, and so have no unconstrained value
 
 
@@ -52,7 +52,7 @@ def first_priors(
     names: Sequence[Hashable], fits: Sequence[Fitted], normals: Sequence[Gaussian], labels: Sequence[str]
 ) -> list[FirstPrior]:
     """Each subject's prior of ``labels``, given its Gaussian part. One that cannot be replaced is refused by name."""
-    bounded = next(label for normal in normals for label in labels if label not in normal.labels)
+    bounded = next((label for normal in normals for label in labels if label not in normal.labels), labels[0])
     priors = []
     for fit, normal in zip(fits, normals, strict=True):
         if fit.density is None:
@@ -95,28 +95,19 @@ def _first_prior(density: Density, normal: Gaussian, labels: Sequence[str]) -> F
 
     mean, covariance = np.zeros(len(labels)), np.zeros((len(labels),) * 2)
     mean[is_normal], covariance[np.ix_(is_normal, is_normal)] = normal.mean, normal.covariance
-    rest = np.flatnonzero(~is_normal)
-    for k, (lower, median, upper) in zip(rest, _quantiles(density, where[rest]), strict=True):
-        mean[k], covariance[k, k] = median, ((upper - lower) / 2) ** 2
+    for name in others:
+        for column, centre, scale in zip(density.columns(name), *_units(density, name), strict=True):
+            k = np.flatnonzero((where == column) & ~is_normal)
+            mean[k], covariance[k, k] = centre, scale**2
     reference = Gaussian(mean=mean, covariance=covariance, labels=tuple(labels))
     return FirstPrior(density=density, where=where, normal=normal, others=others, reference=reference)
 
 
-def _quantiles(density: Density, where: Array) -> list[Array]:
-    """The prior's median of some coordinates, between its quantiles at one SD of a Gaussian."""
-    if not len(where):
-        return []
-    draws = density.prior_draws(PRIOR_DRAWS, np.random.default_rng(0))
-    if not len(draws):
-        raise _refusal(density.labels[where[0]], "is in a model whose prior has no draws to give its width")
-    quantiles = []
-    for k in where:
-        finite = draws[np.isfinite(draws[:, k]), k]
-        if len(finite) < (1 - MAX_LOST) * PRIOR_DRAWS:
-            reason = "has a prior that is cut off by its transform, or too vague to have a width"
-            raise _refusal(density.labels[k], reason)
-        quantiles.append(np.quantile(finite, special.ndtr([-1, 0, 1])))
-    return quantiles
+def _units(density: Density, name: str) -> tuple[Array, Array]:
+    draws = density.prior_draws(PRIOR_DRAWS, np.random.default_rng(0))[:, density.columns(name)]
+    if (~np.isfinite(draws).all(1)).sum() > MAX_LOST * PRIOR_DRAWS:
+        raise _refusal(name, "has a prior that is cut off by its transform, or too vague to have a width")
+    return prior_units(density, name)
 
 
 def _on_own_scale(density: Density, name: str) -> Array:

@@ -29,6 +29,8 @@ type OneFit = Findings | SubjectFit
 type ManyFits = Study | Mapping[Hashable, OneFit] | Sequence[OneFit]
 
 FACTORISED = ("mean_field", "coordinate_ascent")  # their posteriors have no correlations
+# The Gaussians of these sit at or near a peak, which is not the mean of a skewed posterior.
+PEAKS = ("laplace", "variational_laplace", "mean_field", "full_rank", "SPM")
 DRAWS_PER_PARAMETER = 10  # with fewer, a covariance is mostly noise
 # What PyMC adds to the name of a transformed variable. Under any other than these, a coordinate mixes its elements.
 TRANSFORM = re.compile(r"_(?:log_exp_m1|[a-z][a-z0-9-]*)__(?=\[|$)")
@@ -48,6 +50,8 @@ class Fitted:
         The part of the prior that the fit knows to be Gaussian.
     skewed
         The parameters whose draws are plainly not Gaussian.
+    is_peak
+        Whether ``posterior`` describes a peak, and not the true mean and covariance.
     elements
         Lists the labels of its scalars on their own scales, if they are known. A large Deterministic has many.
     density
@@ -59,6 +63,7 @@ class Fitted:
     evidence: Evidence | None
     warnings: tuple[str, ...]
     skewed: tuple[str, ...] = ()
+    is_peak: bool = False
     elements: Callable[[], tuple[str, ...]] = tuple
     density: Callable[[], Density] | None = None
 
@@ -158,6 +163,7 @@ def as_fitted(fit: OneFit, model: pm.Model | None = None) -> Fitted:
         evidence=fit.evidence,
         warnings=tuple(dict.fromkeys(doubts)),
         skewed=skewed,
+        is_peak=method in PEAKS,
         elements=partial(_elements, fit),
         density=density,
     )

@@ -1,6 +1,7 @@
 """Against what SPM computed on the 60 subjects of its tutorial."""
 
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -136,15 +137,18 @@ def test_peb_like_spm_reaches_the_stationary_point_of_spms_objective(shared, gro
 
 @pytest.mark.parametrize("like", [None, "spm"])
 def test_peb_finds_what_spm_finds(shared, group, first_level, templates, like):
-    result = bm.peb(first_level, pd.read_csv(shared / "spm/design.csv"), "B*", like=like)
-    laterality, compared = result.search().parameters.loc["LI"], result.compare(templates)
+    # SPM's estimates are peaks without their models, which only SPM's own second level takes on trust.
+    with nullcontext() if like else pytest.warns(bm.TrustWarning, match="without their models"):
+        result = bm.peb(first_level, pd.read_csv(shared / "spm/design.csv"), "B*", like=like)
+        laterality, compared = result.search().parameters.loc["LI"], result.compare(templates)
+        prediction, best = result.leave_one_out("LI", "B(4,4,3)"), compared.marginal("LI").idxmax()
     assert (
         list(laterality.index[laterality["kept"]])
         == list(laterality.index[laterality["probability"] > 0.95])
         == ["B(4,4,3)"]
     )
-    assert compared.marginal("LI").idxmax() == compared.best[1] == 15
-    assert result.leave_one_out("LI", "B(4,4,3)").correlation == pytest.approx(0.4, abs=0.03)
+    assert best == compared.best[1] == 15
+    assert prediction.correlation == pytest.approx(0.4, abs=0.03)
     if like:
         spm, task = (
             group["peb_bmc_templates"]["B_tutorial"],

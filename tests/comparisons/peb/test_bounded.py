@@ -9,13 +9,14 @@ import pytest
 from scipy import special, stats
 
 import bayesmodels as bm
+from bayesmodels.comparisons.peb import algebra
 
 run = partial(bm.study, cores=1, progressbar=False, random_seed=1)
 GRID = np.linspace(-12, 12, 1201)
 
 
-def by_quadrature(log_likelihoods, prior, between_sd):
-    """The group mean's posterior mean and SD at ``between_sd``, and the log evidence over all such SDs.
+def by_quadrature(log_likelihoods, prior, between_sd=None):
+    """The group mean's posterior mean and SD, at ``between_sd`` or over all such SDs, and the log evidence.
 
     ``log_likelihoods`` has a row over GRID for each subject, and ``prior`` maps probabilities to quantiles.
     """
@@ -30,21 +31,28 @@ def by_quadrature(log_likelihoods, prior, between_sd):
 
     precisions = np.arange(-8, 12, 0.25)
     sds = np.maximum(scale / 4 / np.sqrt(np.exp(-8) + np.exp(precisions)), step)
-    log_z = special.logsumexp([log_joint(sd) for sd in sds] + stats.norm.logpdf(precisions, 0, 3)[:, None]) + np.log(
-        0.25
+    joint = special.logsumexp([log_joint(sd) for sd in sds] + stats.norm.logpdf(precisions, 0, 3)[:, None], axis=0)
+    log_z, weights = (
+        special.logsumexp(joint) + np.log(0.25),
+        special.softmax(log_joint(between_sd) if between_sd else joint),
     )
-    weights = special.softmax(log_joint(between_sd))
     mean = weights @ means
     return mean, np.sqrt(weights @ (means - mean) ** 2), log_z
 
 
 def assert_agrees(group, log_likelihoods, prior):
     mean, sd, log_z = by_quadrature(log_likelihoods, prior, group.between_sd.item())
-    (effect,) = group.effects.to_dict("records")
-    assert effect["mean"] == pytest.approx(mean, abs=0.1 * sd)
-    assert effect["sd"] == pytest.approx(sd, rel=0.05)
-    assert group.evidence.log_z == pytest.approx(log_z, abs=0.3)  # Laplace's error over the SD between subjects
+    h = algebra.hierarchy(group.first_level, group.design, "each", None)
+    at_peak, unit = algebra.given(h, algebra.best_log_precisions(h)), h.first_prior
+    assert (unit.mean + unit.sd * at_peak.mean).item() == pytest.approx(mean, abs=0.1 * sd)
+    assert (unit.sd * at_peak.covariance**0.5).item() == pytest.approx(sd, rel=0.05)
+    assert group.evidence.log_z == pytest.approx(log_z, abs=0.3)
     assert group.evidence.kind == "approximation"
+
+    # At other spreads the likelihoods are still taken to be those Gaussians. These are the limits that the docs give.
+    mean, sd, _ = by_quadrature(log_likelihoods, prior)
+    assert group.effects["mean"].item() == pytest.approx(mean, abs=0.15 * sd)
+    assert group.effects["sd"].item() == pytest.approx(sd, rel=0.25)
 
 
 def coin(heads, a=1, b=1):
@@ -61,6 +69,25 @@ def test_a_rate_agrees_with_quadrature(a, b, method):
     group = bm.peb(run({"coin": partial(coin, a=a, b=b)}, HEADS, method=method))
     log_likelihoods = stats.binom.logpmf(np.c_[list(HEADS.values())], 12, special.expit(GRID))
     assert_agrees(group, log_likelihoods, lambda p: special.logit(stats.beta.ppf(p, a, b)))
+
+
+def decaying(y):
+    with pm.Model() as model:
+        pm.Normal("y", pm.math.exp(-pm.Normal("log_rate")), 0.8, observed=y)
+    return model
+
+
+def test_skewed_posteriors_agree_with_quadrature_where_their_peaks_do_not(tmp_path):
+    rng = np.random.default_rng(2)
+    data = dict(enumerate(rng.normal(np.exp(-rng.normal(0, 0.3, 60)), 0.8)))
+    study = run([decaying], data, method="laplace")
+    log_likelihoods = stats.norm.logpdf(np.c_[list(data.values())], np.exp(-GRID), 0.8)
+    assert_agrees(bm.peb(study), log_likelihoods, stats.norm.ppf)
+
+    with pytest.warns(bm.TrustWarning, match="peak, and its mean cannot be found without their models"):
+        peaks = bm.peb(bm.load(bm.save(study, tmp_path / "study.nc")))
+    mean, sd, _ = by_quadrature(log_likelihoods, stats.norm.ppf)
+    assert abs(peaks.effects["mean"].item() - mean) > 2 * sd
 
 
 def noisy(y):
@@ -151,13 +178,17 @@ def shares(y):
         (own_bounds, None, "'mean': it has other bounds for subject s1"),
         (switched, None, "discrete 'on'"),
         (turned, None, "'angle': it is an angle"),
-        (undrawable, None, "'mean': it is in a model whose prior has no draws"),
         (shares, "share_simplex__[0]", "'share': it has one prior for several elements"),
     ],
 )
 def test_what_cannot_be_covered_is_refused_by_name(model, parameters, message):
     with pytest.raises(bm.ModelError, match=message):
         bm.peb(run([model], dict(list(SAMPLES.items())[:3]), tolerance=0.05), None, parameters)
+
+
+def test_a_prior_without_draws_gets_its_width_from_its_density():
+    prior = bm.peb(run([undrawable], dict(list(SAMPLES.items())[:3]), tolerance=0.05)).prior
+    assert prior.sd.item() == pytest.approx(stats.logistic.ppf(special.ndtr(1)), rel=1e-3)
 
 
 def test_a_parameter_that_only_a_later_subject_has_is_not_omitted():

@@ -1,12 +1,15 @@
 """With Gaussian first levels, PEB is a linear mixed model, whose evidence is known up to one quadrature."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
 from matplotlib import pyplot as plt
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.linalg import block_diag
+from scipy.special import logsumexp, softmax
 
 import bayesmodels as bm
 from bayesmodels.samplers.density import Density
@@ -40,6 +43,16 @@ def cohort(seed, count=30):
 FITS, DESIGN, DATA, NOISES, TRUTH = cohort(0)
 
 
+def assert_is_the_average(gaussian, log_weights, means, covariances):
+    """To a hundredth of an SD, which is what the few points over the spreads allow."""
+    weights = softmax(log_weights)
+    mean = weights @ means
+    covariance = np.tensordot(weights, covariances, 1) + (means - mean).T * weights @ (means - mean)
+    sd = np.sqrt(covariance.diagonal())
+    np.testing.assert_allclose((gaussian.mean - mean) / sd, 0, atol=0.01)
+    np.testing.assert_allclose((gaussian.covariance - covariance) / np.outer(sd, sd), 0, atol=0.02)
+
+
 def test_effects_evidence_and_pymc_model_equal_the_mixed_model():
     result = bm.peb(FITS, DESIGN[["age"]], variances="single")
     age = DESIGN["age"] - DESIGN["age"].mean()
@@ -55,24 +68,53 @@ def test_effects_evidence_and_pymc_model_equal_the_mixed_model():
     assert result.evidence.log_z == pytest.approx(logsumexp(joint) + np.log(0.05), abs=0.02)
     best = np.log(1 / 16 / result.between_sd.iloc[0] ** 2 - np.exp(-8))
     assert best == pytest.approx(grid[np.argmax(joint)], abs=0.05)
-    gain = prior @ x.T @ np.linalg.inv(marginal(best))
-    np.testing.assert_allclose(result.gaussian.mean, gain @ errors + [0.5, 0, 0, 0], atol=1e-8)
-    np.testing.assert_allclose(result.gaussian.covariance, prior - gain @ x @ prior, atol=1e-8)
+    gains = np.array([prior @ x.T @ np.linalg.inv(marginal(g)) for g in grid])
+    means, covariances = gains @ errors + [0.5, 0, 0, 0], prior - gains @ x @ prior
+    assert_is_the_average(result.gaussian, joint, means, covariances)
 
-    log_joint = Density(result.model).log_joint(np.append(result.gaussian.mean, best)[None])[0]
-    log_joint -= stats.multivariate_normal(cov=result.gaussian.covariance).logpdf(np.zeros(4))
+    gain = prior @ x.T @ np.linalg.inv(marginal(best))
+    log_joint = Density(result.model).log_joint(np.append(gain @ errors + [0.5, 0, 0, 0], best)[None])[0]
+    log_joint -= stats.multivariate_normal(cov=prior - gain @ x @ prior).logpdf(np.zeros(4))
     expected = stats.multivariate_normal(cov=marginal(best)).logpdf(errors) + stats.norm.logpdf(best, 0, 3)
     assert log_joint + result.model_offset == pytest.approx(expected, abs=1e-6)
 
 
-def test_updated_subjects_have_the_posterior_under_the_group_prior():
-    result = bm.peb(FITS, DESIGN[["age"]], "w[a]")
+def test_updated_subjects_have_their_posterior_in_the_whole_hierarchy():
+    """Only w[a] has a group model. With six subjects, its mean and spread are far from known."""
+    data, within = (DATA[:6] - PRIOR.mean).ravel(), block_diag(*NOISES[:6])
+    grid, joint, means, covariances = np.arange(-10, 12, 0.1), [], [], []
+    for g in grid:
+        own = np.diag([1 / 16 / (np.exp(-8) + np.exp(g)), 4])
+        prior = np.kron(np.ones((6, 6)), np.diag([1, 0])) + np.kron(np.eye(6), own)
+        gain = prior[:2] @ np.linalg.inv(prior + within)
+        joint.append(stats.multivariate_normal(cov=prior + within).logpdf(data) + stats.norm.logpdf(g, 0, 3))
+        means.append(PRIOR.mean + gain @ data)
+        covariances.append(prior[:2, :2] - gain @ prior[:, :2])
+    assert_is_the_average(bm.peb(FITS[:6], None, "w[a]").subjects[0], joint, np.array(means), np.array(covariances))
+
+
+def test_spms_subjects_have_the_posterior_under_the_estimated_prior():
+    result = bm.peb(FITS, DESIGN[["age"]], "w[a]", like="spm")
     effects = result.effects["mean"].to_numpy()
-    mean = np.array([effects[0] + effects[1] * (DESIGN["age"][3] - DESIGN["age"].mean()), 0])
-    prior = np.diag([result.between_sd.iloc[0] ** 2, 4])
-    gain = prior @ np.linalg.inv(prior + NOISES[3])
-    np.testing.assert_allclose(result.subject_means.loc[3], mean + gain @ (DATA[3] - mean), atol=1e-9)
-    np.testing.assert_allclose(result.subjects[3].covariance, gain @ NOISES[3], atol=1e-9)
+    expected = effects[0] + effects[1] * (DESIGN["age"][3] - DESIGN["age"].mean())
+    own, between = FITS[3].gaussian, result.between_sd.iloc[0] ** 2
+    precision = 1 / own.covariance[0, 0] - 1 + 1 / between
+    mean = (own.mean[0] / own.covariance[0, 0] - 0.5 + expected / between) / precision
+    assert result.subject_means.loc[3, "w[a]"] == pytest.approx(mean, abs=1e-9)
+    assert result.subjects[3].covariance[0, 0] == pytest.approx(1 / precision, abs=1e-9)
+
+
+def test_an_effect_that_rests_on_the_prior_of_a_parameter_left_out_is_doubted():
+    """The data tell little but w[a] + w[b]. If w[b] is far from its prior in everyone, w[a] makes up for it."""
+    noise = np.array([[4, -3.9], [-3.9, 4]])
+    gain = PRIOR.covariance @ np.linalg.inv(PRIOR.covariance + noise)
+    data = np.random.default_rng(0).multivariate_normal([0.5, 4], noise, 30)
+    posteriors = [replace(PRIOR, mean=PRIOR.mean + gain @ (y - PRIOR.mean), covariance=gain @ noise) for y in data]
+    fits = [Findings(gaussian=posterior, prior=PRIOR) for posterior in posteriors]
+    with pytest.warns(bm.TrustWarning, match=r"effect on w\[a\] moves by .* if w\[b\] "):
+        bm.peb(fits, None, "w[a]")
+    effects = bm.peb(fits).effects
+    assert (np.abs(effects["mean"] - [0.5, 4]) < 4 * effects["sd"]).all()
 
 
 def test_error_bars_match_the_errors():
