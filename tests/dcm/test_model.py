@@ -162,7 +162,9 @@ def test_study_group_selection_and_peb_take_dcms():
     }
     study = bm.study(models, data, method="variational_laplace", cores=1, random_seed=0)
     assert bm.group_bms(study, method="vb").table["frequency"].idxmax() == "modulated"
-    effect = bm.peb(study, parameters="B", model="modulated").effects.loc["mean", "B[stop: $V1 -> V2]"]
+    group = bm.peb(study, parameters="B", model="modulated")
+    assert {*group.pooled, *group.between_sd.index} == set(study.fits["modulated"]["s0"].gaussian.labels)
+    effect = group.effects.loc["mean", "B[stop: $V1 -> V2]"]
     assert abs(effect["mean"] - 0.5) < 4 * effect["sd"] < 0.3
 
 

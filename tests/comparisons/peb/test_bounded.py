@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import bayesmodels as bm
-from bayesmodels.comparisons.peb import algebra
+from bayesmodels.comparisons.peb import algebra, propagation
 
 run = partial(bm.study, cores=1, progressbar=False, random_seed=1)
 GRID = np.linspace(-12, 12, 1201)
@@ -88,6 +88,39 @@ def test_skewed_posteriors_agree_with_quadrature_where_their_peaks_do_not(tmp_pa
         peaks = bm.peb(bm.load(bm.save(study, tmp_path / "study.nc")))
     mean, sd, _ = by_quadrature(log_likelihoods, stats.norm.ppf)
     assert abs(peaks.effects["mean"].item() - mean) > 2 * sd
+
+
+def test_a_fits_model_that_was_given_other_data_is_noticed():
+    def fitted(y):
+        with pm.Model():
+            pm.Normal("y", pm.Normal("mean"), observed=pm.Data("data", y))
+            return bm.fit(method="laplace", draws=2, random_seed=0)
+
+    fits = [fitted(y) for y in (0.1, 0.5, -0.3)]
+    pm.set_data({"data": 4.0}, model=fits[1].model)
+    with pytest.warns(bm.TrustWarning, match="changed since the fit"):
+        bm.peb(fits)
+
+
+def test_nothing_is_corrected_where_the_likelihood_is_gaussian():
+    """Then the draws and their control agree exactly, whatever becomes of the parameter that is left out."""
+
+    def summed(y):
+        with pm.Model() as model:
+            w = pm.Normal("w", shape=2)
+            pm.Normal("y", w[0] + np.linspace(-1, 2, 6) * w[1], observed=y)
+        return model
+
+    closed, again = (bm.peb(run([summed], SAMPLES, method=method), None, "w[0]") for method in ("exact", "laplace"))
+    np.testing.assert_allclose(again.effects, closed.effects, atol=1e-3)
+    np.testing.assert_allclose(again.subject_means, closed.subject_means, atol=1e-3)
+    assert again.evidence.log_z == pytest.approx(closed.evidence.log_z, abs=1e-3)
+
+
+def test_effects_that_do_not_settle_are_doubted(monkeypatch):
+    monkeypatch.setattr(propagation, "MAX_ROUNDS", 1)
+    with pytest.warns(bm.TrustWarning, match="too far from Gaussian for the effects to settle"):
+        bm.peb(run([coin], HEADS))
 
 
 def noisy(y):
