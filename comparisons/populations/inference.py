@@ -13,6 +13,7 @@ from functools import partial
 
 import numpy as np
 
+from bayesmodels.comparisons.populations import peaks
 from bayesmodels.comparisons.populations.cohort import Cohort, Pair
 from bayesmodels.comparisons.populations.draws import Posterior, controls_at
 from bayesmodels.comparisons.populations.family import Family, Plates, References, Sketched, Weighed
@@ -49,8 +50,10 @@ class Inference:
     references: References
     sketched: Sketched
 
-    def __init__(self, family: Family, cohort: Cohort, plates: Plates | None = None):
-        self.family, self.cohort, self.rng, self.plates = family, cohort, cohort.rng, plates or []
+    def __init__(self, family: Family, cohort: Cohort, earlier: "Inference | None" = None):
+        self.family, self.cohort, self.rng = family, cohort, cohort.rng
+        self.plates: Plates = earlier.plates if earlier else []
+        self.searched: dict[Pair, peaks.Searched] = earlier.searched if earlier else {}
         self._budget = Budget(SECONDS * max(len(cohort.pairs) / 400, 1), cohort.setting.progressbar)
         affordable = power_of_two(SKETCHING_WORK / family.work / len(cohort.pairs))
         useful = MIN_KERNELS * 2 ** (cohort.size - 1)
@@ -82,20 +85,39 @@ class Inference:
     def _cover(self, title: str, counts: dict[Pair, int]) -> None:
         """Draw again for some models and subjects. A count of zero asks only for enough to sketch."""
         subjects, old = range(len(self.cohort.subjects)), self.plates
-        jobs = {
-            (k, i): partial(cover, reference=self.references[k][i], earlier=old[k][i] if old else None, count=n)
-            for (k, i), n in counts.items()
-        }
+        jobs = {}
+        for (k, i), count in counts.items():
+            earlier, known = old[k][i] if old else None, self.searched[k, i].peaks if (k, i) in self.searched else ()
+            jobs[k, i] = partial(cover, reference=self.references[k][i], earlier=earlier, count=count, peaks=known)
         found = {pair: Draws(*each) for pair, each in self.cohort.run(title, jobs).items()}
         self.plates = [[found.get((k, i)) or old[k][i] for i in subjects] for k in range(len(self.cohort.models))]
 
     def follow(self, points: Array) -> None:
         """Set the reference by these populations, cover it, and sketch the subjects under it."""
         self.references = references = self.family.references(points, self.rng)
-        pairs = self.cohort.pairs
+        pairs, is_first = self.cohort.pairs, not self.plates
         thin = [(k, i) for k, i in pairs if not (self.plates and is_covered(self.plates[k][i], references[k][i]))]
         self._cover("Finding the subjects", dict.fromkeys(thin, 0))
+        if is_first:
+            self._search()
         self._sketch()
+
+    def _search(self) -> None:
+        """Look for peaks while the reference is at its widest, and draw again for those who have several."""
+
+        def run(k: int, subjects: list[int]) -> list[peaks.Searched]:
+            jobs = {
+                (k, i): partial(peaks.searched, reference=self.references[k][i], draws=self.plates[k][i])
+                for i in subjects
+            }
+            return [peaks.Searched(*each) for each in self.cohort.run("Searching for peaks", jobs).values()]
+
+        for k in [k for k, own in enumerate(self.cohort.parameters) if own.labels]:
+            found = peaks.in_rounds(self.rng.permutation(len(self.cohort.subjects)), partial(run, k))
+            self.searched |= {(k, i): each for i, each in found.items()}
+        self._cover(
+            "Finding the subjects", {pair: MIN_DRAWS for pair, each in self.searched.items() if len(each.peaks)}
+        )
 
     def _sketch(self) -> None:
         pairs = zip(self.plates, self.references, strict=True)
@@ -207,6 +229,11 @@ class Inference:
                     f"Under {name}, the likelihood of subject {listed(subjects[is_undefined])} is undefined (NaN) at "
                     "values that the population reaches, and was taken as zero. Bound the parameters, or write it in a "
                     "stable form."
+                )
+        for (k, i), each in self.searched.items():
+            if each.is_open:
+                doubts.append(
+                    f"Under {self.cohort.models[k]}, subject {subjects[i]} may have more peaks than were found."
                 )
         return tuple(doubts)
 

@@ -26,7 +26,7 @@ def most_probable(
             fits[number] = single, found
         else:
             hierarchy = replace(family.hierarchy, anchors=_anchors(family, found, number))
-            inference = Inference(NormalFamily(hierarchy, family.design), single.cohort, single.plates)
+            inference = Inference(NormalFamily(hierarchy, family.design), single.cohort, single)
             fits[number] = inference, inference.solve(tolerance, draws)
     rows = [(each.log_z, each.mcse, bool(each.doubts)) for _, each in fits.values()]
     table = pd.DataFrame(rows, pd.Index(numbers, name="subgroups"), ["log_z", "mcse", "doubted"])

@@ -4,7 +4,7 @@ The *reference* is a distribution about as wide as those populations together. D
 under it serve for all of them, but for a population so narrow that few draws fall within it. That one gets its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from bayesmodels.samplers.weights import effective_size, largest_power, log_mean
 
 type LogLikelihood = Callable[[Array], Array]
 
-BELLS = 4
+BELLS, PEAK_SHARE = 4, 1 / 16
 WIDE_SHARE, POPULATION_SHARE = 1 / 8, 1 / 8  # of a proposal: a bell twice as wide as the posterior, and the population
 FIRST_DRAWS, DRAWS_PER_PARAMETER, MAX_STEP_DRAWS = 512, 160, 2**14  # in one step towards the posterior
 MAX_STEPS, PATIENCE = 40, 3  # steps in all, and those after which the draws are doubled
@@ -57,8 +57,12 @@ def cover(
     reference: Reference,
     earlier: Draws | None = None,
     count: int = 0,
+    peaks: Iterable[Array] = (),
 ) -> Draws:
-    """Close in on the posterior, from the ``earlier`` draws or the reference. Then make ``count`` new draws, if any."""
+    """Close in on the posterior, from the ``earlier`` draws or the reference. Then make ``count`` new draws, if any.
+
+    Each of the known ``peaks`` is a centre above a Cholesky factor, and has a share of every proposal.
+    """
     size = len(reference.mean)
     if not size:
         return Draws(np.empty((COPIES, 0)), log_likelihood(np.empty((1, 0))).repeat(COPIES))
@@ -68,8 +72,13 @@ def cover(
         if is_covered(draws, reference):
             break
         number = min(each << step // PATIENCE, max(each, MAX_STEP_DRAWS))
-        draws = drawn(log_likelihood, proposal(draws, reference, rng), number, rng)
-    return drawn(log_likelihood, proposal(draws, reference, rng), count, rng) if count else draws
+        draws = drawn(log_likelihood, _with_peaks(proposal(draws, reference, rng), peaks), number, rng)
+    return drawn(log_likelihood, _with_peaks(proposal(draws, reference, rng), peaks), count, rng) if count else draws
+
+
+def _with_peaks(q: Mixture, peaks: Iterable[Array]) -> Mixture:
+    parts = [Part.of(Bell(peak[0], peak[1:]), PEAK_SHARE) for peak in peaks]
+    return Mixture((*[part.times(1 - PEAK_SHARE * len(parts)) for part in q.parts], *parts))
 
 
 def is_covered(draws: Draws, reference: Reference) -> bool:

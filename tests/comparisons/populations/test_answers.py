@@ -259,6 +259,35 @@ def test_a_subject_with_two_modes():
     assert_evidence(fit(square, trials).evidence, truth)
 
 
+def wave(rows):
+    with pm.Model() as model:
+        phases = pm.Normal("frequency", 6, 3) * rows["time"].to_numpy()
+        pm.Normal("y", pm.Normal("height", 0, 1) * pm.math.sin(phases), 0.5, observed=rows["y"].to_numpy())
+    return model
+
+
+def waves(subjects, longest):
+    """Trials, and their evidence if the heights keep their own prior."""
+    rng, step = np.random.default_rng(10), 0.1 / longest
+    times, grid = rng.uniform(0, longest, (subjects, 30)), np.arange(-15, 25, step)
+    y = np.sin(rng.normal(7, 1.5, (subjects, 1)) * times) + rng.normal(0, 0.5, times.shape)
+    means, spreads = (x.reshape(-1, 1) for x in np.meshgrid(np.arange(-3, 15, 0.1), 3 * SPREADS[2:400:5]))
+    log_terms = (stats.norm.logpdf(means, 6, 3) + stats.halfnorm.logpdf(spreads / 3) + np.log(0.1 * 0.05))[:, 0]
+    for own_times, own in zip(times, y, strict=True):
+        shapes = np.sin(np.outer(grid, own_times))
+        precisions = 1 + 4 * (shapes**2).sum(1)
+        gains = (4 * shapes @ own) ** 2 / precisions / 2 - np.log(precisions) / 2
+        kept = gains > gains.max() - 14
+        log_terms += special.logsumexp(gains[kept] + stats.norm.logpdf(grid[kept], means, spreads), 1, step)
+    trials = pd.DataFrame({"subject": np.repeat(range(subjects), 30), "time": times.ravel(), "y": y.ravel()})
+    return trials, special.logsumexp(log_terms) + stats.norm.logpdf(y, 0, 0.5).sum()
+
+
+def test_narrow_peaks_among_many_low_ones():
+    trials, truth = waves(4, 600)
+    assert_evidence(fit(wave, trials, parameters="frequency").evidence, truth)
+
+
 def test_a_population_that_the_user_writes():
     def coin(rows):
         with pm.Model() as model:
