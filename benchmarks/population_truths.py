@@ -126,7 +126,7 @@ def by_nuts(name):
             reliability = pm.Uniform("reliability", 0, 1, shape=len(labels))
             z = pt.stack([z[::2], reliability * z[::2] + pt.sqrt(1 - reliability**2) * z[1::2]], 1).reshape(z.shape)
         pm.Potential("choices", likelihood(mean + spread * z)[0])
-    settings = {"draws": 4000, "tune": 800, "chains": 2, "cores": 1, "adaptation": "low_rank", "progress_bar": False}
+    settings = {"draws": 12000, "tune": 800, "chains": 2, "cores": 1, "adaptation": "low_rank", "progress_bar": False}
     idata = nutpie.sample(nutpie.compile_pymc_model(model), seed=1, **settings)
     terms = ["mean", "spread", *["reliability"] * is_retest]
     ess, r_hat, posterior = az.ess(idata, var_names=terms), az.rhat(idata, var_names=terms), idata.posterior

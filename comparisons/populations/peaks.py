@@ -21,6 +21,7 @@ from bayesmodels.samplers.weights import log_mean_exp
 FIRST, FURTHER = 2, 16  # subjects who are always searched, and those who are if a climb ends on a second summit
 SWEEP, CLIMBS = 2048, 24  # draws, and climbs from the best of them
 RUGGED = 4  # summits, from which there are surely more
+NOTABLE_NATS = 2  # below the evidence. Lighter peaks are left to the draws, among whose noise they count
 MAX_SEARCHES, MAX_SWEEP = 4, 2**18  # of a rugged likelihood
 SLOPES, HITS = 10, 30  # the width of a peak's slopes in its own SDs, and the draws of a sweep that should land on them
 
@@ -65,8 +66,8 @@ def searched(
         count, old = _count(summits), mounds
         mounds = search.missed_peaks(heights, summits, np.full(len(summits.points), -np.inf), log_z)
         log_z = max([log_z, *[each.log_mass for each in mounds]])
-        notable = [each for each in mounds if each.log_mass > log_z - search.NOTABLE_NATS]
-        is_open = any(all(x.distance(each.centre[None])[0] > size for x in old) for each in notable)
+        notable = [each for each in mounds if each.log_mass > log_z - NOTABLE_NATS]
+        is_open = any(all(x.distance(each.centre[None])[0] > search.FAR * size for x in old) for each in notable)
         needed = _sweep_for(summits, reference)
         if count < RUGGED or (not is_open and len(sweep.values) >= min(needed, MAX_SWEEP)):
             break
