@@ -14,14 +14,13 @@ from bayesmodels.comparisons.nested.gaussians import GaussianFit, Patterns, choo
 from bayesmodels.comparisons.peb import algebra
 from bayesmodels.comparisons.peb.algebra import Variances
 from bayesmodels.comparisons.peb.others import independent, pull_doubts, traits_among
-from bayesmodels.comparisons.studies.fits import ModelFits
+from bayesmodels.comparisons.studies.fits import Fitted, ModelFits
 from bayesmodels.samplers.base import ModelError
 
 MAX_EFFECTS = 3000  # whose covariance is inverted at each step
 ONLY_PEAKS = (
-    "These fits give each posterior's peak, and its mean cannot be found without their models (or with a discrete "
-    "variable). Where posteriors are skewed, as a noisy DCM's are, that invents effects. Fit the subjects again, and "
-    "pass those fits or their study."
+    "These fits give each posterior's peak, and its mean cannot be found {}. Where posteriors are skewed, as a noisy "
+    "DCM's are, that invents effects. {}."
 )
 
 
@@ -61,13 +60,14 @@ def first_level_of(
     others = [] if like else independent(normals, labels)
     pooled = traits_among(fits[0], others)
     has_peaks = not like and any(fit.is_peak for fit in fits)
-    is_smooth = (has_peaks or bool(pooled)) and all(fit.density and not fit.density().discrete for fit in fits)
+    obstacles = next(filter(None, map(_obstacles, fits)), ()) if has_peaks or pooled else ()
+    is_smooth = (has_peaks or bool(pooled)) and not obstacles
     if not is_smooth or (len(labels) + len(pooled)) * matrix.shape[1] > MAX_EFFECTS:
         pooled = []
 
     doubts: tuple[str, ...] = ()
     if has_peaks and not is_smooth:
-        doubts = (ONLY_PEAKS,)
+        doubts = obstacles
     elif is_gaussian and not pooled:
         doubts = pull_doubts([(each.prior, each.posterior) for each in own], labels, others, matrix, variances)
     if is_gaussian and not is_smooth:
@@ -85,3 +85,16 @@ def first_level_of(
     individual, unsettled = refitted(subjects, second_level, len(labels))
     further = [each.warnings for each in individual]
     return FirstLevel(individual, own or individual, pooled, further, doubts + unsettled)
+
+
+def _obstacles(fit: Fitted) -> tuple[str, ...]:
+    """The doubt, if gradients of the fit's model cannot correct its peak."""
+    if fit.density is None:
+        cause = "without their models", "Fit the subjects again, and pass those fits or their study"
+    elif fit.density().discrete:
+        cause = "with a discrete variable", "Fit them with 'smc'"
+    elif hasattr(fit.density().model, "route"):  # such a fit ends short of the peak, so a climb would replace it
+        cause = "from where SPM's steps end", "Fit the default DCM, or give like='spm' here too"
+    else:
+        return ()
+    return (ONLY_PEAKS.format(*cause),)

@@ -168,6 +168,15 @@ def test_study_group_selection_and_peb_take_dcms():
     assert abs(effect["mean"] - 0.5) < 4 * effect["sd"] < 0.3
 
 
+def test_spms_fits_are_not_replaced_by_the_default_peb():
+    models = [bm.dcm.model(subject(k), like="spm") for k in range(3)]
+    fits = [bm.fit(model, "variational_laplace", draws=2, random_seed=0) for model in models]
+    with pytest.warns(bm.TrustWarning, match="from where SPM's steps end"):
+        group = bm.peb(fits, None, "B")
+    for fit, (_, posterior) in zip(fits, group.first_level, strict=True):
+        np.testing.assert_array_equal(posterior.mean, fit.gaussian.marginal(posterior.labels).mean)
+
+
 @pytest.mark.parametrize("truth", RIVALS)
 def test_the_generating_model_of_attention_wins(truth):
     bold = simulated(truth, seed=0)
