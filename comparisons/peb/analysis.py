@@ -220,6 +220,7 @@ def peb(
     model: Hashable | None = None,
     variances: Variances = "each",
     like: Literal["spm"] | None = None,
+    progressbar: bool = True,
 ) -> PEB:
     """Explain subjects' parameters by a design, taking account of how well each is known.
 
@@ -246,6 +247,8 @@ def peb(
     like
         ``"spm"`` takes SPM's tight prior on those variances, its joint peak, and its narrowed posteriors. It takes
         each peak for a mean, as SPM does.
+    progressbar
+        Show one while the subjects' models are evaluated again.
 
     Returns
     -------
@@ -275,7 +278,7 @@ def peb(
     group = fits_of(fits, model)
     matrix = design_matrix(covariates_of(design, group))
     labels = chosen_labels(group, matrix, parameters)
-    individual, whole, pooled, further, unsettled = first_level_of(group, labels, matrix, variances, like)
+    individual, whole, pooled, further, unsettled = first_level_of(group, labels, matrix, variances, like, progressbar)
     modelled = [*labels, *pooled]
     first_level = [(g.prior.marginal(modelled), g.posterior.marginal(modelled)) for g in individual]
 

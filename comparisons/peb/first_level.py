@@ -50,7 +50,7 @@ def chosen_labels(group: ModelFits, matrix: pd.DataFrame, parameters: Patterns |
 
 
 def first_level_of(
-    group: ModelFits, labels: list[str], matrix: pd.DataFrame, variances: Variances, like: str | None
+    group: ModelFits, labels: list[str], matrix: pd.DataFrame, variances: Variances, like: str | None, progressbar: bool
 ) -> FirstLevel:
     """Each subject's fit as two Gaussians."""
     fits = group.fits
@@ -82,7 +82,7 @@ def first_level_of(
     priors = first_priors(matrix.index, fits, normals, labels + pooled)
     subjects = [Subject(*each, is_smooth) for each in zip(matrix.index, fits, priors, strict=True)]
     second_level = partial(algebra.hierarchy, design=matrix, variances=variances, like=None, pooled=pooled)
-    individual, unsettled = refitted(subjects, second_level, len(labels))
+    individual, unsettled = refitted(subjects, second_level, len(labels), progressbar)
     further = [each.warnings for each in individual]
     return FirstLevel(individual, own or individual, pooled, further, doubts + unsettled)
 

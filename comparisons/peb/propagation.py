@@ -22,6 +22,7 @@ from bayesmodels.comparisons.peb.algebra import Estimate, Hierarchy, best_log_pr
 from bayesmodels.comparisons.peb.likelihood import Subject, Tilted
 from bayesmodels.comparisons.peb.sites import LEAST_KEPT, Sites, cavities_of, matched, stacked, times
 from bayesmodels.samplers.base import Array
+from bayesmodels.samplers.base.progress import progress
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.integration.effects.covering import FEW_PARAMETERS
 from bayesmodels.samplers.integration.prior_mass import prior_mass
@@ -45,8 +46,8 @@ type SecondLevel = Callable[[list[tuple[Gaussian, Gaussian]]], Hierarchy]
 class Group:
     """The sites, and the second level that they give. The effects on the first ``chosen`` parameters are watched."""
 
-    def __init__(self, subjects: list[Subject], second_level: SecondLevel, chosen: int):
-        self.subjects, self.second_level = subjects, second_level
+    def __init__(self, subjects: list[Subject], second_level: SecondLevel, chosen: int, progressbar: bool):
+        self.subjects, self.second_level, self.progressbar = subjects, second_level, progressbar
         self.references = self.cavities = [subject.prior.reference for subject in subjects]
         self.tilted = list(map(Subject.approximate, subjects, self.references))
         self.origins, covariances = stacked(self.references)
@@ -63,7 +64,12 @@ class Group:
         moves = []
         for count in range(rounds):
             before, self.cavities = self.estimate, cavities_of(self.h, self.estimate)
-            self.tilted = list(map(tilt, self.subjects, self.cavities))
+            with progress(
+                f"Correcting the subjects, round {count + 1}", len(self.subjects), self.progressbar
+            ) as advance:
+                for k, each in enumerate(zip(self.subjects, self.cavities, strict=True)):
+                    self.tilted[k] = tilt(*each)
+                    advance()
             share, proposed = DAMPING if count else 1, matched(self.tilted, self.cavities, self.origins, self.floors)
             self.sites = Sites(*[old + share * (new - old) for old, new in zip(self.sites, proposed, strict=True)])
             self.h = self._hierarchy(self.sites)
@@ -102,7 +108,7 @@ class Group:
 
 
 def refitted(
-    subjects: list[Subject], second_level: SecondLevel, chosen: int
+    subjects: list[Subject], second_level: SecondLevel, chosen: int, progressbar: bool
 ) -> tuple[list[GaussianFit], tuple[str, ...]]:
     """Each subject's Gaussian fit under the reference prior, and any doubt about them as a whole.
 
@@ -113,7 +119,7 @@ def refitted(
         # A prior without a mass is allowed in a fit without an evidence.
         log_masses = [prior_mass(each.prior.density, rng)[0] if each.evidence else 0.0 for each in subjects]
         changes = [_changes(subject, log_mass, rng) for subject, log_mass in zip(subjects, log_masses, strict=True)]
-        group, tilt = Group(subjects, second_level, chosen), partial(Subject.tilted, rng=rng)
+        group, tilt = Group(subjects, second_level, chosen, progressbar), partial(Subject.tilted, rng=rng)
         if subjects[0].is_smooth:
             group.settle(Subject.expand, MAX_EXPANSIONS, ROUGH_TOLERANCE)
         is_settled = group.settle(tilt, MAX_ROUNDS, TOLERANCE)
