@@ -176,12 +176,15 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
     """
     import pandas as pd
 
+    from bayesmodels.comparisons.populations.plan import planned
     from bayesmodels.comparisons.studies.failures import describe_failures
     from bayesmodels.comparisons.studies.study import check_study
-    from bayesmodels.comparisons.tables.columns import require_column
+    from bayesmodels.comparisons.studies.trials import by_subject
     from bayesmodels.comparisons.tables.families import membership
     from bayesmodels.model_files import load_models
 
+    if options["sessions"]:
+        _refuse_beside_sessions()
     fitting = {"method": options["route"]} | _given(options, "potentials", "tolerance")
     try:
         check_study(fitting)
@@ -194,13 +197,15 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
     # A slip should not wait for the fits.
     if options["families"]:
         membership(options["families"], pd.Index(functions))
-    for name in options["covariates"]:
-        require_column(trials, name, data)
+    design = _given(options, "covariates", "parameters", "correlations", "sessions", "subgroups")
+    if (design or options["population"]) and not options["drop_failed"]:
+        planned(
+            functions, by_subject(trials, options["by"]), **design, **_given(options, "allow_missing", "potentials")
+        )
     kept = f"The fits saved so far are in {out}. Run the same command to go on."
     click.get_current_context().meta["kept"] = kept
     running = {name: options[name] for name in ("by", "cores", "scheduler", "allow_missing")}
     running |= {"same_data": not options["allow_different_data"], "random_seed": options["seed"]}
-    design = _given(options, "covariates", "parameters", "correlations", "sessions", "subgroups")
 
     def population(source: Any, rows: Any = None) -> bm.Population:
         saved = out / "population.jsonl"
@@ -209,7 +214,6 @@ def study(models: Path, data: Path, out: Path | None, chosen: tuple[str, ...], *
         return people
 
     if options["sessions"]:
-        _refuse_beside_sessions()
         return _report(out, people=population(functions, trials))
     fitted = bm.study(functions, trials, checkpoint=out / "fits.jsonl", **running, **fitting)
     click.echo(f"{fitted}\n")

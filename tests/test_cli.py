@@ -76,7 +76,8 @@ def test_a_population_joins_the_report_and_resumes(run):
     rows = [f"s{k},{k % 2},{visit},{int(t < 2 + k)}" for k in range(6) for visit in (1, 2) for t in range(10)]
     Path("trials.csv").write_text("\n".join(["subject,<b>ill,visit,heads", *rows]))
     command = "study models.py trials.csv --out out --cores 1 --model loose"
-    assert "no column 'age'" in run(f"{command} --covariate age").stderr
+    assert "'visit' is not a column" in run(f"{command} --covariate visit").stderr
+    assert "variable 'rat'" in run(f"{command} --parameter rat").stderr
     assert not Path("out").exists()
 
     assert run(f"{command} --model tight --covariate <B>ill").exit_code == 0

@@ -1,21 +1,29 @@
 """The Bayes factor of one effect: the population's evidence, over that of the same population without it.
 
 Sliding a posterior draw along the effect's regression line until the effect is zero gives nearly a draw of the reduced
-posterior. Tempering from the one posterior to the other covers what is left, usually in a single stage.
+posterior. Tempering from the one posterior to the other covers what is left. But without a strong effect the
+population is quite another, with a wider spread, and is fitted afresh.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
 from bayesmodels.comparisons.populations.draws import Posterior
+from bayesmodels.comparisons.populations.family import Row
 from bayesmodels.comparisons.populations.hierarchy import EFFECT_SD
 from bayesmodels.comparisons.populations.inference import Inference
+from bayesmodels.comparisons.populations.normal import NormalFamily
 from bayesmodels.samplers.base import Array, Terms, TermsAndGradient
+from bayesmodels.samplers.base.progress import progress
 from bayesmodels.samplers.integration.effects.plate import noise
 from bayesmodels.samplers.integration.integrand import Integrand
 from bayesmodels.samplers.integration.tempering import temper
-from bayesmodels.samplers.weights import log_mean_exp, normalised, pooled
+from bayesmodels.samplers.weights import effective_size, log_mean_exp, normalised, pooled
 
 ISLANDS, EACH = 8, 48
+NEAR_ENOUGH = 0.1  # the effective share of the draws that sliding them must leave
+DRAWS = 512  # of a population that is fitted only for its evidence
 
 
 class TowardsNoEffect:
@@ -52,11 +60,34 @@ class TowardsNoEffect:
         return self.gradient(points, beta).gradient
 
 
-def log_bayes_factor(inference: Inference, full: Posterior, column: int) -> tuple[float, float]:
-    """In favour of the effect at this coordinate, and its error. Both ends are corrected for the sketches."""
+def log_bayes_factors(
+    inference: Inference, full: Posterior, tolerance: float
+) -> tuple[dict[Row, tuple[float, float]], tuple[str, ...]]:
+    """In favour of each effect, with its error; and any doubts."""
+    family, factors, doubts = inference.family, dict[Row, tuple[float, float]](), list[str]()
+    with progress("Bayes factors", len(family.effects), inference.cohort.setting.progressbar) as advance:
+        for row, column in family.effects.items():
+            if found := _by_sliding(inference, full, column):
+                factors[row] = found
+            else:
+                assert isinstance(family, NormalFamily)
+                without = NormalFamily(replace(family.hierarchy, without=row), family.design)
+                reduced = Inference(without, inference.cohort, inference).solve(tolerance, DRAWS)
+                factors[row] = full.log_z - reduced.log_z, float(np.hypot(full.mcse, reduced.mcse))
+                doubts += [f"In the Bayes factor of {row[1]} on {row[2]}: {each}" for each in reduced.doubts]
+            advance()
+    return factors, tuple(doubts)
+
+
+def _by_sliding(inference: Inference, full: Posterior, column: int) -> tuple[float, float] | None:
+    """Both ends are corrected for the sketches. None if they are too far apart."""
     path = TowardsNoEffect(inference.sketched, full.points, column)
+    if not effective_size(path.terms(full.points).log_likelihood) > NEAR_ENOUGH * len(full.points):
+        return None
     run = temper(path, ISLANDS, EACH, inference.rng)
     log_weights, weighed = inference.weigh(path.to_model(run.points))
+    if not effective_size(log_weights) > NEAR_ENOUGH * len(log_weights):
+        return None
     reduced, error = pooled(run.log_z + log_mean_exp(log_weights.reshape(ISLANDS, -1)))
     whole, own_error = pooled(log_mean_exp(full.log_weights.reshape(ISLANDS, -1)))
     # Both rest on the same draws of the subjects, so most of that noise cancels.

@@ -49,7 +49,12 @@ class Arranged:
         if clashes := [name for name in matrix if name in RESERVED]:
             raise ValueError(f"A covariate cannot be named {clashes[0]!r}, which is a term of the table. Rename it.")
         if covariates is not fitted:  # together, so that text is coded as it was
-            own = design_matrix(pd.concat([fitted, covariates.set_axis(fitted.columns, axis=1)]))[len(fitted) :]
+            both = pd.concat([fitted, covariates.set_axis(fitted.columns, axis=1)])
+            for name, old in fitted.select_dtypes("category").items():
+                both[name] = pd.Categorical(
+                    both[name], list(dict.fromkeys([*old.cat.categories, *both[name].dropna()]))
+                )
+            own = design_matrix(both)[len(fitted) :]
             if list(own) != list(matrix):
                 raise ValueError(f"A covariate has a level that the population has not seen. It has: {listed(matrix)}.")
         units = matrix.iloc[:, 1:].std(ddof=0)

@@ -38,6 +38,8 @@ class Hierarchy:
     correlations: bool = False
     anchors: Array | None = None
     """For subgroups: directions in which their means are expected to lie, which only decide their labels."""
+    without: Row | None = None
+    """An effect that is held at zero."""
 
     @property
     def components(self) -> pd.Index:
@@ -97,6 +99,8 @@ def _add_model(found: Built, hierarchy: Hierarchy, number: int, name: Hashable, 
     show("spread", scale * spread)
 
     effects = pm.Normal(f"effect_{number}", 0.0, EFFECT_SD, shape=(terms, size)) if terms else pt.zeros((0, size))
+    is_free = [[(name, term, label) != hierarchy.without for label in own.names] for term in hierarchy.units]
+    effects *= np.reshape(is_free, (terms, size))
     for k, (term, unit) in enumerate(hierarchy.units.items()):
         show(term, scale * effects[k] / unit)
         found.effects.update({(name, term, x): (f"effect_{number}", k * size + j) for j, x in enumerate(own.names)})

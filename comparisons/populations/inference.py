@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesmodels.comparisons.populations import peaks
+from bayesmodels.comparisons.populations import modes, peaks
 from bayesmodels.comparisons.populations.cohort import Cohort, Pair
 from bayesmodels.comparisons.populations.draws import Posterior, controls_at
 from bayesmodels.comparisons.populations.family import Family, Plates, References, Sketched, Weighed
@@ -63,14 +63,13 @@ class Inference:
         if not self.family.density.size:
             return self._without_hyperparameters(tolerance, draws)
         with self._budget:
-            points, doubts = self._locate()
-            self.draw_for(points, DRAWS_SHARE * tolerance)
+            points, others, doubts = self._locate()
+            self.draw_for(np.vstack([points, others]), DRAWS_SHARE * tolerance)
             for refits in range(MAX_REFITS + 1):
                 self._sketch()
-                found = self._sample(points, BRIDGE_SHARE * tolerance, draws)
+                found = self._sample(points, others, BRIDGE_SHARE * tolerance, draws)
                 if effective_size(found.log_weights) > EVEN_ENOUGH * len(found.points) or refits == MAX_REFITS:
                     break
-                points = found.points[self.rng.choice(len(found.points), len(points), replace=False)]
                 self._kernels = min(4 * self._kernels, MAX_KERNELS)
                 self.references = self.family.references(found.points, self.rng)
         return _with_doubts(found, doubts + self.doubts_of_draws())
@@ -124,22 +123,26 @@ class Inference:
         sketches = [sketched(*each, self._kernels, self.rng, self.family.is_normal) for each in pairs]
         self.sketched = Sketched(self.family, sketches, self._budget)
 
-    def _locate(self) -> tuple[Array, tuple[str, ...]]:
-        """Rough draws of the hyperparameters, and a doubt if they never came to rest."""
+    def _locate(self) -> tuple[Array, Array, tuple[str, ...]]:
+        """Rough draws of the hyperparameters, at their main mode and at others; and a doubt if they never rested."""
         self._budget.activity = "Finding the population"
         self.follow(Sketched(self.family, [], self._budget).starts(1024, self.rng))
         run = temper(self.sketched, ISLANDS, EACH, self.rng, hasty=True)
-        points, tuning = run.points, run.schedule[-1].tunings[-1]
+        points, others, tuning = run.points, run.points[:0], run.schedule[-1].tunings[-1]
         for _ in range(MAX_ROUNDS):
-            before = self.references
-            self.follow(points)
+            before, (points, others) = self.references, modes.with_other_modes(self.sketched, points, others, self.rng)
+            self.follow(np.vstack([points, others]))
             if _distance(before, self.references) < SETTLED:
-                return points, ()
+                return points, others, ()
             particles = Particles.at(self.sketched, points, 1.0)
             watched, spare = np.ones(self.sketched.size, bool), self._budget.spare(0.1)
             particles, tuning = settle(self.sketched, particles, tuning, watched, spare, self.rng)
             points = particles.points
-        return points, ("The population did not come to rest. It may lie very far from the subjects' own priors.",)
+        return (
+            points,
+            others,
+            ("The population did not come to rest. It may lie very far from the subjects' own priors.",),
+        )
 
     def draw_for(self, points: Array, tolerance: float) -> None:
         """Make the subjects' final draws: enough that their noise under these populations is within the tolerance.
@@ -169,11 +172,15 @@ class Inference:
         found = [effective_size(self.references[k][i].log_weights(self.plates[k][i])) for k, i in pairs]
         return np.reshape(found, (len(self.plates), -1))
 
-    def _sample(self, starts: Array, tolerance: float, draws: int) -> Posterior:
+    def _sample(self, starts: Array, others: Array, tolerance: float, draws: int) -> Posterior:
         """A mixture may have several modes, so it is explored afresh from the prior."""
         target, rng, doubts = self.sketched, self.rng, []
         explorer = Explorer(target, rng, Aim(tolerance, quick=True), False, None) if self.family.models[1:] else None
         refiner = Refiner(target, explorer.chains() if explorer else _chains(target, starts, rng), rng)
+        if explorer or len(others):
+            log_q, known = refiner.bridge.warped.proposal.log_density, np.vstack([starts, others])
+            if mounds := modes.missed_modes(target, known, log_q, refiner.solved.log_z, rng):
+                refiner.add_peaks(mounds)
         refiner.reach(tolerance, reserve=self._budget.left / 2)
         if explorer and (explorer.complete(refiner, True) or explorer.excess(refiner.solved.log_z, tolerance) > 1):
             doubts.append("The population's posterior may have more modes than were found.")

@@ -13,6 +13,7 @@ from cachetools import LRUCache
 
 from bayesmodels.comparisons.populations.parameters import (
     Parameters,
+    continuous_elements,
     continuous_labels,
     log_priors,
     require_replaceable,
@@ -95,16 +96,19 @@ class Likelihoods:
 
     def _bind(self, model: Hashable, rows: Any) -> Binding:
         density, parameters = Density(build(self.functions[model], rows), self.potentials), self.parameters[model]
-        if (labels := continuous_labels(density)) != parameters.labels:
+        if (labels := continuous_elements(density)) != parameters.elements or continuous_labels(
+            density
+        ) != parameters.labels:
             raise ModelError(
                 f"its parameters are {listed(labels, 12) or 'none'}, and the first subject's are "
-                f"{listed(parameters.labels, 12) or 'none'}. A population needs the same ones in everyone"
+                f"{listed(parameters.elements, 12) or 'none'}. Everyone needs the same ones, in one order"
             )
         require_replaceable(density, parameters.shared)
         values = density.constrain(parameters.probes(density)) if density.size else {}
         meanings = {name: digest([x.astype(np.float32)]) for name, x in values.items()}
         for derived in small_deterministics(density.model):
-            meanings[derived.name] = structure_of(density.model.free_RVs, [derived]).fingerprint
+            ticks = [density.model.coords.get(dim) for dim in density.model.named_vars_to_dims.get(derived.name, ())]
+            meanings[derived.name] = f"{structure_of(density.model.free_RVs, [derived]).fingerprint} {ticks}"
         own = fingerprint(density)
         _DENSITIES[key := _key(density, own)] = density
         has_the_prior = np.allclose(log_priors(density, parameters), parameters.log_priors, SAME_PRIOR, SAME_PRIOR)

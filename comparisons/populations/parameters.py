@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesmodels.comparisons.populations.units import prior_units
 from bayesmodels.comparisons.studies.fits import ELEMENTWISE
+from bayesmodels.comparisons.studies.subject_fit import flatten
 from bayesmodels.samplers.base import Array, ModelError
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.numerics.ascent import robust_spread
@@ -23,6 +24,8 @@ class Parameters:
     """A model's continuous coordinates. The methods see each as its distance from ``centre``, in units of ``scale``."""
 
     labels: tuple[str, ...]
+    elements: tuple[str, ...]
+    """The labels on their own scales. A simplex's coordinates mean the same only if these are in the same order."""
     centre: Array
     scale: Array
     shared: tuple[str, ...]
@@ -52,6 +55,12 @@ def continuous_labels(density: Density) -> tuple[str, ...]:
     return tuple(label for label, keep in zip(density.labels, density.is_continuous, strict=True) if keep)
 
 
+def continuous_elements(density: Density) -> tuple[str, ...]:
+    values = density.constrain(density.initial_point[None]) if density.size else {}
+    values = {name: x for name, x in values.items() if name not in density.discrete}
+    return flatten(values, density.model)[0] if values else ()
+
+
 def parameters_of(density: Density, chosen: Collection[str] | None) -> Parameters:
     """From one subject's model. A prior that a population cannot replace is refused by name."""
     continuous = [name for name in density.names if name not in density.discrete]
@@ -67,7 +76,14 @@ def parameters_of(density: Density, chosen: Collection[str] | None) -> Parameter
         centre[density.columns(name)], scale[density.columns(name)] = prior_units(density, name)
     keep, is_shared = density.is_continuous, np.isin(np.arange(density.size), density.columns(*shared))
     labels = continuous_labels(density)
-    found = Parameters(labels=labels, centre=centre[keep], scale=scale[keep], shared=shared, is_shared=is_shared[keep])
+    found = Parameters(
+        labels=labels,
+        elements=continuous_elements(density),
+        centre=centre[keep],
+        scale=scale[keep],
+        shared=shared,
+        is_shared=is_shared[keep],
+    )
     return replace(found, log_priors=tuple(log_priors(density, found).tolist()))
 
 

@@ -11,27 +11,25 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from bayesmodels.comparisons.comparable import naming
 from bayesmodels.comparisons.populations import frequencies, summary
-from bayesmodels.comparisons.populations.cohort import Cohort, Setting, examples
-from bayesmodels.comparisons.populations.custom import CustomFamily, described
-from bayesmodels.comparisons.populations.design import Arranged, arranged
+from bayesmodels.comparisons.populations.bayes_factors import log_bayes_factors
+from bayesmodels.comparisons.populations.cohort import Cohort, Setting
+from bayesmodels.comparisons.populations.custom import CustomFamily
 from bayesmodels.comparisons.populations.draws import Posterior
-from bayesmodels.comparisons.populations.family import Family, Row
-from bayesmodels.comparisons.populations.hierarchy import Hierarchy
+from bayesmodels.comparisons.populations.family import Row
 from bayesmodels.comparisons.populations.inference import Inference
 from bayesmodels.comparisons.populations.normal import NormalFamily
-from bayesmodels.comparisons.populations.parameters import Parameters, parameters_of
+from bayesmodels.comparisons.populations.plan import Plan, planned
 from bayesmodels.comparisons.populations.result import Population
-from bayesmodels.comparisons.populations.subgroups import MAX_SUBGROUPS, most_probable
+from bayesmodels.comparisons.populations.subgroups import most_probable
 from bayesmodels.comparisons.populations.subjects import Subjects, population_moments
 from bayesmodels.comparisons.studies.checkpoint import Checkpoint
 from bayesmodels.comparisons.studies.study import Study, check_study
-from bayesmodels.comparisons.studies.subject_fit import Builder, build
+from bayesmodels.comparisons.studies.subject_fit import Builder
 from bayesmodels.comparisons.studies.trials import Trials, by_subject, named
 from bayesmodels.comparisons.tables.reading import File
 from bayesmodels.comparisons.tables.subjects import Facts
-from bayesmodels.samplers.base import Array, Count, ModelError, Positive, Seed, as_list, checked, generator, listed
+from bayesmodels.samplers.base import Array, Count, Positive, Seed, checked, generator
 from bayesmodels.samplers.base.result import warned
 from bayesmodels.samplers.base.runtime import one_thread
 from bayesmodels.samplers.density import Density, Roles
@@ -39,7 +37,7 @@ from bayesmodels.samplers.results import Evidence
 from bayesmodels.samplers.weights import resample
 
 TOLERANCE, PER_ROOT_SUBJECT = 0.1, 0.005  # nats. The second keeps the cost in proportion to the subjects
-MAX_DRAWS, MAX_CELLS, MAX_HYPERPARAMETERS = 20_000, 40_000, 400  # the cells are subjects times models or subgroups
+MAX_DRAWS = 20_000
 MOMENT_DRAWS = 512  # of the population, for the table on the parameters' own scales
 
 
@@ -75,7 +73,7 @@ def population(
     Parameters
     ----------
     models, trials, by
-        As for :func:`study`. A finished study stands for all three.
+        As for :func:`study`. A finished study stands for all three, and for ``potentials``.
     covariates
         Columns of the trials with one value for each subject or session, or a table by subject. They are centred, and
         text becomes indicators.
@@ -128,27 +126,24 @@ def population(
     if isinstance(models, Study):
         potentials = potentials or models.potentials
     functions, data = _functions_and_data(models, trials, by)
-    numbers = _numbers_of_subgroups(subgroups, len(functions))
-    _check_size(len(data), len(functions) * max(numbers, default=1), draws)
-    extras = {"covariates": covariates, "parameters": parameters, "sessions": sessions, "subgroups": subgroups}
-    if prior and (given := [*[name for name, x in extras.items() if x is not None], *["correlations"] * correlations]):
-        raise ValueError(f"prior= is the whole population, so {given[0]}= has no place beside it. Write it into yours.")
-    if prior and len(functions) > 1:
-        raise ValueError("prior= is the population of one model. Fit each alone, and compare their evidences.")
-    group = arranged(functions, data, sessions, allow_missing)
-    if sessions is not None and group.is_present.shape[1] < 2:
-        raise ValueError(f"No subject has more than one value of {sessions!r}, so there are no repeated sessions.")
-    values = group.covariates(covariates)
-    design, units = group.design(values, values)
+    if draws > MAX_DRAWS:
+        raise ValueError(f"draws must be at most {MAX_DRAWS:,}, not {draws:,}.")
     rng = generator(0 if checkpoint is not None and random_seed is None else random_seed)
     tolerance = tolerance or max(TOLERANCE, PER_ROOT_SUBJECT * len(data) ** 0.5)
 
     with ExitStack() as stack, one_thread(), np.errstate(all="ignore"):
-        first = examples(functions, group.data, potentials)
-        written = Density(build(prior, group.known)) if prior else None
-        own = _parameters(first, described(written, *first.values()) if written else parameters)
-        hierarchy = Hierarchy(parameters=own, units=units, sessions=design.shape[1], correlations=correlations)
-        family: Family | None = None if written else _checked(NormalFamily(hierarchy, design), numbers)
+        plan = planned(
+            functions,
+            data,
+            covariates=covariates,
+            parameters=parameters,
+            correlations=correlations,
+            sessions=sessions,
+            subgroups=subgroups,
+            prior=prior,
+            allow_missing=allow_missing,
+            potentials=potentials,
+        )
         setting = Setting(
             cores=cores,
             scheduler=scheduler,
@@ -157,25 +152,24 @@ def population(
             potentials=potentials,
             same_data=same_data,
         )
-        cohort = Cohort(functions, group.data, setting, own, rng)
-        if written:
-            family = CustomFamily(written, cohort, *first.values())
+        cohort = Cohort(functions, plan.group.data, setting, plan.parameters, rng)
+        if isinstance(plan.family, Density):
+            inference = Inference(CustomFamily(plan.family, cohort, *plan.examples.values()), cohort)
         else:
             cohort.require_one_prior()
-        assert family is not None
-        inference = Inference(family, cohort)
+            inference = Inference(plan.family, cohort)
         found, by_number = inference.solve(tolerance, draws), None
-        if numbers:
-            inference, found, by_number = most_probable(inference, found, numbers, tolerance, draws)
+        if plan.subgroups:
+            inference, found, by_number = most_probable(inference, found, plan.subgroups, tolerance, draws)
         notes = models.notes if isinstance(models, Study) else ()
         if found.mcse > 2 * tolerance and not found.doubts:
             notes += (f"The evidence's error is {found.mcse:.2g}, and more draws could not make it {tolerance:.2g}.",)
-        found = replace(found, doubts=(*notes, *group.doubts, *cohort.doubts(), *found.doubts))
-        fields: dict[str, Any] = _described(inference, found, group, first) | {"functions": functions}
+        found = replace(found, doubts=(*notes, *plan.group.doubts, *cohort.doubts(), *found.doubts))
+        fields = _described(inference, found, plan, tolerance)
     by = data.by if isinstance(data, Trials) else by
     options = {"by": by, "sessions": sessions, "potentials": potentials, "same_data": same_data}
     seconds = time.perf_counter() - started
-    return warned(Population(**fields, subgroups=by_number, covariates=values, options=options, seconds=seconds))
+    return warned(Population(**fields, functions=functions, subgroups=by_number, options=options, seconds=seconds))
 
 
 def _functions_and_data(models: Any, trials: Any, by: str) -> tuple[dict[Hashable, Builder], Mapping[Hashable, Any]]:
@@ -194,51 +188,9 @@ def _functions_and_data(models: Any, trials: Any, by: str) -> tuple[dict[Hashabl
     return dict(functions), {subject: data[subject] for subject in kept}
 
 
-def _numbers_of_subgroups(subgroups: int | Sequence[int] | None, models: int) -> list[int]:
-    if subgroups is None:
-        return []
-    numbers = sorted(set(subgroups)) if isinstance(subgroups, Sequence) else [1, subgroups]
-    if not numbers or not set(numbers) <= set(range(1, MAX_SUBGROUPS + 1)):
-        raise ValueError(f"subgroups must be whole numbers from 1 to {MAX_SUBGROUPS}, not {subgroups!r}.")
-    if models > 1:
-        raise ValueError("Subgroups are found among the parameters of one model. Give that model alone.")
-    return list(map(int, numbers if isinstance(subgroups, Sequence) else range(1, subgroups + 1)))
-
-
-def _check_size(subjects: int, components: int, draws: int) -> None:
-    if subjects < 2:
-        raise ValueError("A population needs at least two subjects. For one, use bm.fit or bm.evidence.")
-    if subjects * components > MAX_CELLS:
-        raise ValueError(f"Subjects times models is {subjects * components:,}, and the limit is {MAX_CELLS:,}.")
-    if draws > MAX_DRAWS:
-        raise ValueError(f"draws must be at most {MAX_DRAWS:,}, not {draws:,}.")
-
-
-def _checked(family: NormalFamily, subgroups: list[int]) -> NormalFamily:
-    if (size := family.density.size) > MAX_HYPERPARAMETERS:
-        raise ModelError(f"The population has {size} parameters of its own, and the limit is {MAX_HYPERPARAMETERS}.")
-    if (subgroups or family.hierarchy.units) and not any(x.shared for x in family.hierarchy.parameters.values()):
-        raise ModelError("No model has a parameter that covariates or subgroups could act on.")
-    return family
-
-
-def _parameters(first: Mapping[Hashable, Density], chosen: str | Sequence[str] | None) -> dict[Hashable, Parameters]:
-    chosen = None if chosen is None else as_list(chosen)
-    known = dict.fromkeys(name for each in first.values() for name in each.names if name not in each.discrete)
-    if unknown := [name for name in chosen or () if name not in known]:
-        raise ValueError(f"No model has a continuous variable {unknown[0]!r}. They have: {listed(known, 20)}.")
-    found = {}
-    for name, density in first.items():
-        with naming(f"Model {name!r}"):
-            found[name] = parameters_of(density, chosen)
-    return found
-
-
-def _described(
-    inference: Inference, found: Posterior, group: Arranged, first: Mapping[Hashable, Density]
-) -> dict[str, Any]:
+def _described(inference: Inference, found: Posterior, plan: Plan, tolerance: float) -> dict[str, Any]:
     """The fields of the result that come from the draws."""
-    family, cohort, rng = inference.family, inference.cohort, inference.rng
+    family, cohort, rng, group = inference.family, inference.cohort, inference.rng, plan.group
     observed = cohort.observed()
     evidence = Evidence(
         log_z=float(found.log_z),
@@ -252,7 +204,7 @@ def _described(
     )
     rows = resample(np.log(found.weights), len(found.points), rng)
     quantities, assigned = family.quantities(found.points), frequencies.assignments(found, rng)
-    subjects = Subjects(cohort, first, family.models, found.weighed, group.cells)
+    subjects = Subjects(cohort, plan.examples, family.models, found.weighed, group.cells)
     hierarchy, selection, shares, moments = None, None, None, dict[Row, Array]()
     some = found.points[rows[:: -(-len(rows) // MOMENT_DRAWS)]]
     if isinstance(family, NormalFamily):
@@ -261,8 +213,10 @@ def _described(
             selection = frequencies.selection(found, assigned, group.cells.unique(0), components, evidence)
             shares = pd.DataFrame(np.exp(family.log_frequencies(found.points[rows])).T, columns=components)
     drawn = {row: values[rows] for row, values in quantities.items()}
+    factors, doubts = log_bayes_factors(inference, found, tolerance)
     return {
-        "table": summary.main_table(quantities, inference, found),
+        "table": summary.main_table(quantities, found, factors),
+        "covariates": plan.covariates,
         "own_scale": summary.rows_table(moments, np.full(len(some), 1 / len(some))),
         "estimates": subjects.estimates(found.weights * found.weighed.attributions),
         "evidence": evidence,
@@ -270,5 +224,5 @@ def _described(
         "idata": summary.as_idata(drawn, shares, subjects.draws(rows, assigned), group.cells, cohort.models),
         "hierarchy": hierarchy,
         "points": found.points[rows],
-        "warnings": found.doubts,
+        "warnings": found.doubts + doubts,
     }

@@ -7,12 +7,9 @@ import pandas as pd
 import xarray as xr
 
 from bayesmodels.comparisons.intervals import weighted_columns
-from bayesmodels.comparisons.populations.bayes_factors import log_bayes_factor
 from bayesmodels.comparisons.populations.draws import Posterior
 from bayesmodels.comparisons.populations.family import Row
-from bayesmodels.comparisons.populations.inference import Inference
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.base.progress import progress
 
 LEVELS = ("model", "term", "parameter")
 CHAINS = 4  # into which the many short ones are joined
@@ -24,15 +21,12 @@ def rows_table(quantities: Mapping[Row, Array], weights: Array) -> pd.DataFrame:
     return pd.DataFrame(weighted_columns(draws, weights[None]), index)
 
 
-def main_table(quantities: Mapping[Row, Array], inference: Inference, found: Posterior) -> pd.DataFrame:
+def main_table(
+    quantities: Mapping[Row, Array], found: Posterior, factors: Mapping[Row, tuple[float, float]]
+) -> pd.DataFrame:
     table = rows_table(quantities, found.weights)
     table["mcse"] = found.mcse_of(np.column_stack(list(quantities.values()))) if quantities else []
-    if effects := inference.family.effects:
-        factors = {}
-        with progress("Bayes factors", len(effects), inference.cohort.setting.progressbar) as advance:
-            for row, column in effects.items():
-                factors[row] = log_bayes_factor(inference, found, column)
-                advance()
+    if factors:
         table[["log_bayes_factor", "log_bayes_factor_mcse"]] = [factors.get(row, (np.nan,) * 2) for row in quantities]
     return table
 

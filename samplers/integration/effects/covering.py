@@ -65,7 +65,9 @@ def cover(
     """
     size = len(reference.mean)
     if not size:
-        return Draws(np.empty((COPIES, 0)), log_likelihood(np.empty((1, 0))).repeat(COPIES))
+        if not np.isfinite(value := log_likelihood(np.empty((1, 0)))).all():
+            raise ModelError("its likelihood is zero or undefined")
+        return Draws(np.empty((COPIES, 0)), value.repeat(COPIES))
     each = max(FIRST_DRAWS, power_of_two(DRAWS_PER_PARAMETER * size))
     draws = earlier or _first_draws(log_likelihood, reference, each, rng)
     for step in range(MAX_STEPS):

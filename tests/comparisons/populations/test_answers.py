@@ -95,6 +95,16 @@ def test_one_parameter(mean, spread, noise):
     assert (np.abs(people.estimates["mean"] - shrunken) < 0.15 * people.estimates["sd"]).all()
 
 
+def test_subjects_who_are_either_a_narrow_population_far_away_or_a_wide_one_nearby():
+    trials, spreads = readings(np.full(10, 11.0), 0.1), np.geomspace(1e-4, 10, 1000)
+    masses = stats.halfnorm.pdf(spreads) * np.gradient(spreads)
+    truth = Linear(trials["y"].to_numpy(), np.ones((10, 1)), np.eye(10) * (spreads[:, None, None] ** 2 + 0.01), masses)
+    assert 0.05 < truth.weights @ (spreads < 1) < 0.95
+    people = fit(level, trials)
+    assert_evidence(people.evidence, truth.log_z)
+    assert_row(people.table.loc["level", "spread", "x"], truth.moments(spreads))
+
+
 def test_error_bars_match_actual_errors():
     trials, runs = readings(np.random.default_rng(3).normal(0.3, 0.2, 12), 0.6), 24
     truth = one_level(trials)
@@ -117,11 +127,11 @@ def test_a_vector_whose_spreads_are_all_zero():
         assert_row(people.table.loc["levels", "spread", f"x[{k}]"], truth.moments(SPREADS))
 
 
-@pytest.mark.parametrize("slope", [0.0, 0.1])
-def test_an_effect_is_per_unit_and_has_its_bayes_factor(slope):
+@pytest.mark.parametrize(("slope", "noise"), [(0.0, 0.3), (0.01, 0.3), (0.1, 0.05)])
+def test_an_effect_is_per_unit_and_has_its_bayes_factor(slope, noise):
     rng = np.random.default_rng(4)
     age = rng.normal(40, 10, 24)
-    trials = readings(slope * (age - 40) + rng.normal(0, 0.3, 24), 0.3).assign(age=age)
+    trials = readings(slope * (age - 40) + rng.normal(0, noise, 24), noise).assign(age=age)
     people, truth = fit(level, trials, covariates=["age"]), one_level(trials, ["age"])
     row = people.table.loc["level", "age", "x"]
     assert_evidence(people.evidence, truth.log_z)
@@ -245,17 +255,18 @@ def test_variables_that_keep_their_own_priors():
         fit(offset, trials)
 
 
-def test_a_subject_with_two_modes():
+@pytest.mark.parametrize(("mean", "spread"), [(0.0, 1.0), (1.2, 0.1)], ids=["of each subject", "of the population too"])
+def test_two_modes(mean, spread):
     def square(rows):
         with pm.Model() as model:
-            pm.Normal("y", pm.math.abs(pm.Normal("x", 0, 1)), 0.05, observed=rows["y"].to_numpy())
+            pm.Normal("y", pm.math.abs(pm.Normal("x", 0.3, 1)), 0.05, observed=rows["y"].to_numpy())
         return model
 
-    trials = readings(np.abs(np.random.default_rng(9).normal(0, 1, 10)) + 0.4, 0.05)
-    means, y = np.linspace(-4, 4, 401)[:, None, None], trials["y"].to_numpy()
+    trials = readings(np.abs(np.random.default_rng(9).normal(mean, spread, 10)) + 0.4, 0.05)
+    means, y = np.linspace(-4, 4, 801)[:, None, None], trials["y"].to_numpy()
     sds = np.hypot(SPREADS, 0.05)[:, None]
     log_likelihood = np.logaddexp(stats.norm.logpdf(y, means, sds), stats.norm.logpdf(-y, means, sds)).sum(2)
-    truth = special.logsumexp(log_likelihood, b=stats.norm.pdf(means[..., 0]) * 0.02 * SPREAD_MASSES)
+    truth = special.logsumexp(log_likelihood, b=stats.norm.pdf(means[..., 0], 0.3) * 0.01 * SPREAD_MASSES)
     assert_evidence(fit(square, trials).evidence, truth)
 
 

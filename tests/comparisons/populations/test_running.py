@@ -67,7 +67,9 @@ def test_arviz_reads_the_draws(people):
 
 
 def test_a_loaded_population_diagnoses_with_its_covariates(tmp_path):
-    found = fit(level, TRIALS, covariates=["age", "sex"], draws=512)
+    found = fit(
+        level, TRIALS.assign(sex=pd.Categorical(TRIALS["sex"], ["m", "f"])), covariates=["age", "sex"], draws=512
+    )
     loaded, new = bm.load(bm.save(found, tmp_path / "people.nc")), TRIALS[1:2].assign(subject="new")
     expected = found.diagnose(new, random_seed=1).estimates
     assert loaded.diagnose(new, models=level, random_seed=1).estimates.equals(expected)
@@ -123,6 +125,18 @@ def failing(rows):
     return level(rows) if rows["subject"].iloc[0] != 3 else rows["reaction_time"]
 
 
+def reordered(rows):
+    with pm.Model(coords={"option": ["left", "mid", "right"][:: 1 if rows["age"].iloc[0] else -1]}) as model:
+        pm.Categorical("choice", pm.Dirichlet("p", np.ones(3), dims="option"), observed=[0])
+    return model
+
+
+def rigid(rows):
+    with pm.Model() as model:
+        pm.Uniform("y", -1, 1, observed=rows["y"].to_numpy())
+    return model
+
+
 def tied(subjects):
     with pm.Model() as model:
         pm.GaussianRandomWalk("x", pm.Normal("drift"), 1, init_dist=pm.Normal.dist(), shape=len(subjects))
@@ -138,12 +152,14 @@ def unshaped(subjects):
 @pytest.mark.parametrize(
     ("models", "options", "message"),
     [
+        (reordered, {}, r"p\[left\].* in one order"),
+        ([level, rigid], {}, "under rigid .*likelihood is zero"),
         (failing, {}, "subject 3 .*reaction_time"),
         (with_prior(lambda rows: pm.Flat("x")), {}, "'x'"),
         (with_prior(lambda rows: pm.VonMises("x", 0, 1)), {}, "angle"),
         (with_prior(lambda rows: pm.HalfNormal("x", default_transform=None)), {}, "ends at a bound"),
         (with_prior(lambda rows: pm.Normal("x", rows["y"].mean())), {}, "another prior"),
-        (with_prior(lambda rows: pm.Normal("x", shape=1 + int(rows["age"].iloc[0]))), {}, "the same ones in everyone"),
+        (with_prior(lambda rows: pm.Normal("x", shape=1 + int(rows["age"].iloc[0]))), {}, "the same ones"),
         (with_prior(lambda rows: pm.Normal("x", shape=41)), {}, "limit is 40"),
         ({"a": level, "b": lambda rows: level(rows.assign(y=-rows["y"]))}, {}, "different data"),
         (level, {"parameters": "z"}, "No model has a continuous variable 'z'"),
