@@ -20,7 +20,7 @@ from bayesmodels.comparisons.populations.family import Family, Plates, Reference
 from bayesmodels.samplers.base import Array, listed
 from bayesmodels.samplers.integration.bridge import GROUPS
 from bayesmodels.samplers.integration.budget import Aim, Budget
-from bayesmodels.samplers.integration.effects.covering import Reference, cover, is_covered
+from bayesmodels.samplers.integration.effects.covering import Peaks, Reference, cover, is_covered
 from bayesmodels.samplers.integration.effects.plate import Draws, noise
 from bayesmodels.samplers.integration.effects.sketch import sketched
 from bayesmodels.samplers.integration.exploration import Explorer
@@ -33,7 +33,7 @@ from bayesmodels.samplers.weights import effective_size, log_mean_exp, normalise
 ISLANDS, EACH = 4, 32  # of the particles that follow the population while the reference moves
 MAX_ROUNDS, SETTLED = 40, 0.3  # rounds, and the reference's last move, in its own SDs
 SKETCHING_WORK = 1e5  # operations for the sketches at one point
-MIN_KERNELS, MAX_KERNELS = 64, 2048  # in each sketch
+MIN_KERNELS, PEAKED_KERNELS, MAX_KERNELS = 64, 256, 2048  # in each sketch
 MIN_DRAWS, DRAWS_PER_PARAMETER, MAX_DRAWS, MAX_STORED = 2048, 512, 2**17, 2**26  # of a subject, and numbers in all
 MAX_REDRAWS, MAX_REFITS = 3, 2
 MIN_EFFECTIVE = 200  # draws of a subject under the reference, with fewer of which the copies' spread means little
@@ -71,7 +71,8 @@ class Inference:
                 if effective_size(found.log_weights) > EVEN_ENOUGH * len(found.points) or refits == MAX_REFITS:
                     break
                 self._kernels = min(4 * self._kernels, MAX_KERNELS)
-                self.references = self.family.references(found.points, self.rng)
+                points = found.points[self.rng.choice(len(found.points), len(points), replace=False)]
+                self.references = self.family.references(np.vstack([points, others]), self.rng)
         return _with_doubts(found, doubts + self.doubts_of_draws())
 
     def weigh(self, points: Array) -> tuple[Array, Weighed]:
@@ -86,10 +87,13 @@ class Inference:
         subjects, old = range(len(self.cohort.subjects)), self.plates
         jobs = {}
         for (k, i), count in counts.items():
-            earlier, known = old[k][i] if old else None, self.searched[k, i].peaks if (k, i) in self.searched else ()
+            earlier, known = old[k][i] if old else None, self._peaks(k, i)
             jobs[k, i] = partial(cover, reference=self.references[k][i], earlier=earlier, count=count, peaks=known)
         found = {pair: Draws(*each) for pair, each in self.cohort.run(title, jobs).items()}
         self.plates = [[found.get((k, i)) or old[k][i] for i in subjects] for k in range(len(self.cohort.models))]
+
+    def _peaks(self, model: int, subject: int) -> Peaks:
+        return self.searched[model, subject].peaks if (model, subject) in self.searched else ()
 
     def follow(self, points: Array) -> None:
         """Set the reference by these populations, cover it, and sketch the subjects under it."""
@@ -114,13 +118,15 @@ class Inference:
         for k in [k for k, own in enumerate(self.cohort.parameters) if own.labels]:
             found = peaks.in_rounds(self.rng.permutation(len(self.cohort.subjects)), partial(run, k))
             self.searched |= {(k, i): each for i, each in found.items()}
-        self._cover(
-            "Finding the subjects", {pair: MIN_DRAWS for pair, each in self.searched.items() if len(each.peaks)}
-        )
+        peaked = [pair for pair, each in self.searched.items() if len(each.peaks)]
+        self._cover("Finding the subjects", dict.fromkeys(peaked, MIN_DRAWS))
+        if len(peaked) > len(self.cohort.subjects) / 2:  # each peak needs kernels of its own
+            self._kernels = max(self._kernels, PEAKED_KERNELS)
 
     def _sketch(self) -> None:
-        pairs = zip(self.plates, self.references, strict=True)
-        sketches = [sketched(*each, self._kernels, self.rng, self.family.is_normal) for each in pairs]
+        known = [[self._peaks(k, i) for i in range(len(plate))] for k, plate in enumerate(self.plates)]
+        models = zip(self.plates, self.references, known, strict=True)
+        sketches = [sketched(*each, self._kernels, self.rng, self.family.is_normal) for each in models]
         self.sketched = Sketched(self.family, sketches, self._budget)
 
     def _locate(self) -> tuple[Array, Array, tuple[str, ...]]:

@@ -16,7 +16,7 @@ from bayesmodels.samplers.numerics.ascent import Mound, Summits, ascend, robust_
 
 FROM_KNOWN, FROM_PRIOR, FROM_DATA = 6, 12, 4  # climbs
 DATA_POWER = 100  # of the likelihood, under which the prior hardly counts
-NOTABLE_NATS = 6  # below the heaviest mode
+NOTABLE_NATS = 8  # below the heaviest mode, which allows for the sketches' error in a mass
 
 
 def missed_modes(
@@ -44,14 +44,20 @@ def missed_modes(
 
 
 def with_other_modes(target: Integrand, points: Array, others: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Rough draws of the main mode and of the ``others``, with any that are new. One far heavier becomes the main."""
-    bell, known = Bell.fit(points, np.full(len(points), 1 / len(points))), np.vstack([points, others])
+    """Rough draws of the posterior, and ``others`` that cover every mode if it has several, with any that are new."""
+
+    def is_among(mound: Mound, draws: Array) -> bool:
+        return bool((mound.distance(draws) < search.FAR * target.size).any())
+
+    bell = Bell.fit(points, np.full(len(points), 1 / len(points)))
     log_z = float(np.median(target.heights(points) - bell.log_density(points)))
-    for mound in missed_modes(target, known, bell.log_density, log_z, rng):
+    mounds = missed_modes(target, np.vstack([points, others]), lambda x: np.full(len(x), -np.inf), log_z, rng)
+    for mound in mounds:
         draws = mound.centre + rng.standard_normal(points.shape) @ mound.cholesky.T
         draws = np.where(np.isfinite(target.heights(draws))[:, None], draws, mound.centre)
-        if mound.log_mass > log_z + NOTABLE_NATS:
+        if mound.log_mass > log_z + NOTABLE_NATS and not is_among(mound, points):
             points, log_z = draws, mound.log_mass
-        elif mound.distance(known).min() > search.FAR * target.size:
+        is_apart = not is_among(mound, points) or any(not is_among(mound, each.centre[None]) for each in mounds)
+        if is_apart and not is_among(mound, others):
             others = np.vstack([others, draws[::2]])
     return points, others

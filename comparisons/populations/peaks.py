@@ -27,7 +27,7 @@ SLOPES, HITS = 10, 30  # the width of a peak's slopes in its own SDs, and the dr
 
 
 class Searched(NamedTuple):
-    """One subject's. Row k of ``peaks`` is a centre, above the Cholesky factor of its width."""
+    """One subject's. The ``peaks`` are as ``cover`` takes them, and are kept only if it needs them."""
 
     peaks: Array
     summits: int
@@ -43,7 +43,8 @@ def in_rounds(subjects: Array, run: Callable[[list[int]], list[Searched]]) -> di
         chosen = subjects[len(found) : end].tolist()
         found |= zip(chosen, run(chosen), strict=True)
         fewest = 2 if end == FIRST else RUGGED
-        if not any(each.was_missed or each.summits >= fewest for each in found.values()):
+        is_usual = np.mean([len(each.peaks) > 1 for each in found.values()]) > 1 / 2
+        if not is_usual and not any(each.was_missed or each.summits >= fewest for each in found.values()):
             break
     return found
 

@@ -19,6 +19,7 @@ from bayesmodels.samplers.numerics.sobol import power_of_two, shifted_copies
 from bayesmodels.samplers.weights import effective_size, largest_power, log_mean_exp, normalised
 
 type LogLikelihood = Callable[[Array], Array]
+type Peaks = Iterable[Array]  # each is a row for its centre, above the Cholesky factor of its width
 
 BELLS, PEAK_SHARE = 4, 1 / 16
 WIDE_SHARE, POPULATION_SHARE = 1 / 8, 1 / 8  # of a proposal: a bell twice as wide as the posterior, and the population
@@ -57,11 +58,11 @@ def cover(
     reference: Reference,
     earlier: Draws | None = None,
     count: int = 0,
-    peaks: Iterable[Array] = (),
+    peaks: Peaks = (),
 ) -> Draws:
     """Close in on the posterior, from the ``earlier`` draws or the reference. Then make ``count`` new draws, if any.
 
-    Each of the known ``peaks`` is a centre above a Cholesky factor, and has a share of every proposal.
+    Each of the known ``peaks`` has a share of every proposal.
     """
     size = len(reference.mean)
     if not size:
@@ -78,7 +79,7 @@ def cover(
     return drawn(log_likelihood, _with_peaks(proposal(draws, reference, rng), peaks), count, rng) if count else draws
 
 
-def _with_peaks(q: Mixture, peaks: Iterable[Array]) -> Mixture:
+def _with_peaks(q: Mixture, peaks: Peaks) -> Mixture:
     parts = [Part.of(Bell(peak[0], peak[1:]), PEAK_SHARE) for peak in peaks]
     return Mixture((*[part.times(1 - PEAK_SHARE * len(parts)) for part in q.parts], *parts))
 

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesmodels.samplers.base import Array
-from bayesmodels.samplers.integration.effects.covering import Reference
+from bayesmodels.samplers.integration.effects.covering import Peaks, Reference
 from bayesmodels.samplers.integration.effects.plate import (
     BLOCK,
     FAINTEST,
@@ -92,18 +92,23 @@ def _each(matrices: Array, vectors: Array) -> Array:
 def sketched(
     plate: Sequence[Draws],
     references: Sequence[Reference],
+    peaks: Sequence[Peaks],
     count: int,
     rng: np.random.Generator,
     is_smooth: bool,
 ) -> Sketch:
     """``count`` kernels for each subject. A smooth sketch needs references that are normal, with one covariance."""
-    thinned = [_thinned(*each, count, rng) for each in zip(plate, references, strict=True)]
+    bells = [[Bell(peak[0], peak[1:]) for peak in own] for own in peaks]
+    thinned = [_thinned(*each, count, rng) for each in zip(plate, references, bells, strict=True)]
     log_z, posteriors, points = zip(*thinned, strict=True)
     means, whiten = np.array([each.mean for each in references]), np.linalg.inv(references[0].cholesky)
     # In units in which the reference is a standard normal.
     roots = whiten @ np.array([each.cholesky for each in posteriors])
     shifts = (np.array([each.centre for each in posteriors]) - means) @ whiten.T
-    blur = _blur(roots @ roots.mT, count) * is_smooth
+    # A kernel must not blur a subject's separate peaks into one.
+    pairs = zip(posteriors, bells, strict=True)
+    widths = whiten @ np.array([min([y.cholesky for y in (x, *own[:1])], key=np.linalg.det) for x, own in pairs])
+    blur = _blur(widths @ widths.mT, count) * is_smooth
     gain = np.linalg.inv(np.eye(len(blur)) - blur)  # from a kernel's posterior mean back to its centre
     narrowed = _mapped(np.eye(len(blur)) - np.linalg.solve(roots, np.linalg.solve(roots, blur).mT), _root)
     centres = (shifts[:, None] + np.array(points) @ (roots @ narrowed).mT) @ gain
@@ -117,15 +122,22 @@ def sketched(
     return Sketch(centres, np.array(log_z)[:, None] - np.log(count) - np.array(log_densities), kernel)
 
 
-def _thinned(draws: Draws, reference: Reference, count: int, rng: np.random.Generator) -> tuple[float, Bell, Array]:
-    """The log evidence, the posterior's moments, and a few draws whose own mean and covariance are made 0 and 1."""
+def _thinned(
+    draws: Draws, reference: Reference, peaks: list[Bell], count: int, rng: np.random.Generator
+) -> tuple[float, Bell, Array]:
+    """The log evidence, the posterior's moments, and a few standardised draws.
+
+    Their own mean and covariance are made 0 and 1, unless that would move them off their several peaks.
+    """
     log_weights = reference.log_weights(draws)
     posterior = Bell.fit(draws.values, normalised(log_weights))
-    z = posterior.standardised(draws.values).T
-    order = np.argsort((z * z).sum(1))  # so that the tails get their due
-    z = z[order[resample(log_weights[order], count, rng)]]
-    z -= z.mean(0)
-    return float(log_mean_exp(log_weights)), posterior, z @ _mapped(z.T @ z / count, lambda x: (x + 1e-6) ** -0.5)
+    distances = np.array([(bell.standardised(draws.values) ** 2).sum(0) for bell in peaks or [posterior]])
+    order = np.lexsort([distances.min(0), distances.argmin(0)])  # so that each peak and its tails get their due
+    z = posterior.standardised(draws.values[order[resample(log_weights[order], count, rng)]]).T
+    if len(peaks) < 2:
+        z -= z.mean(0)
+        z @= _mapped(z.T @ z / count, lambda x: (x + 1e-6) ** -0.5)
+    return float(log_mean_exp(log_weights)), posterior, z
 
 
 def _blur(covariances: Array, count: int) -> Array:

@@ -259,14 +259,14 @@ def test_variables_that_keep_their_own_priors():
 def test_two_modes(mean, spread):
     def square(rows):
         with pm.Model() as model:
-            pm.Normal("y", pm.math.abs(pm.Normal("x", 0.3, 1)), 0.05, observed=rows["y"].to_numpy())
+            pm.Normal("y", pm.math.abs(pm.Normal("x", 0.5, 1)), 0.05, observed=rows["y"].to_numpy())
         return model
 
-    trials = readings(np.abs(np.random.default_rng(9).normal(mean, spread, 10)) + 0.4, 0.05)
+    trials = readings(np.abs(np.random.default_rng(9).normal(mean, spread, 20)) + 0.4, 0.05)
     means, y = np.linspace(-4, 4, 801)[:, None, None], trials["y"].to_numpy()
     sds = np.hypot(SPREADS, 0.05)[:, None]
     log_likelihood = np.logaddexp(stats.norm.logpdf(y, means, sds), stats.norm.logpdf(-y, means, sds)).sum(2)
-    truth = special.logsumexp(log_likelihood, b=stats.norm.pdf(means[..., 0], 0.3) * 0.01 * SPREAD_MASSES)
+    truth = special.logsumexp(log_likelihood, b=stats.norm.pdf(means[..., 0], 0.5) * 0.01 * SPREAD_MASSES)
     assert_evidence(fit(square, trials).evidence, truth)
 
 
