@@ -81,7 +81,8 @@ class Likelihoods:
                 if order.job is None:
                     return Outcome(result=tuple(x if x is None else self._bind(task.model, x) for x in order.sessions))
                 found = order.job(self._log_likelihood(task.model, order), np.random.default_rng(order.seed))
-                return Outcome(result=tuple(found))
+                # In a checkpoint's memory order, so that a resumed run rounds its sums the same way.
+                return Outcome(result=tuple(np.ascontiguousarray(x) if np.ndim(x) else x for x in found))
         except Exception as error:  # whatever the user's function does, it is reported with its subject
             return Outcome(error=describe_error(error, self.functions[task.model]))
 
