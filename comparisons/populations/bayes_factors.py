@@ -2,7 +2,8 @@
 
 Sliding a posterior draw along the effect's regression line until the effect is zero gives nearly a draw of the reduced
 posterior. Tempering from the one posterior to the other covers what is left. But without a strong effect the
-population is quite another, with a wider spread, and is fitted afresh.
+population is quite another, with a wider spread. And the effect of a model that may have no followers is far from
+normal. In both cases the reduced population is fitted afresh.
 """
 
 from dataclasses import replace
@@ -23,6 +24,7 @@ from bayesmodels.samplers.weights import effective_size, log_mean_exp, normalise
 
 ISLANDS, EACH = 8, 48
 NEAR_ENOUGH = 0.1  # the effective share of the draws that sliding them must leave
+MAX_SHARPNESS = 1.5  # a Student t with five degrees of freedom has 1.25
 DRAWS = 512  # of a population that is fitted only for its evidence
 
 
@@ -39,6 +41,11 @@ class TowardsNoEffect:
 
     def to_model(self, points: Array) -> Array:
         return points - np.outer(points[:, self._column], self._line)
+
+    def sharpness(self) -> float:
+        """The posterior's information along the line, times its variance. It is 1 for a normal, and otherwise more."""
+        slopes = self._posterior.gradient(self._draws, 1.0).gradient @ self._line
+        return float(np.mean(slopes**2) * self._sd**2)
 
     def _spare(self, points: Array) -> tuple[Array, Array]:
         """The spare variable's log density, less that of the effect's prior at zero; and its slope."""
@@ -83,6 +90,8 @@ def _by_sliding(inference: Inference, full: Posterior, column: int) -> tuple[flo
     """Both ends are corrected for the sketches. None if they are too far apart."""
     path = TowardsNoEffect(inference.sketched, full.points, column)
     if not effective_size(path.terms(full.points).log_likelihood) > NEAR_ENOUGH * len(full.points):
+        return None
+    if not path.sharpness() < MAX_SHARPNESS:
         return None
     run = temper(path, ISLANDS, EACH, inference.rng)
     log_weights, weighed = inference.weigh(path.to_model(run.points))

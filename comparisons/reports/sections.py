@@ -14,6 +14,7 @@ from bayesmodels.comparisons.figures import groups as plots
 from bayesmodels.comparisons.reports.folder import Section
 from bayesmodels.comparisons.selection.fixed_effects import FixedEffects
 from bayesmodels.comparisons.selection.random_effects import GroupSelection
+from bayesmodels.comparisons.studies.fits import own_name
 from bayesmodels.comparisons.studies.study import Study
 
 if TYPE_CHECKING:  # a table of evidences is analysed without PyMC
@@ -142,7 +143,9 @@ def _diagnostics(group: GroupSelection) -> Section:
     }
     values = [f"{value:.0f}" if value == round(value) else f"{value:.4f}" for value in checks.values()]
     diagnostics = pd.DataFrame({"value": values}, pd.Index(checks, name="quantity"))
-    text = "See the warnings at the top of this page." if group.warnings else "No check raised a doubt."
+    text = (
+        "See the warnings at the top of this page." if group.warnings else "No check of this selection raised a doubt."
+    )
     return Section(title="Diagnostics", text=text, tables={"diagnostics": diagnostics})
 
 
@@ -173,10 +176,13 @@ def _selection_methods(group: GroupSelection, study: Study | None) -> list[str]:
 def _population_methods(people: Population) -> list[str]:
     hierarchy = people.hierarchy
     assert hierarchy is not None
+    pairs = (pair for own in hierarchy.parameters.values() for pair in zip(own.labels, own.is_shared, strict=True))
+    kept = list(dict.fromkeys(own_name(label) for label, is_shared in pairs if not is_shared))
     sentences = {
         f"We fitted a hierarchical model to all subjects together, from models written in PyMC {version('pymc')}. Each "
         "parameter was normal over subjects on its unconstrained scale. With the centre c and scale s of the "
         "parameter's own prior there, the population's mean was Normal(c, s) and its SD HalfNormal(s).": True,
+        f"These kept their own priors instead: {', '.join(kept)}.": kept,
         "Covariates were centred, and each effect was Normal(0, s/2) per SD of its covariate.": hierarchy.units,
         "The parameters' correlations were LKJ(2).": hierarchy.correlations,
         "Each session had its own parameters. The share of a parameter's variance that lasted over a subject's "

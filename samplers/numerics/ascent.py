@@ -116,7 +116,8 @@ def _updated(inverse: Array, step: Array, change: Array) -> Array:
     mixed = growth * step[:, :, None] * image[:, None]
     outer = step[:, :, None] * step[:, None]
     updated = growth * inverse - (mixed + mixed.mT) / along + (1 + growth * expected / along) * outer / along
-    return np.where((along > 0) & np.isfinite(updated).all((1, 2), keepdims=True), updated, 3 * inverse)
+    is_sound = np.isfinite(updated).all((1, 2)) & (updated.diagonal(0, 1, 2) > 0).all(1)  # rounding can spoil it
+    return np.where((along > 0) & is_sound[:, None, None], updated, 3 * inverse)
 
 
 def mound_at(heights: Heights, point: Array, covariance: Array) -> Mound | None:
