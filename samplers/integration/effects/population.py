@@ -23,6 +23,7 @@ PICKED_AMONG = 2048  # of a subject's draws, for a point of the posterior
 MAX_STORED = 2**25  # numbers
 WEIGHING_WORK, FITTING_WORK = 6, 5e6  # operations for each weight, and for each subject's proposal
 AGREEMENT = 1e-6  # of the size of a subject's log density
+REMOTE = 30  # nats below the peak, from where a rough value of the density will do
 
 
 class Populations(NamedTuple):
@@ -37,6 +38,9 @@ class Population:
 
     is_costly, can_be_bridged = True, False
     draws: list[Draws]
+    _peak: float
+    _laplace_error: float
+    """At the peak."""
 
     def __init__(self, marginal: Marginal, own: OwnValues, rng: np.random.Generator):
         self.marginal, self.own, self._rng = marginal, own, rng
@@ -114,7 +118,17 @@ class Population:
     def terms(self, values: Array) -> Terms:
         parts = [self._integrals(part) for part in np.array_split(values, -(-len(values) // 512))]
         log_integrals, effective = np.hstack(parts)
-        return Terms(np.zeros(len(values)), np.where(effective > MIN_EFFECTIVE, log_integrals, np.nan))
+        if (is_beyond := ~(effective > MIN_EFFECTIVE)).any():
+            log_integrals[is_beyond] = self._if_remote(values[is_beyond], log_integrals[is_beyond])
+        return Terms(np.zeros(len(values)), log_integrals)
+
+    def _if_remote(self, values: Array, log_integrals: Array) -> Array:
+        """For populations that the draws do not cover: a rough value if it is negligible, and otherwise NaN.
+
+        The draws miss mass there, so Laplace's approximation, which owes nothing to them, must find it negligible too.
+        """
+        rough = np.maximum(np.fmax(log_integrals, -np.inf), self.marginal.terms(values).log_joint - self._laplace_error)
+        return np.where(rough < self._peak - REMOTE, rough, np.nan)
 
     def _draw(self, proposals: list[Mixture], count: int, centre: Array) -> None:
         self.budget.charge(len(proposals) * (FITTING_WORK + 400 * count * self.own.cells.shape[1]))
@@ -139,6 +153,8 @@ class Population:
         self._draw(
             proposals, power_of_two(max(min(needed, affordable, MAX_STORED / self.own.cells.size), count)), bell.centre
         )
+        self._peak = self.heights(bell.centre[None])[0]
+        self._laplace_error = self.marginal.heights(bell.centre[None])[0] - self._peak
         return bell
 
     def _from_laplace(self, centre: Array, peaks: Peaks) -> list[Mixture]:

@@ -103,6 +103,26 @@ def test_one_set_of_draws_serves_every_population(centred, monkeypatch):
     assert abs(found["mean"] - spread) < 4 * found["sd"] / np.sqrt(min(fit.evidence.diagnostics["ess"], 1000) / 2)
 
 
+def test_populations_beyond_the_draws_are_unknown_only_if_they_could_matter(monkeypatch):
+    """A refitted proposal makes a few draws as broad as the prior. They must not cost the run its estimate."""
+    (model, exact, _), seen, finished = learners(centred=False), [], nesting._finished
+
+    def watched(sampler, *arguments):
+        population, peak = sampler.target, sampler.first.centre[None]
+        seen.append(population.terms(peak + np.array([[8, -1], [-8, -1]])).log_joint - exact)
+        with monkeypatch.context() as patch:
+            patch.setattr("bayesmodels.samplers.integration.effects.population.MIN_EFFECTIVE", np.inf)
+            seen.append(population.terms(peak).log_joint)
+        return finished(sampler, *arguments)
+
+    monkeypatch.setattr(nesting, "_finished", watched)
+    monkeypatch.setattr(nesting, "HEAVY_SUBJECT", 0)
+    assert_right(bm.evidence(model, tolerance=0.02, random_seed=1), exact, effects=40, within=0.03)
+    remote, at_the_peak = seen
+    assert (remote < -25).all()
+    assert np.isnan(at_the_peak).all()
+
+
 def test_subjects_who_share_a_step_of_the_scan_are_not_independent():
     def groups(step):
         with pm.Model() as model:
