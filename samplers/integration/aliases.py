@@ -27,8 +27,8 @@ class Candidates:
     """The most promising points, to climb from."""
     scale: Array
     """Generous widths for those climbs. Under the prior's, they would stall on so thin a ridge."""
-    axes: int
-    """How many coordinates have many peaks."""
+    axes: list[int]
+    """The coordinates that have many peaks."""
     is_complete: bool
     """Whether the calls sufficed to visit them all."""
 
@@ -48,7 +48,7 @@ def among_aliases(
         starts.append(_best_adapted(heights, draws, axis, values, scale, rng))
         widths[axis] = PER_SLOPE * np.median(np.diff(values))
         is_complete &= is_resolved
-    return Candidates(np.vstack(starts), widths, len(axes), is_complete)
+    return Candidates(np.vstack(starts), widths, axes, is_complete)
 
 
 def _turns(heights: Heights, point: Array, axis: int, values: Array) -> tuple[Array, Array]:

@@ -34,6 +34,7 @@ SUSPICIOUS = 0.6  # of the excess that would raise a doubt: enough to be worth a
 REMOTE_NATS = 7  # a factor of 1,000: mass too slight to matter, or a place too rarely drawn to count as covered
 MIN_FINDERS = 3  # islands that must have reached a mode before no others like it are expected
 MISSED_SHARE, RARE_SHARE = 0.002, 0.01  # of the posterior: the default tolerance, and what a few chains can show
+ALIAS_WIDTH = 3  # times Laplace's, for the start of a search within one alias
 
 
 class Explorer:
@@ -54,7 +55,9 @@ class Explorer:
         most = max(fewest, QUICK_PARTICLES, effort * MAX_PARTICLES)
         self.each = int(np.ceil(np.clip(affordable, fewest, most) / 32)) * 32 // ISLANDS
         self._hasty = 3 * affordable < fewest and not careful
-        self._is_rugged = self._has_unvisited_peaks = self._has_visited_all = False
+        self._is_rugged = self._has_unvisited_peaks = False
+        self._visited_axis: int | None = None
+        """The one coordinate with aliases, if they have all been visited."""
         self.was_rushed = False
         """Whether the budget cut some chains short, while they were still drifting."""
         self._accounted_for: list[Array] = []
@@ -120,9 +123,7 @@ class Explorer:
                 self._search()
             doubt, has_seen_search = self._missed(refiner), True
             if doubt and self.budget.left > 0:
-                known, found = refiner.bridge.draws(), self.chains()
-                length = min(known.shape[1], found.shape[1])
-                refiner.refit(np.vstack([known[:, -length:], found[:, -length:]]))
+                refiner.refit(_together(refiner.bridge.draws(), self.chains()))
                 refiner.reach(0.02, reserve=0.7 * self.budget.left)
         # Among very many peaks, the highest may be any other.
         return 1.0 if self._has_unvisited_peaks or (doubt and self._is_rugged) else doubt
@@ -156,6 +157,29 @@ class Explorer:
         self._accounted_for += [] if self._is_rugged else [mound.centre for mound in mounds]
         return mounds
 
+    def search_one_alias(self, refiner: Refiner, mounds: list[Mound]) -> None:
+        """If only climbs have reached the heaviest alias, search it from the prior of all the other coordinates.
+
+        Chains that start at its summit may never reach the end of a long ridge, and nothing would show what they miss.
+        """
+        if self._careful or not self._ended_on_aliases(refiner):
+            return
+        rng, axis, best = self._rng, self._visited_axis, max(mounds, key=lambda mound: mound.log_mass)
+        self.budget.activity = "Exploring the highest peak"
+        near = self.integrand.starts(2048, rng)
+        near[:, axis] = rng.normal(best.centre[axis], ALIAS_WIDTH * np.linalg.norm(best.cholesky[axis]), len(near))
+        self.origin, self.runs = Warped(self.integrand, broad_proposal(near)), []
+        affordable = self.each * SEARCHING * self.budget.left / self.cost
+        self.each = int(np.clip(affordable, min(self.each, QUICK_PARTICLES // ISLANDS), self.each)) // 4 * 4
+        self._search()
+        found = self.chains()
+        known = refiner.bridge.draws()
+        refiner.refit(_together(known[:: -(-len(known) // len(found))], found))
+
+    def _ended_on_aliases(self, refiner: Refiner) -> bool:
+        """Whether every island of the last search did."""
+        return self._visited_axis is not None and self.runs[-1].log_z.max() < refiner.solved.log_z - REMOTE_NATS
+
     def _climb(self, starts: list[Array], scale: Array) -> Summits:
         integrand = self.integrand
         return ascend(integrand.heights, lambda x, *_: integrand.gradient(x, 1.0).gradient, np.vstack(starts), scale)
@@ -168,8 +192,8 @@ class Explorer:
             return summits
         summits = self._climb([summits.points, found.starts], found.scale)
         self._has_unvisited_peaks = not found.is_complete
-        if found.axes == 1 and found.is_complete:  # with more, a higher peak may differ in two at once
-            self._is_rugged, self._has_visited_all = False, True
+        if len(found.axes) == 1 and found.is_complete:  # with more, a higher peak may differ in two at once
+            self._is_rugged, self._visited_axis = False, found.axes[0]
             self._accounted_for.append(summits.points[0])
         return summits
 
@@ -188,8 +212,8 @@ class Explorer:
     def _missed(self, refiner: Refiner) -> float:
         """The share of the last search's posterior that lies where the proposal hardly ever draws."""
         run, known = self.runs[-1], refiner.bridge.at_posterior - refiner.solved.log_z
-        if self._has_visited_all and run.log_z.max() < refiner.solved.log_z - REMOTE_NATS:
-            return 0.0  # every island ended on an alias
+        if self._ended_on_aliases(refiner):
+            return 0.0
         is_missed = self._log_ratios(run, refiner) > max(np.quantile(known, 0.999) + 3, REMOTE_NATS)
         share = float(normalised(run.log_z) @ is_missed.mean(1))
         return share if share > MISSED_SHARE else 0.0
@@ -208,6 +232,12 @@ class Explorer:
                 visits[np.unique(own[np.abs(log_ratios) < REMOTE_NATS + self.integrand.size**0.5])] += 1
         share = float(np.isin(refiner.bridge.chains.points[:, -1], np.flatnonzero(visits < MIN_FINDERS)).mean())
         return share if share > RARE_SHARE else 0.0
+
+
+def _together(known: Array, found: Array) -> Array:
+    """Two sets of chains, cut to one length."""
+    length = min(known.shape[1], found.shape[1])
+    return np.vstack([known[:, -length:], found[:, -length:]])
 
 
 def _origin(integrand: Integrand, rng: np.random.Generator) -> Target:

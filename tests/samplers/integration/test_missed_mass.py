@@ -141,13 +141,15 @@ def test_a_study_finds_every_sign_of_a_square(size, mean, sd):
     assert (np.abs(log_z - exact) < 4.5 * mcse + 0.002).all()
 
 
-def sinusoid(span):
+def sinusoid(span, has_phase=False):
     """A short period among thousands of aliases. Given the frequency, the evidence is that of a regression."""
     rng = np.random.default_rng(0)
     t = rng.uniform(-span / 2, span / 2, 25)
     y = 2 * np.cos(5.3 * t) + np.sin(5.3 * t) + 0.6 * rng.normal(size=len(t))
     with pm.Model() as model:
         angles, weights = pt.exp(pm.Uniform("log_frequency", -6, 2)) * t, pm.Normal("weights", 0, 3, shape=3)
+        if has_phase:  # the weights can undo it, so the evidence stays and the peak becomes a helix
+            angles += pm.Uniform("phase", 0, 4 * np.pi)
         pm.Normal("y", weights[0] * pt.cos(angles) + weights[1] * pt.sin(angles) + weights[2], 0.6, observed=y)
     frequencies = 5.3 + np.linspace(-3, 3, 300) / span  # the aliases hold under a millionth
     designs = [np.column_stack([np.cos(each * t), np.sin(each * t), np.ones(len(t))]) for each in frequencies]
@@ -159,6 +161,15 @@ def sinusoid(span):
 def test_a_needle_among_aliases_is_found(seed):
     model, exact = sinusoid(10_000)
     assert_right(bm.evidence(model, "bridge", tolerance=0.01, budget=6, random_seed=seed), exact)
+
+
+@pytest.mark.filterwarnings("ignore::bayesmodels.TrustWarning")
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_needle_that_is_a_long_ridge_is_counted_to_its_ends(seed):
+    model, exact = sinusoid(10_000, has_phase=True)
+    found = bm.evidence(model, "bridge", tolerance=0.02, budget=6, random_seed=seed)
+    assert abs(found.log_z - exact) < 4 * found.mcse
+    assert abs(found.log_z - exact) < 0.5  # chains from the summit alone are nearly 2 low
 
 
 def test_aliases_too_many_to_visit_leave_a_doubt_that_covers_the_needle():
