@@ -37,7 +37,9 @@ MIN_KERNELS, PEAKED_KERNELS, MAX_KERNELS = 64, 256, 2048  # in each sketch
 MIN_DRAWS, DRAWS_PER_PARAMETER, MAX_DRAWS, MAX_STORED = 2048, 512, 2**17, 2**26  # of a subject, and numbers in all
 MAX_REDRAWS, MAX_REFITS = 3, 2
 MIN_EFFECTIVE = 200  # draws of a subject under the reference, with fewer of which the copies' spread means little
-DRAWS_SHARE, BRIDGE_SHARE = 0.85, 0.5  # of the tolerance
+DRAWS_SHARE, BRIDGE_SHARE = 0.85, 0.5  # of the tolerance. The bridge also gets what the draws leave of theirs
+REFINING = 0.025  # nominal seconds times the squared tolerance, after which a bridge is left as it is
+THINNING = 3  # of a mixture's chains, which move slowly in the population of a model that few follow
 EVEN_ENOUGH, MIN_WORTH = 0.4, 200  # the effective share and number of the weighted draws
 DOUBTED_ERROR = 1.0  # nats, at least
 UNDEFINED = 0.005  # the share of a subject's draws
@@ -64,10 +66,11 @@ class Inference:
             return self._without_hyperparameters(tolerance, draws)
         with self._budget:
             points, others, doubts = self._locate()
-            self.draw_for(np.vstack([points, others]), DRAWS_SHARE * tolerance)
+            variance = self.draw_for(np.vstack([points, others]), DRAWS_SHARE * tolerance)
+            left = max(np.sqrt(max((DRAWS_SHARE * tolerance) ** 2 - variance, 0)), BRIDGE_SHARE * tolerance)
             for refits in range(MAX_REFITS + 1):
                 self._sketch()
-                found = self._sample(points, others, BRIDGE_SHARE * tolerance, draws)
+                found = self._sample(points, others, left, draws)
                 if effective_size(found.log_weights) > EVEN_ENOUGH * len(found.points) or refits == MAX_REFITS:
                     break
                 self._kernels = min(4 * self._kernels, MAX_KERNELS)
@@ -150,10 +153,11 @@ class Inference:
             ("The population did not come to rest. It may lie very far from the subjects' own priors.",),
         )
 
-    def draw_for(self, points: Array, tolerance: float) -> None:
+    def draw_for(self, points: Array, tolerance: float) -> float:
         """Make the subjects' final draws: enough that their noise under these populations is within the tolerance.
 
         All are drawn again each time. To keep those that happened to agree would bias every subject the same way.
+        Returns the variance that they leave.
         """
         sizes = np.array([[each.values.shape[1] for each in plate] for plate in self.plates])
         counts = fewest = np.maximum(MIN_DRAWS, 2 ** np.ceil(np.log2(1 + DRAWS_PER_PARAMETER * sizes) - 0.1))
@@ -165,13 +169,14 @@ class Inference:
             np.add.at(variances, self.family.models, noise(self.weigh(points)[1].copies(even)))
             shortfalls = MIN_EFFECTIVE / self._effective() * (sizes > 0)
             if variances.sum() < tolerance**2 and shortfalls.max() < 1:
-                return
+                break
             # The best shares go by each one's SD, which four copies give only roughly.
             sds = np.sqrt((variances + variances.mean(1, keepdims=True)) / 2 * counts)
             wanted = np.maximum(sds * sds.sum() / tolerance**2, 2 * shortfalls * counts)
             before, counts = counts, np.clip(2 ** np.round(np.log2(wanted + 1)), counts, most)
             if (counts == before).all():
-                return
+                break
+        return float(variances.sum())
 
     def _effective(self) -> Array:
         pairs = self.cohort.pairs
@@ -183,18 +188,23 @@ class Inference:
         target, rng, doubts = self.sketched, self.rng, []
         explorer = Explorer(target, rng, Aim(tolerance, quick=True), False, None) if self.family.models[1:] else None
         refiner = Refiner(target, explorer.chains() if explorer else _chains(target, starts, rng), rng)
+
+        def refine() -> None:
+            left = self._budget.left
+            refiner.reach(tolerance, reserve=max(left / 2, left - REFINING / tolerance**2))
+
         if explorer or len(others):
             log_q, known = refiner.bridge.warped.proposal.log_density, np.vstack([starts, others])
             if mounds := modes.missed_modes(target, known, log_q, refiner.solved.log_z, rng):
                 refiner.add_peaks(mounds)
-        refiner.reach(tolerance, reserve=self._budget.left / 2)
+        refine()
         if explorer and (explorer.complete(refiner, True) or explorer.excess(refiner.solved.log_z, tolerance) > 1):
             doubts.append("The population's posterior may have more modes than were found.")
-        refiner.reach(tolerance, reserve=self._budget.left / 2)
+        refine()
         bridge = refiner.bridge
         steps = -(-draws // len(bridge.chains.points))
-        if (missing := steps - bridge.draws().shape[1]) > 0:
-            bridge.draw_posterior(missing, keep=steps)
+        if (missing := steps * (THINNING if explorer else 1) - bridge.draws().shape[1]) > 0:
+            bridge.draw_posterior(missing, keep=steps * THINNING)
         solved = bridge.solve()
         if solved.overlap < MIN_OVERLAPPING or refiner.discord:
             doubts.append("The chains of the population's parameters did not settle.")

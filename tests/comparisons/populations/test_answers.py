@@ -10,6 +10,10 @@ import pytest
 from scipy import special, stats
 
 import bayesmodels as bm
+from bayesmodels.comparisons.populations.bayes_factors import MAX_SHARPNESS, TowardsNoEffect
+from bayesmodels.samplers.density import Density
+from bayesmodels.samplers.integration.budget import Budget
+from bayesmodels.samplers.integration.integrand import Integrand
 
 fit = partial(bm.population, cores=1, random_seed=1, progressbar=False)
 SPREADS = (np.arange(600) + 0.5) / 100  # in units of the prior's scale
@@ -138,6 +142,15 @@ def test_an_effect_is_per_unit_and_has_its_bayes_factor(slope, noise):
     assert_row(row, np.divide(truth.coefficient(1), 2 * age.std()))
     error = row["log_bayes_factor"] - (truth.log_z - one_level(trials).log_z)
     assert abs(error) < 4 * row["log_bayes_factor_mcse"] < 1
+
+
+@pytest.mark.parametrize(("width", "is_sharp"), [(1.0, False), (0.05, True)])
+def test_an_effect_with_a_spike_is_not_slid_to_zero(width, is_sharp):
+    with pm.Model() as model:
+        pm.NormalMixture("effect", [0.5, 0.5], 0, [1, width])
+    draws = pm.draw(model["effect"], 4000, random_seed=1)[:, None]
+    sharpness = TowardsNoEffect(Integrand(Density(model), Budget(10, False)), draws, 0).sharpness()
+    assert (sharpness > MAX_SHARPNESS) if is_sharp else sharpness == pytest.approx(1, abs=4 * (8 / 4000) ** 0.5)
 
 
 def test_the_priors_follow_the_centre_and_scale_of_a_transformed_prior():
