@@ -50,7 +50,7 @@ def by_bridge(
     refiner.reach(rough, reserve=0.93 * budget.left)  # briefly, as a peak that is half missed can cost much
     if mounds := explorer.missed_peaks(refiner):
         refiner.add_peaks(mounds)
-        explorer.search_one_alias(refiner, mounds)
+    explorer.search_one_alias(refiner, mounds)
     refiner.reach(rough, reserve=budget.left / 2)
     missing = explorer.complete(refiner, has_seen_search=given is None)
     tolerance = aim.likely(refiner.solved.mcse, budget.spent)

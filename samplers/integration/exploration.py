@@ -34,7 +34,7 @@ SUSPICIOUS = 0.6  # of the excess that would raise a doubt: enough to be worth a
 REMOTE_NATS = 7  # a factor of 1,000: mass too slight to matter, or a place too rarely drawn to count as covered
 MIN_FINDERS = 3  # islands that must have reached a mode before no others like it are expected
 MISSED_SHARE, RARE_SHARE = 0.002, 0.01  # of the posterior: the default tolerance, and what a few chains can show
-ALIAS_WIDTH = 3  # times Laplace's, for the start of a search within one alias
+ALIAS_WIDTH = 3  # times its own, for the start of a search within one alias
 
 
 class Explorer:
@@ -158,16 +158,21 @@ class Explorer:
         return mounds
 
     def search_one_alias(self, refiner: Refiner, mounds: list[Mound]) -> None:
-        """If only climbs have reached the heaviest alias, search it from the prior of all the other coordinates.
+        """Search the heaviest alias from the prior of all the other coordinates. Few islands reach it, or none.
 
-        Chains that start at its summit may never reach the end of a long ridge, and nothing would show what they miss.
+        Chains from one spot on it may never reach the end of a long ridge, and nothing would show what they miss.
         """
-        if self._careful or not self._ended_on_aliases(refiner):
-            return
-        rng, axis, best = self._rng, self._visited_axis, max(mounds, key=lambda mound: mound.log_mass)
+        rng, axis, solved = self._rng, self._visited_axis, refiner.solved
+        if self._careful or axis is None or self._missed(refiner) or self.excess(solved.log_z, solved.mcse) > 1:
+            return  # what the last search found must not be forgotten
+        values = refiner.bridge.draws()[..., axis].ravel()
+        centre, width = np.quantile(values, 0.5, method="lower"), robust_spread(values)
+        if mounds and self._ended_on_aliases(refiner):
+            best = max(mounds, key=lambda mound: mound.log_mass)
+            centre, width = best.centre[axis], np.linalg.norm(best.cholesky[axis])
         self.budget.activity = "Exploring the highest peak"
         near = self.integrand.starts(2048, rng)
-        near[:, axis] = rng.normal(best.centre[axis], ALIAS_WIDTH * np.linalg.norm(best.cholesky[axis]), len(near))
+        near[:, axis] = rng.normal(centre, ALIAS_WIDTH * width, len(near))
         self.origin, self.runs = Warped(self.integrand, broad_proposal(near)), []
         affordable = self.each * SEARCHING * self.budget.left / self.cost
         self.each = int(np.clip(affordable, min(self.each, QUICK_PARTICLES // ISLANDS), self.each)) // 4 * 4
