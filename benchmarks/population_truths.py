@@ -1,4 +1,4 @@
-"""Answers for ``benchmarks.population`` that do not come from ``bm.population``.
+"""Answers for ``benchmarks.population`` that do not rest on ``bm.population``.
 
     python -m benchmarks.population_truths [two_step|gonogo|retest|nested]
 
@@ -20,7 +20,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
-from scipy import special, stats
+from scipy import cluster, special, stats
 
 from benchmarks.common import SHARED, use_shared
 
@@ -143,37 +143,42 @@ def by_nuts(name):
     return found
 
 
-def nested(count=2048, rounds=5):
-    """Importance sampling, with a proposal that is refitted to all the draws so far and never drops an earlier one.
+def nested(count=8192, bells=8):
+    """Importance sampling of the quadrature. The posterior has a second mode and long tails, which one bell misses.
 
-    The rarer model's population is nearly its prior, whose log spreads are skewed. So those are drawn as square roots.
+    So the proposal is a mixture, fitted to draws of ``bm.population``. A proposal sets the noise, and not the answer.
+    The rarer model's log spreads are skewed, so those are drawn as square roots.
     """
     import quadrature
+    import reversal
 
-    trials = pd.read_csv(SHARED / "data/reversal_learning.csv")
-    tables = [quadrature.Tables(name, trials) for name in ("rescorla_wagner", "sticky")]
+    import bayesmodels as bm
+
+    trials, names = pd.read_csv(SHARED / "data/reversal_learning.csv"), ("rescorla_wagner", "sticky")
+    tables = [quadrature.Tables(name, trials) for name in names]
     log_joint, labels, _, frequencies = quadrature.population(tables)
-    rough = json.loads((SHARED / "population/reversal_population.json").read_text())["rescorla_wagner or sticky"]
-    means, sds = np.transpose([*[rough["/".join(label)] for label in labels], rough["rescorla_wagner/frequency"]])
+    models, rng = {name: reversal.MODELS[name] for name in names}, np.random.default_rng(0)
+    rough = bm.population(models, trials, cores=1, draws=2000, tolerance=0.3, random_seed=0).idata.posterior
+    columns = [rough[f"{model} {term}"].sel({f"{model} parameter": name}) for model, term, name in labels]
+    columns.append(rough["frequency"][..., 0] / rough["frequency"][..., 1])
     is_root = np.array([*[term == "spread" for _, term, _ in labels], True])
-    centre = np.where(is_root, np.abs(means) ** 0.5, means)
-    covariance, rng = np.diag(np.where(is_root, sds / 2 / centre, sds) ** 2), np.random.default_rng(0)
+    draws = np.column_stack([np.ravel(each) for each in columns])
+    draws[:, is_root] **= 0.5
 
     def log_density(y):
         """The last coordinate is the root of the rarer model's odds."""
         x = np.where(is_root, 2 * np.log(np.abs(y)), y) * np.append(np.ones(len(labels)), -1)
-        total = np.concatenate([log_joint(part) for part in np.split(x, len(x) // 256)])
+        total = np.concatenate([log_joint(part) for part in np.array_split(x, len(x) // 256)])
         total += np.log(2 / np.abs(y[:, is_root])).sum(1)
         return x, np.where((y[:, is_root] > 0).all(1), total, -np.inf)
 
-    proposals, drawn = [], []
-    for _ in range(rounds):
-        proposals.append(stats.multivariate_t(centre, covariance, 12, seed=rng))
-        drawn.append((y := proposals[-1].rvs(count), *log_density(y)))
-        y, x, heights = map(np.concatenate, zip(*drawn, strict=True))
-        log_w = heights - special.logsumexp([q.logpdf(y) for q in proposals], 0, 1 / len(proposals))
-        w = special.softmax(log_w)
-        centre, covariance = w @ y, np.cov(y.T, aweights=w)
+    places = cluster.vq.kmeans2(stats.zscore(draws) * (1 + 2 * is_root), bells, minit="++", rng=rng)[1]
+    groups = [draws, *[own for k in range(bells) if len(own := draws[places == k]) > 3 * len(is_root)]]
+    proposals = [stats.multivariate_t(each.mean(0), np.cov(each.T), 12, seed=rng) for each in groups]
+    y = np.vstack([q.rvs(count // len(proposals)) for q in proposals])
+    x, heights = log_density(y)
+    log_w = heights - special.logsumexp([q.logpdf(y) for q in proposals], 0, 1 / len(proposals))
+    w = special.softmax(log_w)
     found = {"log_z": special.logsumexp(log_w, b=1 / len(w)), "mcse": np.sqrt(w @ w - 1 / len(w)), "ess": 1 / (w @ w)}
     columns = {"/".join(label): np.exp(c) if label[1] == "spread" else c for label, c in zip(labels, x.T, strict=False)}
     columns |= {f"{table.name}/frequency": c for table, c in zip(tables, frequencies(x).T, strict=True)}
