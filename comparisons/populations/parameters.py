@@ -56,7 +56,7 @@ def continuous_labels(density: Density) -> tuple[str, ...]:
 
 
 def continuous_elements(density: Density) -> tuple[str, ...]:
-    values = density.constrain(density.initial_point[None]) if density.size else {}
+    values = density.constrain(np.zeros((1, density.size))) if density.size else {}
     values = {name: x for name, x in values.items() if name not in density.discrete}
     return flatten(values, density.model)[0] if values else ()
 

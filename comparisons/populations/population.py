@@ -24,7 +24,7 @@ from bayesmodels.comparisons.populations.result import Population
 from bayesmodels.comparisons.populations.subgroups import most_probable
 from bayesmodels.comparisons.populations.subjects import Subjects, population_moments
 from bayesmodels.comparisons.studies.checkpoint import Checkpoint
-from bayesmodels.comparisons.studies.study import Study, check_study
+from bayesmodels.comparisons.studies.study import Study, check_running
 from bayesmodels.comparisons.studies.subject_fit import Builder
 from bayesmodels.comparisons.studies.trials import Trials, by_subject, named
 from bayesmodels.comparisons.tables.reading import File
@@ -122,7 +122,7 @@ def population(
     ['mean', 'spread']
     """
     started = time.perf_counter()
-    check_study({"cores": cores, "scheduler": scheduler, "checkpoint": checkpoint, "potentials": potentials})
+    check_running(cores, scheduler, checkpoint)
     if isinstance(models, Study):
         potentials = potentials or models.potentials
     functions, data = _functions_and_data(models, trials, by)

@@ -310,12 +310,16 @@ def check_study(options: Mapping[str, Any]) -> None:
     own = {name: value for name, value in options.items() if name in (inspect.unwrap(study).__kwdefaults__ or {})}
     check_options(study, "study", own)
     check_estimate(own.get("method", "auto"), {name: value for name, value in options.items() if name not in own})
-    if own.get("scheduler") is not None and own.get("cores") not in (None, 1):
+    check_running(own.get("cores"), own.get("scheduler"), own.get("checkpoint"))
+
+
+def check_running(cores: int | None, scheduler: Any, checkpoint: Any) -> None:
+    if scheduler is not None and cores not in (None, 1):
         raise ValueError("cores has no effect beside scheduler, whose workers run the fits. Give one of them.")
-    if own.get("scheduler") is not None:
-        check_scheduler(own["scheduler"])
-    if not isinstance(own.get("checkpoint"), str | os.PathLike | None):
-        raise TypeError(f"checkpoint must be the path of a file, not {own['checkpoint']!r}.")
+    if scheduler is not None:
+        check_scheduler(scheduler)
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        raise TypeError(f"checkpoint must be the path of a file, not {checkpoint!r}.")
 
 
 def _tasks(data: Mapping[Hashable, Any], models: Iterable[Hashable], saved: Checkpoint | None) -> Iterator[Task]:
