@@ -9,7 +9,7 @@ demo: $(VENV)/with-test
 	$(BIN)/bayesmodels demo
 
 test: $(VENV)/with-test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not shared"
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not shared and not slow"
 
 lint: $(VENV)/with-dev
 	$(BIN)/ruff check

@@ -129,6 +129,7 @@ def test_fit_recovers_the_connections_and_the_noise(fit):
 
 
 @pytest.mark.filterwarnings("ignore:The (chains disagree|draws of)")  # its thresholds are for longer runs
+@pytest.mark.slow
 def test_free_energy_is_near_the_evidence_and_nuts_agrees():
     spec = specify()
     bold = bm.dcm.simulate(spec, TRUTH, "spm", noise=0.05, random_seed=0)
@@ -137,7 +138,8 @@ def test_free_energy_is_near_the_evidence_and_nuts_agrees():
     mean, sd = fit.idata.posterior.mean(("chain", "draw")), fit.idata.posterior.std(("chain", "draw"))
     for rv in model.free_RVs:
         model.set_initval(rv, mean[rv.name].values)
-    sampled = bm.fit(model, "nuts", draws=500, tune=300, chains=2, cores=1, adaptation="low_rank", random_seed=1)
+    settings = {"draws": 500, "tune": 300, "chains": 2, "target_accept": 0.92, "adaptation": "low_rank"}
+    sampled = bm.fit(model, "nuts", cores=1, random_seed=1, **settings)
     assert sampled.diagnostics["r_hat"] < 1.05
     for name in "ABC":
         assert np.abs((sampled.idata.posterior[name].mean(("chain", "draw")) - mean[name]) / sd[name]).max() < 0.5

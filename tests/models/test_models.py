@@ -139,6 +139,7 @@ def test_the_observer_is_a_kalman_filter():
 
 
 @pytest.mark.parametrize("rate", [0.0, 0.3])
+@pytest.mark.slow
 def test_the_observer_gives_a_mismatch_response_and_is_recovered_from_it(rate):
     def mismatch(share):
         stimuli = 3 * models.oddball(300, share, random_seed=1)

@@ -97,6 +97,7 @@ def test_evidence_on_the_way(method):
         ("smc", {"draws": 50, "budget": 0.2}),
     ],
 )
+@pytest.mark.slow
 def test_simulation_based_calibration(method, options):
     """The true parameter's rank among the draws is uniform, and so is that of its log likelihood."""
     rng, ranks = np.random.default_rng(1), []

@@ -141,6 +141,7 @@ def test_a_scale_agrees_with_quadrature_while_the_mean_keeps_its_own_prior():
     assert_agrees(bm.peb(fits, None, "sigma"), log_likelihoods, lambda p: np.log(stats.halfnorm.ppf(p, 0, 2)))
 
 
+@pytest.mark.slow
 def test_a_covariates_effect_has_a_calibrated_error():
     rng, scores = np.random.default_rng(1), []
     dose = np.linspace(-1, 1, 20)

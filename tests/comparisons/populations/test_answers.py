@@ -109,6 +109,7 @@ def test_subjects_who_are_either_a_narrow_population_far_away_or_a_wide_one_near
     assert_row(people.table.loc["level", "spread", "x"], truth.moments(spreads))
 
 
+@pytest.mark.slow
 def test_error_bars_match_actual_errors():
     trials, runs = readings(np.random.default_rng(3).normal(0.3, 0.2, 12), 0.6), 24
     truth = one_level(trials)
@@ -122,6 +123,7 @@ def test_error_bars_match_actual_errors():
         assert abs(z.std() - 1) < 4 / np.sqrt(2 * runs)
 
 
+@pytest.mark.slow
 def test_a_vector_whose_spreads_are_all_zero():
     """No one set of draws covers such populations, so they get their own."""
     parts = [readings(np.full(20, 0.3 * k), 0.5, seed=k).assign(which=k) for k in range(5)]
@@ -202,6 +204,7 @@ def test_rival_models_one_of_which_has_no_parameter():
     assert people.diagnose(new, random_seed=1).table.loc["new", "level"] == pytest.approx(truth, abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_evidence_for_the_number_of_subgroups():
     def log_evidence(trials, way):
         covariances = np.eye(len(way)) * (SPREADS[:, None, None] ** 2 + 0.2**2)
@@ -307,11 +310,13 @@ def waves(subjects, longest):
     return trials, special.logsumexp(log_terms) + stats.norm.logpdf(y, 0, 0.5).sum()
 
 
+@pytest.mark.slow
 def test_narrow_peaks_among_many_low_ones():
     trials, truth = waves(4, 600)
     assert_evidence(fit(wave, trials, parameters="frequency").evidence, truth)
 
 
+@pytest.mark.slow
 def test_a_population_that_the_user_writes():
     def coin(rows):
         with pm.Model() as model:

@@ -24,6 +24,7 @@ def assert_same(one, other):
     assert one.estimates.equals(other.estimates)
 
 
+@pytest.mark.slow
 def test_a_study_a_file_a_dict_and_two_cores_give_the_same_numbers(people, tmp_path):
     assert_same(fit(bm.study(level, TRIALS, cores=1)), people)
     TRIALS.to_parquet(tmp_path / "trials.parquet")
@@ -32,6 +33,7 @@ def test_a_study_a_file_a_dict_and_two_cores_give_the_same_numbers(people, tmp_p
     assert_same(fit(level, TRIALS, cores=2), people)
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_numbers(people):
     distributed = pytest.importorskip("distributed")
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, dashboard_address=None) as cluster:

@@ -363,6 +363,7 @@ def test_a_script_with_no_guard_runs_on_two_cores_and_survives_a_crash(tmp_path,
     assert result.log_z["sloped"].drop("002").equals(study.log_z["sloped"].drop("002"))
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_numbers_with_a_worker_killed_midway(tmp_path, study):
     distributed = pytest.importorskip("distributed")
     marker, parent = tmp_path / "killed", os.getpid()

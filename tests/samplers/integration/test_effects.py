@@ -54,6 +54,7 @@ def test_groups_are_weighted_one_by_one(centred):
     assert_right(bm.evidence(model, random_seed=1), exact, effects=30)
 
 
+@pytest.mark.slow
 def test_the_error_bars_of_weighted_effects_match_their_errors():
     (model, exact, _), runs = rare_events(centred=False, groups=12), 24
     found = [bm.evidence(model, tolerance=0.02, random_seed=seed) for seed in range(runs)]

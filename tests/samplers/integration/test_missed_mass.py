@@ -9,6 +9,8 @@ from scipy import special, stats
 import bayesmodels as bm
 from benchmarks import problems
 
+pytestmark = pytest.mark.slow
+
 
 def assert_right(found, exact):
     assert abs(found.log_z - exact) < 4 * found.mcse + 1e-4

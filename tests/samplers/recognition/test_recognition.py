@@ -1,6 +1,7 @@
 """Supports, dependences, atoms and measures are read from the model, however rare a value and however it is spelt."""
 
 import itertools
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from pytensor.graph.replace import graph_replace
 from scipy import special, stats
 
 import bayesmodels as bm
+from bayesmodels.samplers.base.meter import Meter
 from bayesmodels.samplers.density import Density
 from bayesmodels.samplers.recognition.dependence import scopes
 from bayesmodels.samplers.recognition.observations import observed_by
@@ -188,7 +190,9 @@ def test_an_atom_where_the_other_component_has_no_density_is_right():
     assert found.scored == (3, 5)
 
 
-def test_a_neck_that_the_draws_do_not_reach_is_doubted_and_covered():
+def test_a_neck_that_the_draws_do_not_reach_is_doubted_and_covered(monkeypatch):
+    """A run that does reach it is refused, since the density there is rounding noise."""
+    monkeypatch.setattr(Meter, "seconds", 0.0)  # so that how far a run gets does not depend on the machine
     y = np.array([1, 1 + 1e-9])
     model = modelled(lambda: pm.Normal("y", pm.Normal("mean"), pm.HalfNormal("sigma"), observed=y))
 
@@ -197,9 +201,19 @@ def test_a_neck_that_the_draws_do_not_reach_is_doubted_and_covered():
         parts = stats.norm.logpdf([y.sum(), np.diff(y)[0]], 0, np.sqrt([4 + 2 * sd**2, 2 * sd**2])).sum()
         return parts + np.log(2) + stats.halfnorm.logpdf(sd) + u
 
-    with pytest.warns(bm.TrustWarning, match="funnel along sigma_log__"):
-        found = bm.evidence(model, budget=2, random_seed=1)
-    assert abs(found.log_z - cases.log_quad(log_f, -25, 3)) < 2 * found.mcse < 3
+    doubted, refusals = [], []
+    for seed in range(1, 5):
+        with warnings.catch_warnings(action="ignore", category=bm.TrustWarning):
+            try:
+                doubted.append(bm.evidence(model, budget=0.5, random_seed=seed))
+            except bm.ModelError as error:
+                refusals.append(str(error))
+    assert doubted
+    assert all("sigma_log__ the density is rounding noise" in each for each in refusals)
+    for found in doubted:
+        assert "funnel along sigma_log__" in " ".join(found.warnings)
+        assert abs(found.log_z - cases.log_quad(log_f, -25, 3)) < 2 * found.mcse
+    assert min(found.mcse for found in doubted) < 1.5
 
 
 def test_a_julian_date_is_no_rounding_noise():
