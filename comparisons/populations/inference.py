@@ -95,6 +95,10 @@ class Inference:
         found = {pair: Draws(*each) for pair, each in self.cohort.run(title, jobs).items()}
         self.plates = [[found.get((k, i)) or old[k][i] for i in subjects] for k in range(len(self.cohort.models))]
 
+    @property
+    def _is_peaked(self) -> bool:
+        return sum(len(each.peaks) > 0 for each in self.searched.values()) > len(self.cohort.subjects) / 2
+
     def _peaks(self, model: int, subject: int) -> Peaks:
         return self.searched[model, subject].peaks if (model, subject) in self.searched else ()
 
@@ -123,7 +127,7 @@ class Inference:
             self.searched |= {(k, i): each for i, each in found.items()}
         peaked = [pair for pair, each in self.searched.items() if len(each.peaks)]
         self._cover("Finding the subjects", dict.fromkeys(peaked, MIN_DRAWS))
-        if len(peaked) > len(self.cohort.subjects) / 2:  # each peak needs kernels of its own
+        if self._is_peaked:  # each peak needs kernels of its own
             self._kernels = max(self._kernels, PEAKED_KERNELS)
 
     def _sketch(self) -> None:
@@ -139,7 +143,10 @@ class Inference:
         run = temper(self.sketched, ISLANDS, EACH, self.rng, hasty=True)
         points, others, tuning = run.points, run.points[:0], run.schedule[-1].tunings[-1]
         for _ in range(MAX_ROUNDS):
-            before, (points, others) = self.references, modes.with_other_modes(self.sketched, points, others, self.rng)
+            before, (points, others) = (
+                self.references,
+                modes.with_other_modes(self.sketched, points, others, self._is_peaked, self.rng),
+            )
             self.follow(np.vstack([points, others]))
             if _distance(before, self.references) < SETTLED:
                 return points, others, ()
@@ -195,7 +202,7 @@ class Inference:
 
         if explorer or len(others):
             log_q, known = refiner.bridge.warped.proposal.log_density, np.vstack([starts, others])
-            if mounds := modes.missed_modes(target, known, log_q, refiner.solved.log_z, rng):
+            if mounds := modes.missed_modes(target, known, log_q, refiner.solved.log_z, self._is_peaked, rng):
                 refiner.add_peaks(mounds)
         refine()
         if explorer and (explorer.complete(refiner, True) or explorer.excess(refiner.solved.log_z, tolerance) > 1):

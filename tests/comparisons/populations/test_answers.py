@@ -286,6 +286,21 @@ def test_two_modes(mean, spread):
     assert_evidence(fit(square, trials).evidence, truth)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_a_light_mode_far_out_in_the_prior(seed):
+    def square(rows):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("x", 1, 1) ** 2, 0.3, observed=rows["y"].to_numpy())
+        return model
+
+    # The two modes mirror each other, so only the prior of the mean sets their odds.
+    values = np.random.default_rng(1).normal(2, 0.2, 40)
+    means = fit(square, readings(values**2, 0.3), random_seed=seed).idata.posterior["mean"].to_numpy()
+    share = special.expit(-2 * values.mean())
+    assert abs((means < 0).mean() - share) < 4 * np.sqrt(share / means.size)
+
+
 def wave(rows):
     with pm.Model() as model:
         phases = pm.Normal("frequency", 6, 3) * rows["time"].to_numpy()
