@@ -64,7 +64,7 @@ def searched(
         best = np.argsort(-reference.log_weights(sweep))[:CLIMBS]
         starts = np.vstack([known, sweep.values[best], sweep.values[:CLIMBS:3]])
         summits = ascend(heights, by_differences(heights), starts, np.linalg.norm(reference.cholesky, axis=1))
-        count, old = _count(summits), mounds
+        count, old = len(search.separate_places(summits, summits.has_arrived)), mounds
         mounds = search.missed_peaks(heights, summits, np.full(len(summits.points), -np.inf), log_z)
         log_z = max([log_z, *[each.log_mass for each in mounds]])
         notable = [each for each in mounds if each.log_mass > log_z - NOTABLE_NATS]
@@ -85,14 +85,3 @@ def _sweep_for(summits: Summits, reference: Reference) -> float:
     whiten = np.linalg.inv(reference.cholesky)
     widths = np.sqrt(np.abs(np.linalg.eigvalsh(whiten @ summits.covariances @ whiten.T)))
     return float(HITS / np.quantile(np.clip(SLOPES * widths, 1e-9, 1).prod(1), 0.25))
-
-
-def _count(summits: Summits) -> int:
-    """Of the separate places at which climbs ended."""
-    places = list[Array]()
-    for point, covariance in zip(
-        summits.points[summits.has_arrived], summits.covariances[summits.has_arrived], strict=True
-    ):
-        if all(((point - place) ** 2 / covariance.diagonal()).mean() > search.FAR for place in places):
-            places.append(point)
-    return len(places)

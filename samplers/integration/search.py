@@ -82,13 +82,20 @@ def has_several_peaks(heights: Heights, summits: Summits) -> bool:
     )
 
 
+def separate_places(summits: Summits, among: Array) -> list[Array]:
+    """The highest of each cluster of summits, among those that the mask chooses."""
+    size, places = summits.points.shape[1], list[Array]()
+    for point, covariance in zip(summits.points[among], summits.covariances[among], strict=True):
+        if all(((point - place) ** 2 / covariance.diagonal()).sum() > FAR * size for place in places):
+            places.append(point)
+    return places
+
+
 def recombined(summits: Summits, count: int, rng: np.random.Generator) -> Array:
     """Starts that take each coordinate from any of the peaks. Two that can switch alone may switch together."""
-    size, peaks = summits.points.shape[1], list[Array]()
+    size = summits.points.shape[1]
     is_open = summits.has_arrived & (summits.log_density > summits.log_density[:1] - NEGLIGIBLE_NATS - size)
-    for point, covariance in zip(summits.points[is_open], summits.covariances[is_open], strict=True):
-        if all(((point - peak) ** 2 / covariance.diagonal()).sum() > FAR * size for peak in peaks):
-            peaks.append(point)
+    peaks = separate_places(summits, is_open)
     if len(peaks) < 2 or size == 1:
         return np.empty((0, size))
     mixed = np.array(peaks)[rng.integers(len(peaks), size=(4 * count, size)), np.arange(size)]
